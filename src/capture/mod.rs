@@ -1,0 +1,3 @@
+//! A capture's life: status, parameters, limits, SCNs and instantiation.
+
+pub mod subscribers;

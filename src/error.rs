@@ -1,0 +1,123 @@
+//! The one error type: what went wrong, where, and what to do about it.
+
+use std::{fmt, io};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// How a caller should react. The gRPC layer maps each class to a status code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    InvalidArgument,
+    NotFound,
+    AlreadyExists,
+    /// The request is fine, but not in the present state; or the source holds something that cannot be captured.
+    FailedPrecondition,
+    OutOfRange,
+    LimitExceeded,
+    /// Someone else changed or took over the resource.
+    Conflict,
+    PermissionDenied,
+    /// Trying again later may work.
+    Unavailable,
+    DiskFull,
+    /// A log or stored data is damaged.
+    DataLoss,
+    /// Not a fault: the work was told to stop, or reached a limit that was set for it.
+    Halted,
+    Internal,
+}
+
+/// Boxed, so that a `Result` on a hot path stays one word wide.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    class: Class,
+    reason: &'static str,
+    cause: String,
+    remedy: Option<String>,
+}
+
+impl Error {
+    /// `reason` is part of the API: an UPPER_SNAKE_CASE name that programs may match on.
+    #[cold]
+    pub fn new(class: Class, reason: &'static str, cause: impl Into<String>) -> Self {
+        Self(Box::new(Details { class, reason, cause: cause.into(), remedy: None }))
+    }
+
+    pub fn invalid(cause: impl Into<String>) -> Self {
+        Self::new(Class::InvalidArgument, "INVALID_ARGUMENT", cause)
+    }
+
+    pub fn internal(cause: impl Into<String>) -> Self {
+        Self::new(Class::Internal, "INTERNAL", cause)
+    }
+
+    pub fn stopped() -> Self {
+        Self::new(Class::Halted, "STOPPED", "stopped on request")
+    }
+
+    /// `doing` completes "cannot …", as in `read /logs/a.arc`.
+    pub fn io(doing: impl fmt::Display, error: &io::Error) -> Self {
+        let (class, reason) = match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => (Class::DiskFull, "DISK_FULL"),
+            io::ErrorKind::NotFound => (Class::NotFound, "FILE_NOT_FOUND"),
+            io::ErrorKind::BrokenPipe => (Class::Unavailable, "BROKEN_PIPE"),
+            _ => (Class::FailedPrecondition, "IO_ERROR"),
+        };
+        Self::new(class, reason, format!("cannot {doing}: {error}"))
+    }
+
+    /// Says what to do about it, as a sentence without its full stop.
+    #[must_use]
+    pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    /// Puts the place in front of the cause.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.0.cause = format!("{place}: {}", self.0.cause);
+        self
+    }
+
+    pub fn class(&self) -> Class {
+        self.0.class
+    }
+
+    pub fn reason(&self) -> &'static str {
+        self.0.reason
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    pub fn advice(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.remedy {
+            Some(remedy) => write!(formatter, "{}. {remedy}.", self.0.cause),
+            None => formatter.write_str(&self.0.cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Adds to an I/O error what was being done.
+pub trait IoContext<T> {
+    fn doing<D: fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn doing<D: fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| Error::io(what(), &error))
+    }
+}

@@ -1,0 +1,154 @@
+//! What a capture asks of a source, and what it gives one.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use super::{Budget, Output, RuleHistory};
+use crate::{
+    dictionary::Catalog,
+    error::{Class, Error, Result},
+    lcr::Scn,
+    proto::{Dialect, DictionaryVersion, Finding, ReadProgress},
+    rules::Rules,
+};
+
+/// One database, shared by its captures. Every method may block, so none is called on a tokio worker.
+///
+/// A `capture_id` is generated, never reused, and made of at most 32 lower-case letters and digits.
+pub trait Source: Send + Sync {
+    fn database(&self) -> Database;
+
+    /// The dictionary as of an SCN, or the latest.
+    fn catalog(&self, as_of: Option<Scn>) -> Result<Arc<dyn Catalog>>;
+
+    fn dictionary_versions(&self) -> Result<Vec<DictionaryVersion>>;
+
+    /// Adds a fresh snapshot, which captures use from its SCN on, and returns that SCN.
+    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn>;
+
+    /// Forgets dictionary versions that nothing reading from `needed` on can use.
+    fn prune(&self, needed: Scn) -> Result<()>;
+
+    /// Sets up what a new capture needs in the source, and returns its start SCN.
+    fn add_capture(&self, capture_id: &str, start_scn: Option<Scn>) -> Result<Scn>;
+
+    /// Undoes [`Self::add_capture`], also one that was interrupted.
+    fn remove_capture(&self, capture_id: &str) -> Result<()>;
+
+    /// Refuses a start SCN that an existing capture cannot be moved to.
+    fn check_start(&self, current: Scn, wanted: Scn) -> Result<()>;
+
+    /// Makes the source log what `rules` need, or refuses them. Called before they are stored, and again with the
+    /// old rules if storing fails. Returns warnings for the user.
+    fn admit_rules(&self, capture_id: &str, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>>;
+
+    /// What the database itself lacks for capturing by `rules`.
+    fn check(&self, capture_id: &str, rules: &Rules) -> Result<Vec<Finding>>;
+
+    /// Captures until told to stop (`Class::Halted`) or until it fails.
+    fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()>;
+
+    /// Sends tables as they are at one SCN, and returns that SCN: the copy holds exactly the commits up to it.
+    /// `send` gets runs of LCRs marked `initial_copy`, without positions: each table's definition, then its rows.
+    fn copy(&self, _request: &CopyRequest, _send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
+        Err(Error::new(Class::FailedPrecondition, "COPY_UNSUPPORTED", "Tailrace reads only this source's logs")
+            .remedy("Prepare the tables, and copy them with the Data Pump command that the prepare gives"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Database {
+    pub dialect: Dialect,
+    /// The `source_database` of LCRs.
+    pub name: String,
+    /// Oracle's DBID or PostgreSQL's system identifier; empty until it is known.
+    pub identifier: String,
+    /// The SCN of the oldest dictionary held.
+    pub first_scn: Scn,
+    /// The length of every position.
+    pub position_width: usize,
+}
+
+pub struct CopyRequest {
+    pub capture_id: String,
+    pub rules: Arc<Rules>,
+    /// Owners and names in the source.
+    pub tables: Vec<(String, String)>,
+}
+
+/// A value to store under a key of a source's own state, or `None` to remove the key.
+pub type StateWrite = (Vec<u8>, Option<Vec<u8>>);
+
+/// A source's own durable keys and values, opaque to the store. Values may have any size.
+pub trait SourceState: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// The keys that start with `prefix`, in order.
+    fn keys(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>>;
+
+    /// Atomic, and synced when it returns.
+    fn write(&self, writes: Vec<StateWrite>) -> Result<()>;
+}
+
+/// One run of a capture, from start to stop.
+pub struct Run {
+    pub capture_id: String,
+    pub parallelism: usize,
+    /// Commits from this SCN on are captured.
+    pub start_scn: Scn,
+    /// The `state` of the latest durable checkpoint.
+    pub checkpoint: Option<Vec<u8>>,
+    pub rules: Arc<RuleHistory>,
+    pub tolerance: Tolerance,
+    pub budget: Arc<Budget>,
+    pub stop: Arc<AtomicBool>,
+}
+
+/// What a capture may leave out instead of aborting. Whatever it leaves out is counted and sent as a notice.
+#[derive(Clone, Debug, Default)]
+pub struct Tolerance {
+    /// Skip changes to unsupported tables and values of unsupported columns, and go on past NOLOGGING work.
+    pub skip_unsupported: bool,
+    /// Owners and names of tables whose changes are all skipped.
+    pub skipped_tables: Vec<(String, String)>,
+    /// PostgreSQL: capture only the inserts of a table without a replica identity, instead of refusing it.
+    pub keyless_inserts_only: bool,
+}
+
+impl Tolerance {
+    pub fn skips_table(&self, owner: &str, name: &str) -> bool {
+        self.skipped_tables.iter().any(|table| table.0 == owner && table.1 == name)
+    }
+}
+
+/// Watches over a run, on the builder's thread.
+pub trait Supervisor: Send {
+    /// Called after each batch, and a few times a second while the source is idle. An error ends the run.
+    fn between_batches(&mut self, progress: &mut dyn Progress, output: &mut Output) -> Result<()>;
+}
+
+/// A builder's state between two batches.
+pub trait Progress {
+    /// Every commit up to this SCN has been given to the output.
+    fn scanned_scn(&self) -> Scn;
+
+    /// Costs time in proportion to the open transactions, so not for every batch.
+    fn report(&self) -> ReadProgress;
+
+    /// The dictionary at [`Self::scanned_scn`].
+    fn catalog(&self) -> Result<Arc<dyn Catalog>>;
+
+    /// A point to restart from; `None` while a transaction is half written to the output. The caller stores every
+    /// checkpoint that it takes, in order, each after all that the output was given before it is durable.
+    fn checkpoint(&mut self) -> Option<Checkpoint>;
+}
+
+pub struct Checkpoint {
+    pub state: Vec<u8>,
+    pub scanned_scn: Scn,
+    /// A restart reads nothing below this SCN, and meets no open transaction that began below it.
+    pub needed_scn: Scn,
+    /// New dictionary versions and the like, to be stored atomically with the checkpoint.
+    pub source_writes: Vec<StateWrite>,
+    /// Lets the source forget its log up to here.
+    pub when_durable: Option<Box<dyn FnOnce() + Send>>,
+}

@@ -1,0 +1,183 @@
+//! Runs a source's reader, preparers and builder on threads. The builder sees batches in log order however many
+//! threads there are, so the output does not depend on their number.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use crossbeam_channel::bounded;
+use parking_lot::{Condvar, Mutex};
+
+use super::{Output, Progress, Supervisor};
+use crate::error::{Error, IoContext, Result};
+
+pub enum Cut<B> {
+    Batch(B),
+    /// There will be no more.
+    End,
+}
+
+pub trait Reader: Send {
+    type Batch: Send;
+
+    /// The next stretch of log. Returns within a few tenths of a second, with an empty batch if nothing has arrived.
+    fn cut(&mut self) -> Result<Cut<Self::Batch>>;
+}
+
+/// The work that needs no other batch. Each thread has a clone.
+pub trait Preparer<B>: Clone + Send {
+    type Prepared: Send;
+
+    /// A fault in the log belongs in the result, so that what precedes it is still built.
+    fn prepare(&mut self, batch: B) -> Self::Prepared;
+}
+
+/// Files changes under their transactions, cancels undone ones, and finishes each transaction at its commit.
+pub trait Builder<P>: Progress + Send {
+    fn build(&mut self, prepared: P, output: &mut Output) -> Result<()>;
+}
+
+/// Runs to the end of the log or the first error. Either way, every whole transaction reaches the output's sink.
+pub fn run_stages<R: Reader, P: Preparer<R::Batch>>(
+    parallelism: usize,
+    reader: R,
+    preparer: P,
+    builder: &mut impl Builder<P::Prepared>,
+    output: &mut Output,
+    supervisor: &mut dyn Supervisor,
+    stop: &AtomicBool,
+) -> Result<()> {
+    let build = |prepared: P::Prepared| {
+        if stop.load(Relaxed) {
+            return Err(Error::stopped());
+        }
+        builder.build(prepared, output)?;
+        output.flush()?;
+        supervisor.between_batches(builder, output)
+    };
+    let result = match parallelism {
+        ..3 => take_turns(parallelism.max(1), reader, preparer, build),
+        _ => dedicate(parallelism - 2, reader, preparer, build),
+    };
+    let flushed = output.abandon().and_then(|()| output.flush());
+    result.and(flushed)
+}
+
+/// Each thread takes a batch through all three stages, which keeps its bytes in one core's cache.
+fn take_turns<R: Reader, P: Preparer<R::Batch>>(
+    threads: usize,
+    reader: R,
+    preparer: P,
+    build: impl FnMut(P::Prepared) -> Result<()> + Send,
+) -> Result<()> {
+    struct Turn<F> {
+        next: u64,
+        build: F,
+        outcome: Option<Result<()>>,
+    }
+    // The reader is dropped at its end or first error, so that nothing is cut past either.
+    let cutting = Mutex::new((Some(reader), 0_u64));
+    let turn = Mutex::new(Turn { next: 0, build, outcome: None });
+    let turn_passed = Condvar::new();
+
+    let work = |mut preparer: P| {
+        loop {
+            let (cut, number) = {
+                let (reader, count) = &mut *cutting.lock();
+                let Some(cut) = reader.as_mut().map(|reader| contain(|| reader.cut())) else { return };
+                if !matches!(cut, Ok(Cut::Batch(_))) {
+                    *reader = None;
+                }
+                *count += 1;
+                (cut, *count - 1)
+            };
+            let prepared = prepare(&mut preparer, cut);
+            let mut turn = turn.lock();
+            turn_passed.wait_while(&mut turn, |turn| turn.next != number && turn.outcome.is_none());
+            if turn.outcome.is_none() {
+                turn.outcome = match prepared {
+                    Ok(Cut::Batch(prepared)) => contain(|| (turn.build)(prepared)).err().map(Err),
+                    end => Some(end.map(drop)),
+                };
+            }
+            turn.next += 1;
+            turn_passed.notify_all();
+            if turn.outcome.is_some() {
+                return;
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            let preparer = preparer.clone();
+            spawn(scope, "worker", || work(preparer))?;
+        }
+        work(preparer);
+        Ok::<(), Error>(())
+    })?;
+    turn.into_inner().outcome.unwrap_or(Ok(()))
+}
+
+/// A thread for the reader and one for each preparer; the caller's is the builder. Batches go round the preparers
+/// and are collected in the same order, so nothing has to be sorted.
+fn dedicate<R: Reader, P: Preparer<R::Batch>>(
+    preparers: usize,
+    mut reader: R,
+    preparer: P,
+    mut build: impl FnMut(P::Prepared) -> Result<()>,
+) -> Result<()> {
+    thread::scope(|scope| {
+        let (mut inputs, mut results) = (Vec::new(), Vec::new());
+        for _ in 0..preparers {
+            let ((input, cuts), (done, result)) = (bounded(1), bounded(1));
+            let mut preparer = preparer.clone();
+            spawn(scope, "preparer", move || {
+                let _ = cuts.iter().try_for_each(|cut| done.send(prepare(&mut preparer, cut)));
+            })?;
+            inputs.push(input);
+            results.push(result);
+        }
+        spawn(scope, "reader", move || {
+            for input in inputs.iter().cycle() {
+                let cut = contain(|| reader.cut());
+                let is_last = !matches!(cut, Ok(Cut::Batch(_)));
+                if input.send(cut).is_err() || is_last {
+                    return;
+                }
+            }
+        })?;
+        for result in results.iter().cycle() {
+            match result.recv().map_err(|_| Error::internal("a preparer ended before the log did"))?? {
+                Cut::Batch(prepared) => contain(|| build(prepared))?,
+                Cut::End => break,
+            }
+        }
+        Ok(())
+    })
+}
+
+fn prepare<B, P: Preparer<B>>(preparer: &mut P, cut: Result<Cut<B>>) -> Result<Cut<P::Prepared>> {
+    match cut? {
+        Cut::Batch(batch) => contain(|| Ok(Cut::Batch(preparer.prepare(batch)))),
+        Cut::End => Ok(Cut::End),
+    }
+}
+
+fn spawn<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: &str,
+    job: impl FnOnce() + Send + 'scope,
+) -> Result<()> {
+    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, job).map(drop).doing(|| "start a thread")
+}
+
+/// Turns a panic into an error, so that it ends one capture and leaves no stage waiting for another.
+fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::internal(format!("the capture panicked: {}", message.unwrap_or("no message")))
+            .remedy("This is a bug in Tailrace, and nothing was lost. Please report it"))
+    })
+}

@@ -1,0 +1,7 @@
+//! The messages and services of the `tailrace.v1` package.
+#![allow(clippy::large_enum_variant, clippy::doc_lazy_continuation, reason = "generated code")]
+
+tonic::include_proto!("tailrace.v1");
+
+/// The package's encoded `FileDescriptorSet`, with its imports and comments.
+pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

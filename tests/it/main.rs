@@ -1,0 +1,11 @@
+//! Every test that runs the `tailrace` program, in one binary to keep the build short.
+#![allow(clippy::unwrap_used, dead_code)]
+
+mod admin;
+mod apply;
+mod cli;
+mod oracle;
+mod postgres;
+mod simulator;
+mod stream;
+mod support;
