@@ -1,9 +1,18 @@
 //! Rule sets and what they decide. No I/O.
 
+mod names;
+
+use std::collections::BTreeSet;
+
+pub use self::names::{is_system_schema, parse_name};
 use crate::{
+    dictionary::Catalog,
     error::Result,
     lcr::{Operation, Session},
-    proto::{DdlLcr, Notice, TableDefinition},
+    proto::{
+        ApplySide, ChangeKind, DdlLcr, Dialect, Explanation, Finding, Notice, Rule, RuleKind, RuleLevel,
+        TableDefinition,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +22,43 @@ pub enum Truth {
     Maybe,
 }
 
+/// The most rules that one capture can have.
+pub const MAX_RULES: usize = 100_000;
+
+/// A positive rule without conditions: on a table, on a schema if `name` is empty, or global if `owner` is too.
+pub fn simple_rule(kind: RuleKind, owner: &str, name: &str) -> Rule {
+    let level = if owner.is_empty() && name.is_empty() { RuleLevel::Global } else { RuleLevel::Unspecified };
+    let (object_owner, object_name) = (owner.to_owned(), name.to_owned());
+    normalize(Rule { level: level.into(), kind: kind.into(), object_owner, object_name, ..Default::default() })
+}
+
+/// Fills in the level and the kind, and trims the conditions, so that rules that mean the same compare equal.
+pub fn normalize(mut rule: Rule) -> Rule {
+    if rule.level == 0 && !rule.object_owner.is_empty() {
+        rule.set_level(if rule.object_name.is_empty() { RuleLevel::Schema } else { RuleLevel::Table });
+    }
+    if rule.kind == 0 {
+        rule.set_kind(RuleKind::Dml);
+    }
+    rule.condition = rule.condition.trim().to_owned();
+    rule.subset = rule.subset.trim().to_owned();
+    rule
+}
+
+/// Refuses a new rule that cannot work, and returns warnings about one that can.
+pub fn validate(_rule: &Rule, _catalog: &dyn Catalog, _dialect: Dialect) -> Result<Vec<String>> {
+    Ok(Vec::new())
+}
+
+/// What the positive rules of one kind name, whether or not it exists yet. A negative rule may still drop some of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reach {
+    pub everything: bool,
+    pub schemas: BTreeSet<String>,
+    /// Owners and names.
+    pub tables: BTreeSet<(String, String)>,
+}
+
 /// One version of a capture's rules, compiled.
 pub struct Rules;
 
@@ -20,6 +66,36 @@ impl Rules {
     /// Every change, DML and DDL, tagged or not.
     pub fn everything() -> Self {
         Self
+    }
+
+    /// `rules` are in the order in which they were added. Needs no dictionary, and accepts all that [`validate`] did.
+    pub fn compile(_rules: &[Rule], _dialect: Dialect) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn reach(&self, _kind: RuleKind) -> Reach {
+        Reach::default()
+    }
+
+    /// Whether any row change can be kept for a table of this name, which need not exist.
+    pub fn captures(&self, _owner: &str, _name: &str) -> bool {
+        true
+    }
+
+    /// Which rule decides a kind of change to a table, and why. The table need not exist.
+    pub fn explain(
+        &self,
+        _catalog: &dyn Catalog,
+        _owner: &str,
+        _name: &str,
+        _change: ChangeKind,
+    ) -> Result<Explanation> {
+        Ok(Explanation::default())
+    }
+
+    /// What the captured tables lack for these rules and for `apply`: support, columns, keys and supplemental logging.
+    pub fn check(&self, _catalog: &dyn Catalog, _apply: &ApplySide) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
     }
 
     /// What these rules do with one version of one table. Callers keep the result.

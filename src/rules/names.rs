@@ -1,0 +1,131 @@
+//! Identifiers: reading them as a database would, writing them into SQL, and the schemas that are the database's own.
+
+use crate::{
+    error::{Error, Result},
+    proto::Dialect,
+};
+
+/// Schemas that Oracle's own components write to. A global rule leaves them out, as Streams did.
+const ORACLE_COMPONENTS: &[&str] = &[
+    "APPQOSSYS",
+    "AUDSYS",
+    "CTXSYS",
+    "DBSFWUSER",
+    "DBSNMP",
+    "DMSYS",
+    "DVF",
+    "DVSYS",
+    "EXFSYS",
+    "GGSHAREDCAP",
+    "GGSYS",
+    "GSMADMIN_INTERNAL",
+    "LBACSYS",
+    "MDDATA",
+    "MDSYS",
+    "OJVMSYS",
+    "OLAPSYS",
+    "ORDDATA",
+    "ORDPLUGINS",
+    "ORDSYS",
+    "OUTLN",
+    "SI_INFORMTN_SCHEMA",
+    "SYSMAN",
+    "VECSYS",
+    "WMSYS",
+    "XDB",
+];
+
+/// Whether changes in a schema are never captured, whatever the rules say.
+pub fn is_system_schema(dialect: Dialect, owner: &str) -> bool {
+    match dialect {
+        Dialect::Postgresql => owner.starts_with("pg_") || matches!(owner, "information_schema" | "tailrace"),
+        _ => matches!(owner, "SYS" | "SYSTEM"),
+    }
+}
+
+/// Whether a schema is captured only by a rule that names it.
+pub(super) fn is_component_schema(dialect: Dialect, owner: &str) -> bool {
+    dialect != Dialect::Postgresql && ORACLE_COMPONENTS.contains(&owner)
+}
+
+/// The name that an unquoted identifier stands for.
+pub(super) fn fold(dialect: Dialect, identifier: &str) -> String {
+    match dialect {
+        Dialect::Postgresql => identifier.to_ascii_lowercase(),
+        _ => identifier.to_uppercase(),
+    }
+}
+
+/// A name as a quoted SQL identifier.
+pub(super) fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Reads `hr.employees` or `"Hr"."a.b"` as the database would, and returns its `N` exact names.
+pub fn parse_name<const N: usize>(dialect: Dialect, text: &str) -> Result<[String; N]> {
+    let refuse = || {
+        let shape = if N == 1 { "a name" } else { "of the form OWNER.TABLE" };
+        Error::invalid(format!("{text:?} is not {shape}"))
+            .remedy("Put a name in double quotes if it holds a dot or a space, or to keep its case")
+    };
+    let mut parts = Vec::new();
+    let mut rest = text.trim();
+    loop {
+        let (part, after) = if rest.starts_with('"') {
+            unquote(rest).ok_or_else(refuse)?
+        } else {
+            let (word, after) = rest.split_at(rest.find(['.', '"', ' ', '\t']).unwrap_or(rest.len()));
+            (fold(dialect, word), after)
+        };
+        if part.is_empty() {
+            return Err(refuse());
+        }
+        parts.push(part);
+        match after.trim_start() {
+            "" => return parts.try_into().map_err(|_| refuse()),
+            after => rest = after.strip_prefix('.').ok_or_else(refuse)?.trim_start(),
+        }
+    }
+}
+
+/// Splits text that starts with a quote into what is quoted, with doubled quotes undone, and what follows.
+pub(super) fn unquote(text: &str) -> Option<(String, &str)> {
+    let mark = text.chars().next()?;
+    let (mut content, mut rest) = (String::new(), text.strip_prefix(mark)?);
+    loop {
+        let (part, after) = rest.split_once(mark)?;
+        content.push_str(part);
+        match after.strip_prefix(mark) {
+            Some(after) => rest = after,
+            None => return Some((content, after)),
+        }
+        content.push(mark);
+    }
+}
+
+/// The candidate that `name` is most likely a slip for.
+pub(super) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let limit = (name.chars().count() / 3).clamp(2, 4);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= 4 * limit)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= limit)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_fold_as_the_database_does() {
+        assert_eq!(parse_name(Dialect::Oracle, " hr . emp$ ").unwrap(), ["HR", "EMP$"]);
+        assert_eq!(parse_name(Dialect::Postgresql, r#"Shop."A.""b""#).unwrap(), ["shop", "A.\"b"]);
+        for bad in ["", "a", "a.", ".b", "a.b.c", "a b.c", "\"a.b", "\"\".b", "a\"b\".c"] {
+            assert!(parse_name::<2>(Dialect::Oracle, bad).is_err(), "{bad}");
+        }
+    }
+}
