@@ -1,9 +1,34 @@
 //! What the tests share: the program, the corpus and a running server.
 
-use std::{path::PathBuf, process::Command};
+mod process;
+mod server;
 
+use std::{
+    env,
+    ffi::OsStr,
+    io::Write,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    process::{Outcome, Process, run},
+    server::Server,
+};
+
+/// How long any wait lasts before its test fails. Generous, because the machine may be busy.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(25);
+
+/// The program, without the `TAILRACE_*` variables of whoever runs the tests.
 pub fn tailrace() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_tailrace"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tailrace"));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TAILRACE_")) {
+        command.env_remove(name);
+    }
+    command
 }
 
 /// The corpus of real Oracle bytes, which is kept beside the repository.
@@ -11,7 +36,55 @@ pub fn corpus() -> Option<PathBuf> {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus");
     if !path.is_dir() {
         // Straight to the descriptor, since the harness hides what a passing test prints.
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: no corpus in ../shared/corpus\n");
+        let _ = std::io::stderr().write_all(b"SKIPPED: no corpus in ../shared/corpus\n");
     }
     path.is_dir().then_some(path)
+}
+
+/// A program on PATH, or one that `scripts/test` has installed.
+pub fn tool(name: &str) -> Command {
+    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join(".tools/bin");
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).chain([installed]).map(|dir| dir.join(name)).find(|file| file.is_file());
+    Command::new(found.unwrap_or_else(|| panic!("{name} is not on PATH; scripts/test installs it")))
+}
+
+/// Runs `tailrace simulate --out OUT ARGS`, which leaves `redo/`, `dictionary.json` and the expected rows there.
+pub fn simulate(out: &Path, args: &[&str]) -> Outcome {
+    run(tailrace().arg("simulate").arg("--out").arg(out).args(args)).succeeded()
+}
+
+/// A path as a command-line argument.
+pub fn arg(path: impl AsRef<OsStr>) -> String {
+    path.as_ref().to_str().unwrap().to_owned()
+}
+
+/// Polls until `probe` gives something. `what` completes "gave up waiting for …".
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(POLL);
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// [`wait_for`] in an async test.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        tokio::time::sleep(POLL).await;
+    }
 }
