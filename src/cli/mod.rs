@@ -1,6 +1,7 @@
 //! The commands of the `tailrace` program.
 
 mod apply;
+mod connect;
 mod inspect;
 mod mine;
 mod simulate;
