@@ -1,5 +1,10 @@
 //! PostgreSQL as a source, by logical replication with pgoutput.
 
+pub mod connect;
+mod failure;
+mod tls;
+mod url;
+
 use std::sync::Arc;
 
 use crate::{
@@ -12,8 +17,17 @@ use crate::{
 pub type Password = Arc<dyn Fn() -> Result<Option<String>> + Send + Sync>;
 
 /// Every host that `url` names; a Unix socket's is its directory. Refuses a URL that holds a password.
-pub fn hosts(_url: &str) -> Result<Vec<String>> {
-    Err(Error::internal("not built yet"))
+pub fn hosts(url: &str) -> Result<Vec<String>> {
+    Ok(parse_url(url)?.addresses.into_iter().map(|address| address.host).collect())
+}
+
+fn parse_url(text: &str) -> Result<url::Url> {
+    let url = url::Url::parse(text)?;
+    if url.password.is_some() {
+        return Err(Error::invalid("the PostgreSQL URL holds a password")
+            .remedy("Take it out, keep it in a secret on the server, and name that as the password secret"));
+    }
+    Ok(url)
 }
 
 /// Connects, and stores the identity of a new source.

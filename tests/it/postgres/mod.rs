@@ -1,1 +1,3 @@
-//! postgres
+//! PostgreSQL as a source, against private clusters.
+
+pub mod cluster;
