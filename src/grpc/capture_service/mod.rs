@@ -46,7 +46,7 @@ macro_rules! forward {
 
             $(async fn $method(&self, request: Request<proto::$request>) -> Result<Response<proto::$response>, Status> {
                 let request = request.into_inner();
-                Ok(Response::new(self.call(|service| service.$method(request)).await?))
+                Ok(Response::new(self.call(move |service| service.$method(request)).await?))
             })*
         }
     };
