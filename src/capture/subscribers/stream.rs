@@ -1,0 +1,220 @@
+//! One subscriber's stream. It reads only when asked for the next response, so a reader that stalls costs one buffer.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    CaptureState, Connection, Subscribers,
+    filter::{Filter, Instantiations},
+};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::Position,
+    proto::{Heartbeat, SubscribeRequest},
+    queue::{Cursor, Visible},
+};
+
+/// The bytes left free in front of a run, for the transport's own header.
+pub const HEADROOM: usize = 5;
+/// Frames are added to a response until this much has been read. With the largest frame, that is under 4 MiB.
+const RESPONSE_BYTES: u64 = 256 << 10;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Bounds the threads, and so the memory, that hundreds of streams use when a commit wakes them all.
+static READERS: Semaphore = Semaphore::const_new(16);
+
+pub enum Delivery<T> {
+    /// [`HEADROOM`], then a run.
+    Lcrs(Vec<u8>),
+    Other(T),
+}
+
+pub struct Stream {
+    subscribers: Arc<Subscribers>,
+    connection: Arc<Connection>,
+    visible: watch::Receiver<Visible>,
+    state: watch::Receiver<CaptureState>,
+    /// Away while it reads on a blocking thread.
+    reader: Option<Box<Reader>>,
+    /// `None` before the first.
+    heartbeat_due: Option<Instant>,
+    /// No heartbeat has given the capture's present state.
+    owes_state: bool,
+}
+
+struct Reader {
+    name: String,
+    cursor: Cursor,
+    /// The subscriber has everything up to here.
+    after: Position,
+    /// The end of the last frame passed, or `after` at first.
+    position: Position,
+    between_transactions: bool,
+    filter: Filter,
+    stored: Arc<Instantiations>,
+    own: Instantiations,
+    effective: Instantiations,
+    /// Met after LCRs that could still be sent.
+    failure: Option<Error>,
+}
+
+impl Subscribers {
+    pub fn subscribe(self: &Arc<Self>, request: &SubscribeRequest) -> Result<Stream> {
+        self.check_open()?;
+        if !request.capture_id.is_empty() && request.capture_id != self.capture_id {
+            let cause = "the capture has been dropped and created again, so changes may be missing from its stream";
+            return Err(Error::new(Class::FailedPrecondition, "CAPTURE_REPLACED", cause)
+                .remedy("Copy the tables again; or, if it starts early enough, subscribe without capture_id"));
+        }
+        self.check_epoch(request.epoch)?;
+        let (name, own) = (&request.subscriber, Instantiations::new(&request.instantiations)?);
+        let after = self.parse_position(&request.after_position)?;
+        self.with_subscriber(name, request.create_subscriber, || {
+            let member = self.member(name)?;
+            let acknowledged = Position::parse(&member.acknowledged.position).unwrap_or_default();
+            let after = if after.is_empty() { acknowledged.clone() } else { after };
+            let hint = if after >= acknowledged { member.acknowledged.offset } else { 0 };
+            let end = self.queue.end();
+            let cursor = Cursor::seek(&self.queue, &after, hint)?;
+            let reader = Reader {
+                name: name.clone(),
+                cursor,
+                position: after.clone().min(end.position),
+                after,
+                between_transactions: true,
+                filter: Filter::default(),
+                effective: member.instantiations.overridden_by(&own),
+                stored: member.instantiations,
+                own,
+                failure: None,
+            };
+            Ok(Stream {
+                subscribers: Arc::clone(self),
+                // Last, so that a request that is refused leaves an open stream alone.
+                connection: self.connect(name)?,
+                visible: self.queue.watch(),
+                state: self.state.subscribe(),
+                reader: Some(Box::new(reader)),
+                heartbeat_due: None,
+                owes_state: false,
+            })
+        })
+    }
+}
+
+impl Stream {
+    /// Waits for the next response. An error is the stream's end.
+    pub async fn next(&mut self) -> Result<Delivery<Heartbeat>> {
+        Arc::clone(&self.connection).unless_ended(self.produce()).await
+    }
+
+    async fn produce(&mut self) -> Result<Delivery<Heartbeat>> {
+        loop {
+            // The state is read first: once it says that the run has ended, the end read after it is final.
+            self.owes_state |= self.state.has_changed().unwrap_or(false);
+            let state = self.state.borrow_and_update().clone();
+            let visible = self.visible.borrow_and_update().clone();
+            let reader = self.reader.as_ref().ok_or_else(Error::stopped)?;
+            reader.failure.clone().map_or(Ok(()), Err)?;
+            let at_end = reader.cursor.offset() >= visible.end.offset;
+            let is_due = |due| reader.between_transactions && (Instant::now() >= due || (at_end && self.owes_state));
+            match self.heartbeat_due.filter(|due| !is_due(*due)) {
+                None => {
+                    self.heartbeat_due = Some(Instant::now() + HEARTBEAT_INTERVAL);
+                    self.owes_state = !at_end;
+                    let (epoch, capture_id) = (self.subscribers.epoch, self.subscribers.capture_id.clone());
+                    return Ok(Delivery::Other(Heartbeat { epoch, capture_id, ..reader.heartbeat(&visible, state) }));
+                }
+                Some(due) if at_end => tokio::select! {
+                    _ = self.visible.changed() => {}
+                    _ = self.state.changed() => self.owes_state = true,
+                    () = sleep_until(due) => {}
+                },
+                Some(due) => {
+                    let response = self.read(visible.end.offset, Instant::now() >= due).await?;
+                    if response.len() > HEADROOM {
+                        return Ok(Delivery::Lcrs(response));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn read(&mut self, end: u64, stop_between_transactions: bool) -> Result<Vec<u8>> {
+        let permit = READERS.acquire().await;
+        let mut reader = self.reader.take().ok_or_else(Error::stopped)?;
+        let subscribers = Arc::clone(&self.subscribers);
+        let read = tokio::task::spawn_blocking(move || {
+            let (_permit, mut response) = (permit, vec![0; HEADROOM]);
+            reader.failure = reader.fill(&subscribers, end, stop_between_transactions, &mut response).err();
+            reader.cursor.rest();
+            (reader, response)
+        });
+        let (reader, response) = read.await.map_err(|_| Error::internal("reading the queue was interrupted"))?;
+        self.reader = Some(reader);
+        Ok(response)
+    }
+}
+
+impl Reader {
+    fn heartbeat(&self, visible: &Visible, state: CaptureState) -> Heartbeat {
+        let position = if self.position < self.after { String::new() } else { self.position.to_string() };
+        if self.cursor.offset() < visible.end.offset {
+            // Another transaction may commit at the same SCN.
+            return Heartbeat {
+                position,
+                scanned_scn: self.cursor.passed_scn().saturating_sub(1),
+                ..Default::default()
+            };
+        }
+        let capture_stopped = !matches!(state, CaptureState::Running);
+        let (abort_reason, abort_message) = match state {
+            CaptureState::Aborted(error) => (error.reason().to_owned(), error.to_string()),
+            _ => Default::default(),
+        };
+        let (scanned_scn, end_of_queue) = (visible.scanned_scn, true);
+        Heartbeat {
+            position,
+            scanned_scn,
+            end_of_queue,
+            capture_stopped,
+            abort_reason,
+            abort_message,
+            ..Default::default()
+        }
+    }
+
+    fn fill(&mut self, subscribers: &Subscribers, end: u64, stop_early: bool, out: &mut Vec<u8>) -> Result<()> {
+        let mut latest = Some(subscribers.change_member(&self.name, |member| Arc::clone(&member.instantiations))?);
+        let (first, mut run) = (self.cursor.offset(), Vec::new());
+        while self.cursor.offset() - first < RESPONSE_BYTES
+            && (out.len() as u64) < RESPONSE_BYTES
+            && let Some(frame) = self.cursor.peek(end)?
+        {
+            if let Some(latest) =
+                latest.take_if(|latest| self.between_transactions && !Arc::ptr_eq(latest, &self.stored))
+            {
+                (self.effective, self.stored) = (latest.overridden_by(&self.own), latest);
+            }
+            // Only the first frame after a seek can hold LCRs that the subscriber has, unless it is ahead of the queue.
+            let may_repeat = self.position <= self.after && !self.after.is_empty();
+            if may_repeat || self.effective.matter_after(self.cursor.passed_scn()) {
+                run.clear();
+                self.cursor.read(&frame, &mut run)?;
+                self.filter.copy(&run, &self.after, &self.effective, out)?;
+            } else {
+                self.cursor.read(&frame, out)?;
+                self.filter.has_part = !frame.sealed;
+            }
+            (self.position, self.between_transactions) = (frame.last_position, frame.sealed);
+            if stop_early && frame.sealed {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
