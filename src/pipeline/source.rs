@@ -17,6 +17,11 @@ use crate::{
 pub trait Source: Send + Sync {
     fn database(&self) -> Database;
 
+    /// The SCN that the database has reached, if it can be asked. A prepare's SCN is never below it.
+    fn current_scn(&self) -> Result<Option<Scn>> {
+        Ok(None)
+    }
+
     /// The dictionary as of an SCN, or the latest.
     fn catalog(&self, as_of: Option<Scn>) -> Result<Arc<dyn Catalog>>;
 
