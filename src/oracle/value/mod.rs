@@ -1,36 +1,19 @@
 //! Stored column values as the value field of a `Column`.
 
-use crate::error::{Error, Result};
+mod charset;
+mod interval;
+mod number;
+mod row_id;
+#[cfg(test)]
+mod tests;
+mod time;
+mod zone;
 
-/// A character set that Tailrace can decode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Charset;
-
-impl Charset {
-    pub const UTF16: Self = Self;
-
-    /// Appends the `text` field, or `undecodable_text` if `bytes` are not valid.
-    pub fn write(self, _bytes: &[u8], _out: &mut Vec<u8>) {}
-
-    /// For names and statements: what is not valid becomes U+FFFD.
-    pub fn decode_lossy(self, bytes: &[u8]) -> String {
-        String::from_utf8_lossy(bytes).into_owned()
-    }
-
-    /// `None` if `bytes` are not valid.
-    pub fn decode(self, bytes: &[u8]) -> Option<String> {
-        String::from_utf8(bytes.to_vec()).ok()
-    }
-
-    /// The length of `bytes` without a character that is cut at their end. They start at a character's start.
-    pub fn whole_characters(self, bytes: &[u8]) -> usize {
-        bytes.len()
-    }
-
-    pub fn name(self) -> &'static str {
-        ""
-    }
-}
+pub use self::{charset::Charset, number::integer, row_id::RowId, zone::DatabaseZone};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::{field::column, wire},
+};
 
 /// How a column's stored bytes are read.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +21,18 @@ pub enum ValueType {
     Number,
     Text(Charset),
     Raw,
+    Date,
+    Timestamp,
+    ZonedTimestamp,
+    /// TIMESTAMP WITH LOCAL TIME ZONE, which is stored as the database's wall-clock time.
+    LocalTimestamp(DatabaseZone),
+    YearToMonth,
+    DayToSecond,
+    BinaryFloat,
+    BinaryDouble,
+    Boolean,
+    RowId,
+    UniversalRowId,
     /// The stored bytes are a locator. The character set is the one that the column declares; `None` for binary data.
     Lob(Option<Charset>),
     /// Its values cannot be captured.
@@ -46,23 +41,116 @@ pub enum ValueType {
 
 impl ValueType {
     /// Appends the value field of a `Column` for stored bytes, which are not empty. Not for `Lob` or `Unsupported`.
+    /// After an error `out` is as it was.
     #[inline]
-    pub fn write(&self, _stored: &[u8], _out: &mut Vec<u8>) -> Result<()> {
-        Err(Error::internal("not built yet"))
+    pub fn write(&self, stored: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let written = match self {
+            Self::Number => number::write(stored, out),
+            Self::Text(charset) => {
+                charset.write(stored, out);
+                Some(())
+            }
+            Self::Date | Self::Timestamp => time::write_zoneless(stored, self.name(), out),
+            _ => self.write_rarer(stored, out),
+        };
+        written.ok_or_else(|| self.malformed(stored.len()))
+    }
+
+    fn write_rarer(&self, stored: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        match (self, stored) {
+            (Self::Raw, _) => wire::put_bytes(out, column::RAW, stored),
+            (Self::ZonedTimestamp, _) => time::write_zoned(stored, self.name(), out)?,
+            (Self::LocalTimestamp(zone), _) => time::write_local(stored, zone, self.name(), out)?,
+            (Self::YearToMonth, _) => interval::write_year_to_month(stored, out)?,
+            (Self::DayToSecond, _) => interval::write_day_to_second(stored, out)?,
+            (Self::BinaryFloat, _) => wire::put_float(out, column::BINARY_FLOAT, f32::from_be_bytes(ieee(stored)?)),
+            (Self::BinaryDouble, _) => wire::put_double(out, column::BINARY_DOUBLE, f64::from_be_bytes(ieee(stored)?)),
+            (Self::Boolean, [truth @ (0 | 1)]) => wire::put_uint(out, column::BOOLEAN, u64::from(*truth)),
+            (Self::RowId, _) => write_typed(self.name(), &RowId::from_stored(stored)?.text(), out),
+            (Self::UniversalRowId, _) => write_typed(self.name(), &row_id::universal_text(stored)?, out),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Number => "NUMBER",
+            Self::Text(_) => "VARCHAR2",
+            Self::Raw => "RAW",
+            Self::Date => "DATE",
+            Self::Timestamp => "TIMESTAMP",
+            Self::ZonedTimestamp => "TIMESTAMP WITH TIME ZONE",
+            Self::LocalTimestamp(_) => "TIMESTAMP WITH LOCAL TIME ZONE",
+            Self::YearToMonth => "INTERVAL YEAR TO MONTH",
+            Self::DayToSecond => "INTERVAL DAY TO SECOND",
+            Self::BinaryFloat => "BINARY_FLOAT",
+            Self::BinaryDouble => "BINARY_DOUBLE",
+            Self::Boolean => "BOOLEAN",
+            Self::RowId => "ROWID",
+            Self::UniversalRowId => "UROWID",
+            Self::Lob(_) => "LOB",
+            Self::Unsupported => "unsupported",
+        }
+    }
+
+    #[cold]
+    fn malformed(&self, length: usize) -> Error {
+        if matches!(self, Self::Lob(_) | Self::Unsupported) {
+            return Error::internal(format!("a value of the kind {} cannot be formatted from its row", self.name()));
+        }
+        let cause = format!("a stored value of {length} bytes is not a valid {}", self.name());
+        Error::new(Class::DataLoss, "MALFORMED_VALUE", cause).remedy(
+            "If the table's definition differs from the dictionary's, load a fresh dictionary; \
+             if the value is damaged in the database, mend it and skip this transaction",
+        )
     }
 }
 
-/// The address of a row's head piece.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RowId {
-    pub data_object: u32,
-    pub block: u32,
-    pub slot: u16,
+/// Undoes the change that makes a float sort as bytes.
+fn ieee<const N: usize>(stored: &[u8]) -> Option<[u8; N]> {
+    let mut bytes: [u8; N] = stored.try_into().ok()?;
+    if bytes[0] & 0x80 == 0 {
+        return Some(bytes.map(|byte| !byte));
+    }
+    bytes[0] &= 0x7F;
+    Some(bytes)
 }
 
-impl RowId {
-    #[inline]
-    pub fn text(self) -> [u8; 18] {
-        [b'A'; 18]
+fn write_typed(type_name: &str, text: &[u8], out: &mut Vec<u8>) {
+    let start = wire::open(out, column::TYPED);
+    wire::put_bytes(out, 1, type_name.as_bytes());
+    wire::put_bytes(out, 2, text);
+    wire::close(out, start);
+}
+
+/// The two decimal digits of 0 to 99. Longer than that, so that a byte indexes it without a check.
+static PAIRS: [[u8; 2]; 256] = {
+    let mut pairs = [[0; 2]; 256];
+    let mut value = 0;
+    while value < 100 {
+        pairs[value as usize] = [b'0' + value / 10, b'0' + value % 10];
+        value += 1;
     }
+    pairs
+};
+
+#[inline]
+fn pair(value: u8) -> [u8; 2] {
+    PAIRS[usize::from(value)]
+}
+
+/// Appends a point and the digits of a fraction of a second, without trailing zeros; nothing for zero.
+#[inline]
+fn push_fraction(nanoseconds: u32, out: &mut Vec<u8>) {
+    if nanoseconds == 0 {
+        return;
+    }
+    let [[a, b], [c, d], [e, f], [g, h]] =
+        [10_000_000, 100_000, 1000, 10].map(|unit| pair((nanoseconds / unit % 100) as u8));
+    let text = [b'.', a, b, c, d, e, f, g, h, b'0' + (nanoseconds % 10) as u8];
+    let zeros = text.iter().rev().take_while(|digit| **digit == b'0').count();
+    out.extend_from_slice(&text);
+    out.truncate(out.len() - zeros);
 }
