@@ -1,18 +1,42 @@
 //! The Oracle dictionary: loaded from a snapshot, then following the row changes of the SYS tables.
 
-use std::sync::Arc;
+mod changes;
+mod columns;
+mod delta;
+mod history;
+mod keys;
+mod lookup;
+mod objects;
+mod row;
+mod rows;
+mod settings;
+mod snapshot;
+mod stored;
+mod sys;
+mod table;
+#[cfg(test)]
+mod tests;
 
-use super::value::{Charset, RowId, ValueType};
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    delta::Delta,
+    history::{History, Later},
+    snapshot::Snapshot,
+};
+use self::{rows::Rows, settings::Settings, table::Built};
+use super::value::{RowId, ValueType};
 use crate::{
-    dictionary::Catalog,
-    error::{Error, Result},
     lcr::{Operation, Scn},
-    pipeline::{SourceState, StateWrite},
-    proto::{DictionaryVersion, TableDefinition},
+    proto::TableDefinition,
 };
 
 /// What a snapshot says of its database. `None` means that its format does not say.
-#[derive(Clone, Debug, Default)]
+///
+/// Stored as JSON, so the field names are permanent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
     /// The snapshot holds exactly the commits up to this SCN.
     pub scn: Scn,
@@ -37,7 +61,15 @@ pub struct Facts {
 
 /// One version. Clones are cheap, and versions share what did not change.
 #[derive(Clone)]
-pub struct Dictionary;
+pub struct Dictionary {
+    settings: Arc<Settings>,
+    rows: Rows,
+    /// By object id, for every table in OBJ$.
+    tables: imbl::OrdMap<u32, Slot>,
+}
+
+/// A table is built when it is first needed. Versions share a slot for as long as the table's rows are the same.
+type Slot = Arc<OnceLock<Built>>;
 
 /// What an object id or data object id names.
 #[derive(Clone, Copy)]
@@ -58,6 +90,7 @@ pub enum Object<'a> {
 }
 
 /// A table's `Arc` stays the same from version to version until the table changes.
+#[derive(Debug, PartialEq)]
 pub struct Table {
     pub object_id: u32,
     pub definition: Arc<TableDefinition>,
@@ -69,9 +102,11 @@ pub struct Table {
     pub lob_block_sizes: Vec<(u16, u32)>,
 }
 
+#[derive(Debug, PartialEq)]
 pub struct StoredColumn {
     pub name: String,
     /// Its index in the definition's columns. `None` if LCRs never carry it: unused, guard and other hidden columns.
+    /// The parts of an object or XMLType column, which are `Unsupported`, all have that column's place and name.
     pub place: Option<u16>,
     pub internal_number: u16,
     pub value_type: ValueType,
@@ -79,6 +114,7 @@ pub struct StoredColumn {
     pub added_default: Option<AddedDefault>,
 }
 
+#[derive(Debug, PartialEq)]
 pub struct AddedDefault {
     /// As stored. `None` if the snapshot's format lacks it.
     pub stored: Option<Vec<u8>>,
@@ -96,11 +132,7 @@ pub struct SysChange {
     pub new_values: Vec<(u16, Vec<u8>)>,
 }
 
-/// What one transaction changed.
-#[derive(Clone)]
-pub struct Delta;
-
-/// How one user table differs between two versions.
+/// How one user table differs between two versions. `before` and `after` are the same `Arc` if only its segments do.
 pub struct TableChange {
     pub before: Option<Arc<Table>>,
     pub after: Option<Arc<Table>>,
@@ -108,121 +140,4 @@ pub struct TableChange {
     pub segments_replaced: bool,
     /// One of its segments used to be another table's: an exchange or a redefinition.
     pub segments_swapped: bool,
-}
-
-impl Dictionary {
-    pub fn object(&self, _object_id: u32) -> Object<'_> {
-        Object::Unknown
-    }
-
-    /// For a cluster's segment, which several tables share, any one of its user tables.
-    pub fn segment(&self, _data_object_id: u32) -> Object<'_> {
-        Object::Unknown
-    }
-
-    /// Owner, name and type (such as `INDEX`) of any listed object, and the table that it is or belongs to.
-    pub fn describe(&self, _object_id: u32) -> Option<(String, String, &'static str, Option<Arc<Table>>)> {
-        None
-    }
-
-    /// Whether an object that is not listed may be one that a transaction is creating: OBJ$ is followed, and the id
-    /// is above all in the snapshot.
-    pub fn may_be_new(&self, _object_id: u32) -> bool {
-        false
-    }
-
-    /// Whether the schema is one of Oracle's own, or outside the snapshot's scope.
-    pub fn ignores_schema(&self, _owner: &str) -> bool {
-        false
-    }
-
-    /// The database's character set, or its override.
-    pub fn charset(&self) -> Charset {
-        Charset
-    }
-
-    /// `None` if the changes, in log order, touch nothing that the dictionary keeps.
-    pub fn delta(&self, _changes: &[SysChange]) -> Result<Option<Delta>> {
-        Ok(None)
-    }
-
-    pub fn apply(&self, _delta: &Delta) -> (Self, Vec<TableChange>) {
-        (Self, Vec::new())
-    }
-
-    pub fn catalog(&self) -> Arc<dyn Catalog> {
-        unreachable!()
-    }
-}
-
-pub struct Snapshot {
-    pub facts: Facts,
-    pub dictionary: Dictionary,
-}
-
-impl Snapshot {
-    /// Reads either format. `character_set` overrides the database's, unless it is empty.
-    pub fn parse(_file: &[u8], _character_set: &str) -> Result<Self> {
-        Err(Error::internal("not built yet"))
-    }
-}
-
-/// A stored version that follows the one that a capture starts with.
-pub enum Later {
-    /// Made by the transaction with this commit key and commit SCN.
-    Delta(Vec<u8>, Scn, Delta),
-    /// A fresh snapshot, in force above its SCN.
-    Snapshot(Arc<Snapshot>),
-}
-
-/// A source's versions in its store, shared by its captures. Its keys start with `dictionary/`.
-pub struct History;
-
-impl History {
-    pub fn create(_state: Arc<dyn SourceState>, _file: &[u8], _character_set: &str) -> Result<Self> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn open(_state: Arc<dyn SourceState>, _character_set: &str) -> Result<Self> {
-        Err(Error::internal("not built yet"))
-    }
-
-    /// The oldest SCN for which a version is held.
-    pub fn first_scn(&self) -> Scn {
-        0
-    }
-
-    /// The facts of the latest snapshot that was loaded at or below `scn`, or else of the first.
-    pub fn facts(&self, _scn: Scn) -> Facts {
-        Facts::default()
-    }
-
-    /// The version that holds the commits up to `scn`, or else the oldest.
-    pub fn as_of(&self, _scn: Scn) -> Result<Dictionary> {
-        Ok(Dictionary)
-    }
-
-    /// The versions after `as_of(scn)`, in order.
-    pub fn after(&self, _scn: Scn) -> Result<Vec<Later>> {
-        Ok(Vec::new())
-    }
-
-    /// What to store, with a checkpoint, for a new version. Storing it twice is harmless.
-    pub fn record(_commit_key: &[u8], _scn: Scn, _delta: &Delta, _changes: &[TableChange]) -> StateWrite {
-        (Vec::new(), None)
-    }
-
-    /// Adds a fresh snapshot of the same database, later than the first, and returns its SCN.
-    pub fn add_snapshot(&self, _file: &[u8]) -> Result<Scn> {
-        Ok(0)
-    }
-
-    pub fn versions(&self) -> Result<Vec<DictionaryVersion>> {
-        Ok(Vec::new())
-    }
-
-    /// Folds the versions up to `scn` into one, when there are enough of them to be worth it.
-    pub fn prune(&self, _scn: Scn) -> Result<()> {
-        Ok(())
-    }
 }

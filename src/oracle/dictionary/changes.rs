@@ -1,0 +1,116 @@
+//! Applies a delta, and tells what it did to users' tables.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    Delta, Dictionary, TableChange,
+    keys::schema_logging,
+    objects::Part,
+    sys::{Sys, obj},
+};
+
+/// What happened to a table's segments.
+#[derive(Default)]
+struct Storage {
+    changed: bool,
+    replaced: bool,
+    swapped: bool,
+}
+
+impl Dictionary {
+    pub fn apply(&self, delta: &Delta) -> (Self, Vec<TableChange>) {
+        let (mut next, touched) = self.edited(delta);
+        let mut changes = Vec::new();
+        for (id, storage) in touched {
+            if let Some(slot) = self.tables.get(&id).filter(|_| self.built(id) == next.built(id)) {
+                next.tables.insert(id, slot.clone());
+            }
+            let (before, after) = (self.user_table(id).cloned(), next.user_table(id).cloned());
+            let (differs, took_name) = match (&before, &after) {
+                (None, None) => continue,
+                (Some(before), Some(after)) => {
+                    // A redefinition ends with two tables trading names.
+                    let holder = self.table_named(&after.definition.object_owner, &after.definition.object_name);
+                    (!Arc::ptr_eq(before, after), holder.is_some_and(|holder| holder.object_id != id))
+                }
+                _ => (true, false),
+            };
+            let stays = before.is_some() && after.is_some();
+            if differs || storage.changed {
+                changes.push(TableChange {
+                    before,
+                    after,
+                    segments_replaced: stays && storage.replaced,
+                    segments_swapped: stays && (storage.swapped || took_name),
+                });
+            }
+        }
+        (next, changes)
+    }
+
+    /// As [`Self::apply`], without building any table to compare it.
+    pub(super) fn advance(&self, delta: &Delta) -> Self {
+        self.edited(delta).0
+    }
+
+    /// The next version, and the tables that may differ in it.
+    fn edited(&self, delta: &Delta) -> (Self, BTreeMap<u32, Storage>) {
+        let mut next = self.clone();
+        for (key, edits) in delta.0.iter() {
+            next.rows.edit(*key, edits);
+        }
+
+        let mut touched: BTreeMap<u32, Storage> = BTreeMap::new();
+        let objects: BTreeSet<u32> = delta.0.keys().filter(|key| key.0.describes_objects()).map(|key| key.1).collect();
+        for id in objects {
+            if self.rows.is_table(id) || next.rows.is_table(id) {
+                touched.entry(id).or_default();
+            }
+            self.compare_storage(&next, id, &mut touched);
+        }
+        for (_, user) in delta.0.keys().filter(|key| key.0 == Sys::User) {
+            let [before, after] = [self, &next].map(|version| {
+                version.rows.one(Sys::User, *user).map(|row| (row.name().to_owned(), schema_logging(&row)))
+            });
+            if before != after {
+                let is_owned =
+                    |id: &&u32| self.rows.one(Sys::Obj, **id).is_some_and(|row| row.get(obj::OWNER) == Some(*user));
+                for id in self.tables.keys().filter(is_owned) {
+                    touched.entry(*id).or_default();
+                }
+            }
+        }
+
+        for id in touched.keys() {
+            if next.rows.is_table(*id) {
+                next.tables.insert(*id, Arc::default());
+            } else {
+                next.tables.remove(id);
+            }
+        }
+        (next, touched)
+    }
+
+    /// Notes the tables that an object belongs to before and after, and what became of its segment.
+    fn compare_storage(&self, next: &Self, id: u32, touched: &mut BTreeMap<u32, Storage>) {
+        let (old_home, new_home) = (self.rows.home(id), next.rows.home(id));
+        let (old_segments, new_segments) = (self.rows.segments_of(id), next.rows.segments_of(id));
+        let moved = old_home != new_home;
+        for (table, part) in old_home.into_iter().chain(new_home) {
+            touched.entry(table).or_default().changed |= part != Part::Index && (moved || old_segments != new_segments);
+        }
+        if let Some((table, Part::Rows)) = old_home {
+            let mut pairs = old_segments.iter().zip(&new_segments);
+            touched.entry(table).or_default().replaced |=
+                pairs.any(|(old, new)| old.is_some() && (moved || old != new));
+        }
+        if let Some((table, Part::Rows)) = new_home {
+            let gained = new_segments.iter().filter(|segment| moved || !old_segments.contains(segment)).flatten();
+            let mut old_homes = gained.flat_map(|segment| self.rows.objects_in(*segment)).map(|id| self.rows.home(id));
+            touched.entry(table).or_default().swapped |= old_homes.any(|home| home.is_some_and(|home| home.0 != table));
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! A table's columns, from COL$ and ECOL$.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    AddedDefault, StoredColumn,
+    row::Row,
+    rows::Rows,
+    settings::Settings,
+    sys::{Sys, col, ecol},
+};
+use crate::{
+    lcr::{field::column, wire},
+    oracle::value::{Charset, ValueType},
+    proto::{ColumnDefinition, ValueKind},
+};
+
+/// Bits of COL$.PROPERTY.
+const ATTRIBUTE: u32 = 0;
+const HIDDEN: u32 = 5;
+const STORED_IN_LOB: u32 = 7;
+const GENERATED: u32 = 8;
+const NESTED_TABLE_ID: u32 = 10;
+const UNUSED: u32 = 15;
+const LENGTH_IN_CHARACTERS: u32 = 23;
+const ENCRYPTED: u32 = 26;
+const ADDED_WITH_DEFAULT: u32 = 30;
+const GUARD: u32 = 39;
+
+/// Oracle allows 4,096.
+const MAX_COLUMNS: u16 = 8191;
+
+pub struct Columns {
+    pub definitions: Vec<ColumnDefinition>,
+    pub stored: Vec<StoredColumn>,
+    /// Indexes in `definitions`, by INTCOL#.
+    pub places: FxHashMap<u16, u16>,
+    /// SEGCOL# runs from 1, without a gap or a repeat.
+    pub complete: bool,
+}
+
+pub fn build(rows: &Rows, settings: &Settings, table: u32) -> Columns {
+    let mut all: Vec<Row> = rows.of(Sys::Col, table).collect();
+    // Invisible columns have no COL#, and go last.
+    all.sort_by_key(|row| (row.id(col::COL).unwrap_or(u32::MAX), internal_number(row)));
+    let defaults: Vec<Row> = rows.of(Sys::Ecol, table).collect();
+    let guard = guard_column(&all);
+    let place_of_row = |row: &Row, places: &FxHashMap<u16, u16>| places.get(&internal_number(row)).copied();
+
+    let (mut definitions, mut places) = (Vec::new(), FxHashMap::default());
+    for row in all.iter().filter(|row| is_carried(row)).take(MAX_COLUMNS.into()) {
+        places.insert(internal_number(row), definitions.len() as u16);
+        definitions.push(define(row, settings));
+    }
+
+    let mut stored: Vec<Option<StoredColumn>> = Vec::new();
+    let mut complete = true;
+    for row in all.iter().filter(|row| row.id(col::SEGCOL).is_some()) {
+        let Some(index) = segment_number(row).filter(|number| *number <= MAX_COLUMNS).map(|n| usize::from(n) - 1)
+        else {
+            complete = false;
+            continue;
+        };
+        let mut column = StoredColumn {
+            name: row.name().to_owned(),
+            place: place_of_row(row, &places),
+            internal_number: internal_number(row),
+            value_type: type_of(row, settings).1,
+            added_default: None,
+        };
+        if let Some(definition) = column.place.and_then(|place| definitions.get_mut(usize::from(place))) {
+            let default = defaults.iter().find(|default| default.get(ecol::INTCOL) == Some(column.internal_number));
+            column.added_default = added_default(row, &column.value_type, default, guard);
+            definition.added_default = encode_default(&column).unwrap_or_default();
+        } else if let Some(whole) = all.iter().find(|whole| is_stored_in(whole, row)) {
+            // A change to one part of an object or XMLType is a change to that column.
+            column.name = whole.name().to_owned();
+            column.place = place_of_row(whole, &places);
+            column.value_type = ValueType::Unsupported;
+        }
+        stored.resize_with(stored.len().max(index + 1), || None);
+        complete &= stored[index].replace(column).is_none();
+    }
+    complete &= !stored.is_empty() && stored.iter().all(Option::is_some);
+    let undescribed = || StoredColumn {
+        name: String::new(),
+        place: None,
+        internal_number: 0,
+        value_type: ValueType::Unsupported,
+        added_default: None,
+    };
+    let stored = stored.into_iter().map(|column| column.unwrap_or_else(undescribed)).collect();
+    Columns { definitions, stored, places, complete }
+}
+
+fn internal_number(row: &Row) -> u16 {
+    row.get(col::INTCOL).unwrap_or(0)
+}
+
+fn segment_number(row: &Row) -> Option<u16> {
+    row.get(col::SEGCOL).filter(|number| *number != 0)
+}
+
+pub fn lasting_id(row: &Row) -> u32 {
+    row.id(col::LASTING_ID).unwrap_or(internal_number(row).into())
+}
+
+/// XMLType and other opaque types, REF, objects, nested tables and arrays.
+fn is_composite(row: &Row) -> bool {
+    matches!(row.get(col::TYPE), Some(58u16 | 111 | 121..=123))
+}
+
+fn is_hidden(row: &Row) -> bool {
+    row.bit(col::PROPERTY, HIDDEN) || row.id(col::COL).is_none()
+}
+
+/// Whether a user declared the column and it has data. An invisible column is hidden, but not Oracle's own.
+fn is_carried(row: &Row) -> bool {
+    let has = |bit| row.bit(col::PROPERTY, bit);
+    let generated_name = row.name().starts_with("SYS_") && row.name().ends_with('$');
+    let internal = generated_name || [ATTRIBUTE, GENERATED, NESTED_TABLE_ID, GUARD].into_iter().any(has);
+    let has_data = segment_number(row).is_some() || is_composite(row);
+    has_data && !has(UNUSED) && !(is_hidden(row) && internal)
+}
+
+fn is_stored_in(whole: &Row, part: &Row) -> bool {
+    is_composite(whole) && is_carried(whole) && whole.id(col::COL).is_some() && whole.id(col::COL) == part.id(col::COL)
+}
+
+fn guard_column(all: &[Row]) -> Option<u16> {
+    let by_shape = |row: &&Row| {
+        let stored_raw = row.get(col::TYPE) == Some(23u16) && segment_number(row).is_some();
+        stored_raw && row.id(col::COL).is_none() && row.name().starts_with("SYS_NC0")
+    };
+    segment_number(all.iter().find(|row| row.bit(col::PROPERTY, GUARD)).or_else(|| all.iter().find(by_shape))?)
+}
+
+fn added_default(row: &Row, kind: &ValueType, default: Option<&Row>, guard: Option<u16>) -> Option<AddedDefault> {
+    let declared = row.bit(col::PROPERTY, ADDED_WITH_DEFAULT);
+    let Some(default) = default else { return declared.then_some(AddedDefault { stored: None, guard: None }) };
+    let bit = default.get::<u16>(ecol::GUARD_ID);
+    let stored = match default.bytes.as_deref() {
+        // Once a table has a guard column, columns added without a default get a bit in it too.
+        Some([]) if bit.is_some() && !declared => return None,
+        Some([]) | None => None,
+        // Without the guard, a row's own NULL could be taken for the default.
+        Some(_) if bit.is_some() && guard.is_none() => None,
+        Some(_) if matches!(kind, ValueType::Lob(_)) => None,
+        Some(stored) => Some(stored.to_vec()),
+    };
+    Some(AddedDefault { stored, guard: guard.zip(bit) })
+}
+
+fn encode_default(column: &StoredColumn) -> Option<Vec<u8>> {
+    let stored = column.added_default.as_ref()?.stored.as_ref()?;
+    let mut encoded = Vec::new();
+    wire::put_bytes(&mut encoded, column::NAME, column.name.as_bytes());
+    column.value_type.write(stored, &mut encoded).ok().map(|()| encoded)
+}
+
+fn is_national(row: &Row) -> bool {
+    row.get(col::CHARSET_FORM) == Some(2u8)
+}
+
+fn charset(row: &Row, settings: &Settings) -> Charset {
+    let declared = row.get(col::CHARSET_ID).filter(|id| *id != 0).map(Charset::from_id);
+    if is_national(row) {
+        declared.unwrap_or(settings.national_charset)
+    } else {
+        settings.charset_override.or(declared).unwrap_or(settings.charset)
+    }
+}
+
+fn type_of(row: &Row, settings: &Settings) -> (&'static str, ValueType) {
+    let either = |ordinary, national| if is_national(row) { national } else { ordinary };
+    let in_lob = row.bit(col::PROPERTY, STORED_IN_LOB);
+    let (name, value_type) = match row.get::<u16>(col::TYPE).unwrap_or(0) {
+        1 if in_lob => (either("VARCHAR2", "NVARCHAR2"), ValueType::Lob(Some(charset(row, settings)))),
+        1 => (either("VARCHAR2", "NVARCHAR2"), ValueType::Text(charset(row, settings))),
+        96 => (either("CHAR", "NCHAR"), ValueType::Text(charset(row, settings))),
+        2 if row.id(col::PRECISION).is_some() && row.is_null(col::SCALE) => ("FLOAT", ValueType::Number),
+        2 => ("NUMBER", ValueType::Number),
+        12 => ("DATE", ValueType::Date),
+        23 if in_lob => ("RAW", ValueType::Lob(None)),
+        23 => ("RAW", ValueType::Raw),
+        69 => ("ROWID", ValueType::RowId),
+        208 => ("UROWID", ValueType::UniversalRowId),
+        100 => ("BINARY_FLOAT", ValueType::BinaryFloat),
+        101 => ("BINARY_DOUBLE", ValueType::BinaryDouble),
+        112 => (either("CLOB", "NCLOB"), ValueType::Lob(Some(charset(row, settings)))),
+        113 => ("BLOB", ValueType::Lob(None)),
+        180 => ("TIMESTAMP", ValueType::Timestamp),
+        181 => ("TIMESTAMP WITH TIME ZONE", ValueType::ZonedTimestamp),
+        231 => ("TIMESTAMP WITH LOCAL TIME ZONE", ValueType::LocalTimestamp(settings.zone.clone())),
+        182 => ("INTERVAL YEAR TO MONTH", ValueType::YearToMonth),
+        183 => ("INTERVAL DAY TO SECOND", ValueType::DayToSecond),
+        252 => ("BOOLEAN", ValueType::Boolean),
+        other => (unsupported_type_name(other), ValueType::Unsupported),
+    };
+    (name, if row.bit(col::PROPERTY, ENCRYPTED) { ValueType::Unsupported } else { value_type })
+}
+
+fn unsupported_type_name(code: u16) -> &'static str {
+    match code {
+        8 => "LONG",
+        24 => "LONG RAW",
+        58 => "XMLTYPE",
+        111 => "REF",
+        114 => "BFILE",
+        119 => "JSON",
+        121 => "OBJECT",
+        122 => "NESTED TABLE",
+        123 => "VARRAY",
+        127 => "VECTOR",
+        _ => "UNDEFINED",
+    }
+}
+
+fn define(row: &Row, settings: &Settings) -> ColumnDefinition {
+    use ValueType::*;
+    let (type_name, value_type) = type_of(row, settings);
+    let kind = match value_type {
+        Number => ValueKind::Number,
+        Text(_) | Lob(Some(_)) => ValueKind::Text,
+        Raw | Lob(None) => ValueKind::Raw,
+        Date | Timestamp => ValueKind::Timestamp,
+        ZonedTimestamp | LocalTimestamp(_) => ValueKind::ZonedTimestamp,
+        YearToMonth | DayToSecond => ValueKind::Interval,
+        BinaryFloat => ValueKind::BinaryFloat,
+        BinaryDouble => ValueKind::BinaryDouble,
+        Boolean => ValueKind::Boolean,
+        RowId | UniversalRowId => ValueKind::Typed,
+        Unsupported => ValueKind::Unspecified,
+    };
+    let code = row.get::<u16>(col::TYPE).unwrap_or(0);
+    let unsupported_reason = match (kind, type_name) {
+        _ if row.bit(col::PROPERTY, ENCRYPTED) => "it is encrypted".to_owned(),
+        (ValueKind::Unspecified, "UNDEFINED") => format!("its type, number {code}, is not supported"),
+        (ValueKind::Unspecified, "XMLTYPE") => "XMLType and other opaque types are not supported".to_owned(),
+        (ValueKind::Unspecified, _) => format!("the type {type_name} is not supported"),
+        _ => String::new(),
+    };
+    let scaled = matches!(value_type, Number | Timestamp | ZonedTimestamp | LocalTimestamp(_) | DayToSecond);
+    ColumnDefinition {
+        name: row.name().to_owned(),
+        type_name: type_name.to_owned(),
+        kind: kind.into(),
+        length: declared_length(row, settings).filter(|_| matches!(code, 1 | 23 | 96 | 208)),
+        precision: row.get(col::PRECISION).filter(|_| matches!(value_type, Number | YearToMonth | DayToSecond)),
+        scale: row.get(col::SCALE).filter(|_| scaled),
+        not_null: row.get::<i64>(col::NOT_NULL).is_some_and(|constraint| constraint != 0),
+        lob: matches!(value_type, Lob(_)),
+        column_id: lasting_id(row),
+        added_default: Vec::new(),
+        unsupported_reason,
+    }
+}
+
+/// In characters where it was declared so and that is known, and otherwise in bytes, which is never less.
+fn declared_length(row: &Row, settings: &Settings) -> Option<u32> {
+    let in_characters = is_national(row) || row.bit(col::PROPERTY, LENGTH_IN_CHARACTERS);
+    let unit = if is_national(row) && charset(row, settings) == Charset::UTF16 { 2 } else { 1 };
+    row.id(col::CHARACTERS).filter(|_| in_characters).or_else(|| Some(row.id(col::LENGTH)? / unit))
+}

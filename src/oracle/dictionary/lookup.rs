@@ -1,0 +1,128 @@
+//! Looking things up in one version.
+
+use std::sync::Arc;
+
+use super::{
+    Dictionary, Object, Table,
+    objects::{self, Part},
+    rows::Rows,
+    settings::Settings,
+    sys::{Sys, obj},
+    table::Built,
+};
+use crate::{dictionary::Catalog, oracle::value::Charset, proto::TableDefinition};
+
+impl Dictionary {
+    pub(super) fn new(settings: Settings, rows: Rows) -> Self {
+        let tables = rows.subjects(Sys::Obj).filter(|id| rows.is_table(*id)).map(|id| (id, Arc::default()));
+        Self { settings: Arc::new(settings), tables: tables.collect::<Vec<(u32, super::Slot)>>().into(), rows }
+    }
+
+    pub(super) fn built(&self, table: u32) -> Option<&Built> {
+        Some(self.tables.get(&table)?.get_or_init(|| self.build(table)))
+    }
+
+    pub(super) fn user_table(&self, table: u32) -> Option<&Arc<Table>> {
+        self.built(table)?.user()
+    }
+
+    pub fn object(&self, object_id: u32) -> Object<'_> {
+        let Some((table, part)) = self.rows.home(object_id) else {
+            return if self.rows.one(Sys::Obj, object_id).is_some() { Object::Other } else { Object::Unknown };
+        };
+        let table = match (part, self.built(table)) {
+            (Part::Rows, Some(Built::System(table))) => return Object::System(table),
+            (_, Some(Built::System(table))) if table.definition.object_name == Sys::Ecol.layout().name => table,
+            (_, Some(Built::User(table))) => table,
+            _ => return Object::Other,
+        };
+        match part {
+            Part::Rows => Object::Table(table),
+            Part::LobData => Object::LobSegment(table),
+            Part::LobIndex => Object::LobIndex(table),
+            Part::Index => Object::Other,
+        }
+    }
+
+    /// For a cluster's segment, which several tables share, any one of its user tables.
+    pub fn segment(&self, data_object_id: u32) -> Object<'_> {
+        let mut found = Object::Unknown;
+        for object in self.rows.objects_in(data_object_id).map(|id| self.object(id)) {
+            match (object, found) {
+                (Object::Unknown, _) | (Object::Other, Object::System(_)) => {}
+                (Object::Other | Object::System(_), _) => found = object,
+                _ => return object,
+            }
+        }
+        // OpenLogReplicator lists no object for the LOBs of SYS tables. Those are never moved, so the ids are equal.
+        if matches!(found, Object::Unknown)
+            && self.rows.one(Sys::Obj, data_object_id).is_none()
+            && let lob @ Object::LobSegment(_) = self.object(data_object_id)
+        {
+            return lob;
+        }
+        found
+    }
+
+    /// Owner, name and type (such as `INDEX`) of any listed object, and the table that it is or belongs to.
+    pub fn describe(&self, object_id: u32) -> Option<(String, String, &'static str, Option<Arc<Table>>)> {
+        let object = self.rows.one(Sys::Obj, object_id)?;
+        let owner = self.rows.one(Sys::User, object.get(obj::OWNER)?)?;
+        let table = self.rows.home(object_id).and_then(|(table, _)| self.user_table(table)).cloned();
+        Some((owner.name().to_owned(), object.name().to_owned(), objects::type_name(object.get(obj::TYPE)?), table))
+    }
+
+    /// Whether an object that is not listed may be one that a transaction is creating: OBJ$ is followed, and the id
+    /// is above all in the snapshot.
+    pub fn may_be_new(&self, object_id: u32) -> bool {
+        object_id > self.settings.header.highest_object_id && self.describes(Sys::Obj)
+    }
+
+    /// Whether a SYS table's columns are known, without which its changes cannot be followed.
+    pub(super) fn describes(&self, sys: Sys) -> bool {
+        self.rows.user_named("SYS").is_some_and(|owner| {
+            self.rows
+                .objects_named(owner, sys.layout().name)
+                .any(|row| self.rows.one(Sys::Col, row.subject()).is_some())
+        })
+    }
+
+    /// Whether the schema is one of Oracle's own, or outside the snapshot's scope.
+    pub fn ignores_schema(&self, owner: &str) -> bool {
+        match &self.settings.header.scope {
+            Some(scope) => matches!(owner, "SYS" | "SYSTEM") || !scope.iter().any(|schema| schema == owner),
+            None => objects::is_built_in_schema(owner),
+        }
+    }
+
+    /// The database's character set, or its override.
+    pub fn charset(&self) -> Charset {
+        self.settings.charset
+    }
+
+    pub fn catalog(&self) -> Arc<dyn Catalog> {
+        Arc::new(self.clone())
+    }
+
+    pub(super) fn table_named(&self, owner: &str, name: &str) -> Option<&Arc<Table>> {
+        self.rows.objects_named(self.rows.user_named(owner)?, name).find_map(|row| self.user_table(row.subject()))
+    }
+}
+
+impl Catalog for Dictionary {
+    fn table(&self, owner: &str, name: &str) -> Option<Arc<TableDefinition>> {
+        self.table_named(owner, name).map(|table| table.definition.clone())
+    }
+
+    fn tables(&self) -> Vec<Arc<TableDefinition>> {
+        // What is built only for a listing is not kept: it is many times the size of its rows.
+        let built = self.tables.iter().map(|(id, slot)| slot.get().cloned().unwrap_or_else(|| self.build(*id)));
+        let mut tables: Vec<_> = built.filter_map(|built| Some(built.user()?.definition.clone())).collect();
+        tables.sort_by(|a, b| (&a.object_owner, &a.object_name).cmp(&(&b.object_owner, &b.object_name)));
+        tables
+    }
+
+    fn scope(&self) -> Option<Vec<String>> {
+        self.settings.header.scope.clone()
+    }
+}

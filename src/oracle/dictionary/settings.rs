@@ -1,0 +1,60 @@
+//! What a snapshot holds besides rows. It is the same for every version that follows the snapshot.
+
+use serde::{Deserialize, Serialize};
+
+use super::Facts;
+use crate::oracle::value::{Charset, DatabaseZone};
+
+/// Stored as JSON, so the field names are permanent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub facts: Facts,
+    pub character_set: String,
+    pub national_character_set: String,
+    pub time_zone: String,
+    pub logging: Logging,
+    /// The only schemas described. `None` if the snapshot has every row of the SYS tables.
+    pub scope: Option<Vec<String>>,
+    pub highest_object_id: u32,
+}
+
+/// Supplemental logging beyond the minimal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Logging {
+    pub primary_key: bool,
+    pub unique_keys: bool,
+    pub foreign_keys: bool,
+    pub all: bool,
+}
+
+impl Logging {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            primary_key: self.primary_key || other.primary_key,
+            unique_keys: self.unique_keys || other.unique_keys,
+            foreign_keys: self.foreign_keys || other.foreign_keys,
+            all: self.all || other.all,
+        }
+    }
+}
+
+pub struct Settings {
+    pub header: Header,
+    /// The override, if there is one.
+    pub charset: Charset,
+    pub charset_override: Option<Charset>,
+    pub national_charset: Charset,
+    pub zone: DatabaseZone,
+}
+
+impl Settings {
+    pub fn new(header: Header, charset_override: Option<Charset>) -> Self {
+        Self {
+            charset: charset_override.unwrap_or_else(|| Charset::from_name(&header.character_set)),
+            charset_override,
+            national_charset: Charset::from_name(&header.national_character_set),
+            zone: DatabaseZone::parse(&header.time_zone),
+            header,
+        }
+    }
+}

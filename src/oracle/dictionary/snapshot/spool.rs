@@ -1,0 +1,213 @@
+//! Our own format: what `scripts/oracle/snapshot.sql` spools.
+//!
+//! A record is a line of fields between `|`, ended by `|;`. Other lines are SQL*Plus's own. The counts at the end
+//! prove that no record was mistaken for one of those.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use super::invalid;
+use crate::{
+    error::Result,
+    oracle::{
+        dictionary::{
+            Facts,
+            row::Row,
+            rows::{Loader, Rows},
+            settings::{Header, Logging},
+            sys::{NAME, Sys},
+        },
+        value::{Charset, RowId},
+    },
+};
+
+const VERSION: &str = "1";
+const ERROR_PREFIXES: [&str; 4] = ["ORA-", "SP2-", "PLS-", "TNS-"];
+
+pub fn read(file: &[u8], charset_override: Option<Charset>) -> Result<(Header, Rows)> {
+    let mut spool = Spool { charset: charset_override, ..Spool::default() };
+    let mut records = 0;
+    for (index, line) in file.split(|byte| *byte == b'\n').enumerate() {
+        let line = line.trim_ascii();
+        if ERROR_PREFIXES.iter().any(|prefix| line.starts_with(prefix.as_bytes())) {
+            let message = String::from_utf8_lossy(&line[..line.len().min(300)]);
+            return Err(invalid(format!(
+                "the snapshot script failed, at line {} of its output: {message:?}",
+                index + 1
+            ))
+            .remedy("Mend that (scripts/oracle/grants.sql has the privileges it needs) and run it again"));
+        }
+        // Records are ASCII; SQL*Plus's messages need not be.
+        let Some((tag, rest)) = str::from_utf8(line).ok().and_then(|line| line.split_once('|')) else { continue };
+        let is_record =
+            spool.line(tag, rest).map_err(|cause| invalid(format!("line {} of the snapshot: {cause}", index + 1)))?;
+        records += usize::from(is_record);
+    }
+    if records == 0 {
+        return Err(invalid("the dictionary file is neither a Tailrace snapshot nor an OpenLogReplicator checkpoint"));
+    }
+    spool.finish().map_err(|cause| invalid(format!("the snapshot {cause}")))
+}
+
+#[derive(Default)]
+struct Spool<'a> {
+    begun: bool,
+    ended: bool,
+    charset: Option<Charset>,
+    facts: BTreeMap<&'a str, &'a str>,
+    threads: Vec<u16>,
+    loader: Loader,
+    /// ECOL$ rows, which wait for the pieces of their values, with the lengths that those must reach.
+    defaults: BTreeMap<RowId, (Row<'static>, usize)>,
+    rows_read: [u64; Sys::ALL.len()],
+    rows_counted: [Option<u64>; Sys::ALL.len()],
+}
+
+fn parsed<T: FromStr>(text: &str, what: &str) -> Result<T, String> {
+    text.trim().parse().map_err(|_| format!("{what} is not a number in its range"))
+}
+
+fn row_id(text: &str) -> Result<RowId, String> {
+    RowId::parse(text.as_bytes()).ok_or_else(|| "the ROWID is not valid".to_owned())
+}
+
+fn unhex(text: &str) -> Result<Vec<u8>, String> {
+    hex::decode(text).map_err(|_| "a name or value is not valid hex".to_owned())
+}
+
+impl<'a> Spool<'a> {
+    /// Returns whether the line is a record.
+    fn line(&mut self, tag: &str, rest: &'a str) -> Result<bool, String> {
+        let sys = Sys::named(tag.as_bytes());
+        if sys.is_none() && !matches!(tag, "TAILRACE_SNAPSHOT" | "FACT" | "THREAD" | "DEFAULT" | "COUNT" | "END") {
+            return Ok(false);
+        }
+        let rest = rest.strip_suffix("|;").ok_or("it is cut short or wrapped")?;
+        if self.ended || self.begun == (tag == "TAILRACE_SNAPSHOT") {
+            return Err("it is out of place: a file holds one snapshot, from its first record to its last".into());
+        }
+        if let Some(sys) = sys {
+            return self.row(sys, rest).map(|()| true);
+        }
+        match (tag, &rest.split('|').map(str::trim).collect::<Vec<_>>()[..]) {
+            ("TAILRACE_SNAPSHOT", [VERSION]) => self.begun = true,
+            ("TAILRACE_SNAPSHOT", _) => {
+                return Err(format!("this Tailrace reads only version {VERSION} of the format"));
+            }
+            ("FACT", [name, value]) => drop(self.facts.insert(name, value)),
+            ("THREAD", [number]) => self.threads.push(parsed(number, "the thread")?),
+            ("DEFAULT", [id, offset, piece]) => {
+                let value = self.defaults.get_mut(&row_id(id)?).and_then(|(row, _)| row.bytes.as_mut());
+                let value = value.ok_or("the default has no ECOL$ row")?.to_mut();
+                if parsed::<usize>(offset, "the offset")? != value.len() + 1 {
+                    return Err("the pieces of a default are out of order".into());
+                }
+                value.extend(unhex(piece)?);
+            }
+            ("COUNT", [table, count]) => {
+                let sys = Sys::named(table.as_bytes()).ok_or("it counts an unknown table")?;
+                self.rows_counted[sys as usize] = Some(parsed(count, "the count")?);
+            }
+            ("END", [scn]) if self.facts.get("SCN") == Some(scn) => self.ended = true,
+            _ => return Err(format!("it is not a valid {tag} record")),
+        }
+        Ok(true)
+    }
+
+    fn row(&mut self, sys: Sys, fields: &str) -> Result<(), String> {
+        let layout = sys.layout();
+        let mut fields = fields.split('|');
+        let mut next = || fields.next().ok_or_else(|| format!("a row of {} has too few fields", layout.name));
+        let mut row = Row::new(row_id(next()?)?);
+        for (place, number) in layout.numbers.iter().enumerate() {
+            let text = next()?;
+            row.set(place, (!text.is_empty()).then(|| parsed(text, number.name)).transpose()?);
+        }
+        let last = layout.bytes.map(|_| next()).transpose()?;
+        if fields.next().is_some() {
+            return Err(format!("a row of {} has too many fields", layout.name));
+        }
+        self.rows_read[sys as usize] += 1;
+        match last {
+            Some(name) if layout.bytes == Some(NAME) => {
+                let charset = match self.charset {
+                    Some(charset) => charset,
+                    None => *self.charset.insert(Charset::from_name(self.fact("CHARACTER_SET")?)),
+                };
+                row.bytes = Some(charset.decode_escaping(&unhex(name)?).into_bytes().into());
+            }
+            Some(length) => {
+                row.bytes = Some(Vec::new().into());
+                let length = if length.is_empty() { 0 } else { parsed(length, "the default's length")? };
+                self.defaults.insert(row.row_id, (row, length));
+                return Ok(());
+            }
+            None => {}
+        }
+        self.loader.add(sys, &row)
+    }
+
+    fn fact(&self, name: &str) -> Result<&'a str, String> {
+        self.facts.get(name).copied().ok_or_else(|| format!("lacks the fact {name}"))
+    }
+
+    fn number<T: FromStr>(&self, name: &str) -> Result<T, String> {
+        parsed(self.fact(name)?, &format!("has a fact {name} that"))
+    }
+
+    fn finish(mut self) -> Result<(Header, Rows), String> {
+        if !self.ended {
+            return Err("is cut short: its END record is missing".into());
+        }
+        for sys in Sys::ALL {
+            let (read, name) = (self.rows_read[sys as usize], sys.layout().name);
+            match self.rows_counted[sys as usize] {
+                Some(counted) if counted == read => {}
+                Some(counted) => return Err(format!("has {read} rows of {name}, where the database had {counted}")),
+                None => return Err(format!("lacks the count of {name}")),
+            }
+        }
+        for (row, length) in self.defaults.values() {
+            if row.bytes.as_ref().map(|value| value.len()) != Some(*length) {
+                return Err(format!("lacks part of a column default of object {}", row.subject()));
+            }
+            self.loader.add(Sys::Ecol, row).map_err(|cause| format!("is damaged: {cause}"))?;
+        }
+        Ok((self.header()?, self.loader.finish()))
+    }
+
+    fn header(&self) -> Result<Header, String> {
+        // Minimal, primary key, unique key, foreign key and all columns; on in the database or in this container.
+        let settings = [self.fact("SUPPLEMENTAL_LOGGING")?, self.fact("CONTAINER_SUPPLEMENTAL_LOGGING")?];
+        let [minimal, primary_key, unique_keys, foreign_keys, all] = [0, 1, 2, 3, 4]
+            .map(|index| settings.iter().any(|list| matches!(list.split(',').nth(index), Some("YES" | "IMPLICIT"))));
+        let container_id = self.number("CONTAINER_ID")?;
+        let database_name = self.fact("DATABASE_NAME")?;
+        if self.threads.is_empty() {
+            return Err("names no redo thread".into());
+        }
+        let facts = Facts {
+            scn: self.number("SCN")?,
+            database_name: database_name.to_owned(),
+            dbid: Some(self.number("DBID")?),
+            resetlogs_id: self.number("RESETLOGS_ID")?,
+            container_id,
+            source_database: if container_id == 0 { database_name } else { self.fact("CONTAINER_NAME")? }.to_owned(),
+            threads: Some(self.threads.clone()),
+            oldest_open_scn: Some(self.number("OLDEST_OPEN_SCN")?),
+            archivelog: Some(self.fact("LOG_MODE")? != "NOARCHIVELOG"),
+            force_logging: Some(self.fact("FORCE_LOGGING")? == "YES"),
+            minimal_supplemental_logging: Some(minimal),
+            archive_lag_target: Some(self.number("ARCHIVE_LAG_TARGET")?),
+            block_checksums: super::checksums_are_on(self.fact("DB_BLOCK_CHECKSUM")?),
+        };
+        Ok(Header {
+            facts,
+            character_set: self.fact("CHARACTER_SET")?.to_owned(),
+            national_character_set: self.fact("NATIONAL_CHARACTER_SET")?.to_owned(),
+            time_zone: self.fact("TIME_ZONE")?.to_owned(),
+            logging: Logging { primary_key, unique_keys, foreign_keys, all },
+            scope: None,
+            highest_object_id: 0,
+        })
+    }
+}

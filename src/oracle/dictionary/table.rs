@@ -1,0 +1,133 @@
+//! Builds a table's description from its SYS rows.
+
+use std::sync::Arc;
+
+use super::{
+    Dictionary, Table, columns, keys,
+    objects::{INDEX_ORGANIZED, IOT_OVERFLOW, TABLE},
+    row::Row,
+    sys::{Sys, lob, lob_comp_part, lob_frag, obj, tab, ts},
+};
+use crate::{
+    oracle::value::ValueType,
+    proto::{Dialect, TableDefinition},
+};
+
+/// Bits of OBJ$.FLAGS.
+const TEMPORARY: u32 = 1;
+const SECONDARY: u32 = 4;
+const IN_RECYCLE_BIN: u32 = 7;
+/// Bits of TAB$.PROPERTY.
+const OBJECT_TABLE: u32 = 0;
+const NESTED_TABLE: u32 = 13;
+const GLOBAL_TEMPORARY: u32 = 22;
+const EXTERNAL: u32 = 31;
+/// A bit of TAB$.FLAGS.
+const IOT_MAPPING: u32 = 29;
+
+#[derive(Clone, PartialEq)]
+pub enum Built {
+    User(Arc<Table>),
+    System(Arc<Table>),
+    NeverCaptured,
+}
+
+impl Built {
+    pub fn user(&self) -> Option<&Arc<Table>> {
+        match self {
+            Self::User(table) => Some(table),
+            _ => None,
+        }
+    }
+}
+
+impl Dictionary {
+    pub(super) fn build(&self, id: u32) -> Built {
+        self.try_build(id).unwrap_or(Built::NeverCaptured)
+    }
+
+    fn try_build(&self, id: u32) -> Option<Built> {
+        let is_table = |object: &Row| object.get(obj::TYPE) == Some(TABLE) && self.rows.is_stored_here(object);
+        let object = self.rows.one(Sys::Obj, id).filter(is_table)?;
+        let owner = self.rows.one(Sys::User, object.get(obj::OWNER)?)?;
+        let sys = Sys::named(object.name().as_bytes()).filter(|_| owner.name() == "SYS");
+        let storage = self.rows.one(Sys::Tab, id);
+        if sys.is_none() && (self.ignores_schema(owner.name()) || holds_no_user_rows(&object, storage.as_ref())) {
+            return None;
+        }
+        // An overflow segment stands for its table.
+        self.rows.home(id).filter(|home| home.0 == id)?;
+
+        let mut columns = columns::build(&self.rows, &self.settings, id);
+        let mut definition = TableDefinition {
+            object_owner: owner.name().to_owned(),
+            object_name: object.name().to_owned(),
+            dialect: Dialect::Oracle.into(),
+            object_id: id.into(),
+            unsupported_reason: self.unsupported_reason(storage.as_ref(), columns.complete).to_owned(),
+            columns: columns.definitions,
+            ..Default::default()
+        };
+        keys::fill(&self.rows, &self.settings, &owner, id, &columns.places, &mut definition);
+        if let Some(sys) = sys {
+            columns.stored.first()?;
+            definition.unsupported_reason.clear();
+            // Nothing is gained by assembling a LOB, or refusing a LONG, that is not kept.
+            for column in columns.stored.iter_mut().filter(|column| !sys.keeps(&column.name)) {
+                (column.value_type, column.added_default) = (ValueType::Raw, None);
+            }
+        }
+        let block_size = |row: Row| {
+            let internal_number: u16 = row.get(lob::INTCOL)?;
+            let index = columns.stored.iter().position(|column| column.internal_number == internal_number)?;
+            Some((index as u16 + 1, self.lob_block_size(&row)?))
+        };
+        let mut lob_block_sizes: Vec<_> = self.rows.of(Sys::Lob, id).filter_map(block_size).collect();
+        lob_block_sizes.sort_unstable();
+        let table = Arc::new(Table {
+            object_id: id,
+            definition: Arc::new(definition),
+            columns: columns.stored,
+            cluster_columns: storage.and_then(|row| row.get(tab::CLUCOLS)).unwrap_or(0),
+            lob_block_sizes,
+        });
+        Some(if sys.is_some() { Built::System(table) } else { Built::User(table) })
+    }
+
+    fn unsupported_reason(&self, storage: Option<&Row>, has_all_columns: bool) -> &'static str {
+        let has = |bit| storage.is_some_and(|row| row.bit(tab::PROPERTY, bit));
+        if has(INDEX_ORGANIZED) || has(IOT_OVERFLOW) {
+            "it is an index-organized table"
+        } else if has(NESTED_TABLE) {
+            "it stores a nested table"
+        } else if has(OBJECT_TABLE) {
+            "it is an object table"
+        } else if !has_all_columns || (storage.is_none() && self.describes(Sys::Tab)) {
+            "the dictionary holds only part of its definition, so a fresh snapshot is needed"
+        } else {
+            ""
+        }
+    }
+
+    /// All partitions of a LOB have one block size, which need not be that of the LOB's default tablespace.
+    fn lob_block_size(&self, lob: &Row) -> Option<u32> {
+        let id = lob.id(lob::LOBJ)?;
+        let parent = self.rows.having(Sys::LobCompPart, lob_comp_part::LOBJ, id).next().map_or(id, |row| row.subject());
+        let fragment = self.rows.having(Sys::LobFrag, lob_frag::PARENT, parent).next();
+        let tablespace = fragment.and_then(|row| row.get(lob_frag::TS)).or(lob.get(lob::TS))?;
+        self.rows.one(Sys::Ts, tablespace)?.id(ts::BLOCK_SIZE)
+    }
+}
+
+/// Temporary, external and dropped tables, and those that Oracle makes in a user's schema for its own use.
+fn holds_no_user_rows(object: &Row, storage: Option<&Row>) -> bool {
+    let name = object.name();
+    let dropped = name.starts_with("BIN$") && name.contains("==$");
+    let index_journal = name.strip_prefix("SYS_JOURNAL_").is_some_and(|id| id.parse::<u32>().is_ok());
+    let unlogged = |row: &Row| row.bit(tab::PROPERTY, GLOBAL_TEMPORARY) || row.bit(tab::PROPERTY, EXTERNAL);
+    let iot_mapping = |row: &Row| row.bit(tab::FLAGS, IOT_MAPPING) && name.starts_with("SYS_IOT_MAP_");
+    dropped
+        || index_journal
+        || [TEMPORARY, SECONDARY, IN_RECYCLE_BIN].iter().any(|bit| object.bit(obj::FLAGS, *bit))
+        || storage.is_some_and(|row| unlogged(row) || iot_mapping(row))
+}
