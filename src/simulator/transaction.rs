@@ -1,0 +1,266 @@
+//! Transactions: their begin, savepoints and end.
+
+use std::io::{self, Read, Seek, SeekFrom, Write};
+
+use tempfile::SpooledTempFile;
+
+use super::{
+    database::Database,
+    options::{Release, Shape},
+    redo::{Container, Fields, Record, Target, Xid},
+    table::OWNER,
+    truth::{Changes, RowChange, SPOOL_IN_MEMORY},
+    undo::UndoBlock,
+};
+use crate::error::{IoContext, Result};
+
+const USERS: [&str; 3] = [OWNER, "WEB", "BATCH"];
+pub const DDL_FLAG: u16 = 0x0001;
+
+pub struct Transaction {
+    pub xid: Xid,
+    pub thread: usize,
+    pub container: Container,
+    session: u32,
+    name: String,
+    pub flags: u16,
+    /// Set by the first record.
+    pub begin_scn: Option<u64>,
+    pub undo: UndoBlock,
+    /// The data block changed last.
+    pub last_block: u32,
+    /// The records that would undo each change, kept only while a rollback may follow.
+    reversals: Option<Reversals>,
+    changes: Option<Changes>,
+    rows: u64,
+    statements: u64,
+    /// The next change stops after its first piece, as a statement does that fails.
+    pub failing: bool,
+    pub encrypted: bool,
+}
+
+pub struct Savepoint {
+    reversals: u64,
+    /// Reversals were being kept already.
+    nested: bool,
+    changes: u64,
+    rows: u64,
+}
+
+/// A stack of records, each followed by its length.
+struct Reversals(SpooledTempFile);
+
+impl Reversals {
+    fn push(&mut self, record: &[u8]) -> io::Result<()> {
+        self.0.write_all(&[record, &(record.len() as u32).to_le_bytes()].concat())
+    }
+
+    fn pop_above(&mut self, floor: u64) -> io::Result<Option<Vec<u8>>> {
+        let top = self.0.stream_position()?;
+        if top == floor {
+            return Ok(None);
+        }
+        let mut length = [0; 4];
+        self.0.seek(SeekFrom::Start(top - 4))?;
+        self.0.read_exact(&mut length)?;
+        let mut record = vec![0; u32::from_le_bytes(length) as usize];
+        let start = SeekFrom::Start(top - 4 - record.len() as u64);
+        self.0.seek(start)?;
+        self.0.read_exact(&mut record)?;
+        self.0.seek(start)?;
+        Ok(Some(record))
+    }
+}
+
+fn spooling() -> &'static str {
+    "keep a large transaction in the temporary directory"
+}
+
+impl Transaction {
+    pub fn user(&self) -> &'static str {
+        USERS[self.session as usize % USERS.len()]
+    }
+
+    pub fn may_roll_back(&self) -> bool {
+        self.reversals.is_some()
+    }
+
+    pub fn keep_reversal(&mut self, record: &Record) -> Result<()> {
+        self.reversals.as_mut().map_or(Ok(()), |stack| stack.push(&record.bytes)).doing(spooling)
+    }
+
+    /// Counts a row change and adds it to the truth.
+    pub fn expect<'a>(&mut self, change: impl FnOnce() -> RowChange<'a>) -> Result<()> {
+        self.rows += 1;
+        self.changes.as_mut().map_or(Ok(()), |changes| changes.add_row(&change())).doing(spooling)
+    }
+
+    pub fn expect_ddl(&mut self, table: &str, command: &str, text: &str) -> Result<()> {
+        self.statements += 1;
+        self.changes.as_mut().map_or(Ok(()), |changes| changes.add_ddl(table, command, text)).doing(spooling)
+    }
+
+    /// A rollback needs one of these first, even a whole one.
+    pub fn savepoint(&mut self) -> Result<Savepoint> {
+        let nested = self.reversals.is_some();
+        let stack = self.reversals.get_or_insert_with(|| Reversals(SpooledTempFile::new(SPOOL_IN_MEMORY)));
+        let reversals = stack.0.stream_position().doing(spooling)?;
+        let changes = self.changes.as_mut().map_or(Ok(0), Changes::mark).doing(spooling)?;
+        Ok(Savepoint { reversals, nested, changes, rows: self.rows })
+    }
+}
+
+impl Database {
+    /// Starts a transaction on any instance. Nothing is logged before its first change.
+    pub fn begin(&mut self) -> Transaction {
+        let thread = self.rng.usize(..usize::from(self.settings.threads));
+        self.begin_on(thread)
+    }
+
+    pub fn begin_on(&mut self, thread: usize) -> Transaction {
+        let mut xid = self.free_slots.swap_remove(self.rng.usize(..self.free_slots.len()));
+        xid.sequence += 1;
+        let mut transaction = self.transaction(xid, thread, self.container);
+        transaction.changes = self.truth.is_some().then(Changes::new);
+        if self.has(Shape::Sessions) {
+            transaction.session += self.rng.u32(..USERS.len() as u32);
+            if self.chance(40) {
+                transaction.name = format!("job {}", self.rng.u32(1..100));
+            }
+        }
+        transaction
+    }
+
+    /// Starts a transaction of the same id in another container.
+    pub fn begin_twin(&mut self, of: &Transaction) -> Transaction {
+        self.transaction(of.xid, of.thread, Container::NEIGHBOUR)
+    }
+
+    fn transaction(&mut self, xid: Xid, thread: usize, container: Container) -> Transaction {
+        let first_session = if container == self.container { 10 } else { 100 };
+        Transaction {
+            xid,
+            thread,
+            container,
+            session: (first_session + self.rng.u32(..16)) * USERS.len() as u32,
+            name: String::new(),
+            flags: 0,
+            begin_scn: None,
+            undo: UndoBlock::default(),
+            last_block: 0,
+            reversals: None,
+            changes: None,
+            rows: 0,
+            statements: 0,
+            failing: false,
+            encrypted: false,
+        }
+    }
+
+    /// Adds who began the transaction: in full for a session's first (5.19), in short for its later ones (5.20).
+    pub fn add_session(&mut self, transaction: &Transaction, record: &mut Record) {
+        let (session, user) = (transaction.session, transaction.user());
+        let first = self.known_sessions.insert((transaction.thread, session));
+        let mut fields = self.fields();
+        let serial = 1000 + 7 * session as u16;
+        match self.layout.release {
+            Release::V11 => fields.add(4).u16(0, session as u16).u16(2, serial),
+            _ => fields.add(8).u16(2, serial).u32(4, session),
+        };
+        if first {
+            for text in [user, user, "", "oracle", "app01", "unknown", "4711", "JDBC Thin Client"] {
+                fields.push(text.as_bytes());
+            }
+        }
+        fields.push(transaction.name.as_bytes());
+        self.add_flags(transaction, &mut fields);
+        fields.add(4).u32(0, self.layout.release.version());
+        fields.add(if self.layout.release == Release::V23 { 8 } else { 4 }).u32(0, 90_000 + session);
+        fields.push(b"");
+        fields.push(b"");
+        if !first {
+            fields.push(user.as_bytes());
+        }
+        record.vector((5, if first { 19 } else { 20 }), Target::Marker, &fields);
+    }
+
+    fn add_flags(&self, transaction: &Transaction, fields: &mut Fields) {
+        fields.add(if self.layout.release == Release::V11 { 2 } else { 6 }).u16(0, transaction.flags);
+    }
+
+    /// Undoes the changes since the savepoint, newest first.
+    pub fn roll_back_to(&mut self, transaction: &mut Transaction, savepoint: Savepoint) -> Result<()> {
+        while let Some(stack) = &mut transaction.reversals
+            && let Some(bytes) = stack.pop_above(savepoint.reversals).doing(spooling)?
+        {
+            let mut record = self.record(transaction.container);
+            record.bytes = bytes;
+            self.log(transaction.thread, &record)?;
+            self.let_others_in(transaction)?;
+        }
+        if !savepoint.nested {
+            transaction.reversals = None;
+        }
+        transaction.rows = savepoint.rows;
+        transaction.changes.as_mut().map_or(Ok(()), |changes| changes.cut_back(savepoint.changes)).doing(spooling)
+    }
+
+    /// `start` is a savepoint from before the first change.
+    pub fn roll_back(&mut self, mut transaction: Transaction, start: Savepoint) -> Result<()> {
+        self.roll_back_to(&mut transaction, start)?;
+        self.end(&transaction, false).map(drop)
+    }
+
+    pub fn commit(&mut self, mut transaction: Transaction) -> Result<()> {
+        let Some(scn) = self.end(&transaction, true)? else { return Ok(()) };
+        if transaction.container != self.container || self.refusal.is_some() {
+            return Ok(());
+        }
+        self.summary.rows += transaction.rows;
+        self.summary.ddl += transaction.statements;
+        self.summary.transactions += u64::from(transaction.rows + transaction.statements > 0);
+        let (changes, named) = (transaction.changes.take(), self.has(Shape::Sessions));
+        let (Some(truth), Some(changes)) = (&mut self.truth, changes) else { return Ok(()) };
+        let mut opening = format!(r#"{{"xid":"{}","commit_scn":{scn},"#, transaction.xid);
+        if named {
+            opening += &format!(r#""user":"{}","transaction_name":"{}","#, transaction.user(), transaction.name);
+        }
+        truth.commit(&opening, changes).doing(|| "write the expected rows")
+    }
+
+    /// Logs the end, if a begin was logged, and returns its SCN.
+    fn end(&mut self, transaction: &Transaction, committed: bool) -> Result<Option<u64>> {
+        let xid = transaction.xid;
+        if transaction.container == self.container {
+            self.free_slots.push(xid);
+        }
+        let Some(begin_scn) = transaction.begin_scn else { return Ok(None) };
+        let mut end = self.fields();
+        end.add(20).u16(0, xid.slot).u32(4, xid.sequence).u32(12, 9).u8(16, if committed { 0x02 } else { 0x06 });
+        transaction.undo.put_address(&mut end.add(16), 0);
+        end.add(4).u32(0, self.now().as_second() as u32);
+        let mut marker = self.fields();
+        marker.add(16).u32(0, 9000).xid(4, xid);
+        marker.add(4).u8(0, if committed { 1 } else { 2 });
+        self.add_flags(transaction, &mut marker);
+        marker.add(8).narrow_scn(0, begin_scn);
+        let mut record = self.record(transaction.container);
+        record.vector((5, 4), Target::UndoHeader { segment: xid.segment }, &end);
+        record.vector((24, 4), Target::Marker, &marker);
+        self.log(transaction.thread, &record).map(Some)
+    }
+
+    /// Now and then runs a whole other transaction, as happens between any two records of a busy database.
+    pub fn let_others_in(&mut self, waiting: &Transaction) -> Result<()> {
+        if self.bystander.is_none() || self.budget == 0 || waiting.container != self.container || !self.chance(15) {
+            return Ok(());
+        }
+        let Some(table) = self.bystander.take() else { return Ok(()) };
+        self.budget -= 1;
+        let (mut other, values) = (self.begin_on(waiting.thread), self.make_row(&table));
+        self.insert(&mut other, &table, values)?;
+        self.commit(other)?;
+        self.bystander = Some(table);
+        Ok(())
+    }
+}

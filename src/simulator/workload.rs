@@ -1,0 +1,147 @@
+//! Random work: many transactions at once, with DDL between them and perhaps a fault at the end.
+
+use std::sync::Arc;
+
+use super::{
+    database::Database,
+    domain::Domain,
+    options::{Fault, Shape, Workload},
+    pace::Pace,
+    schema,
+    session::{Pool, Session},
+    table::Table,
+};
+use crate::error::Result;
+
+pub struct Mix {
+    pools: Vec<Pool>,
+    /// The pools from here on are those whose tables DDL changes.
+    first_evolving: usize,
+    /// A BasicFile and a SecureFile table for the LOB shapes that are scripted.
+    scripted: Vec<Arc<Table>>,
+    faulty: Option<(Fault, Arc<Table>)>,
+    sessions: Vec<Session>,
+}
+
+impl Mix {
+    /// Defines the tables and writes the dictionary.
+    pub fn prepare(database: &mut Database) -> Result<Self> {
+        let mut tables = database.workload_tables();
+        let first_evolving = tables.len();
+        if database.has(Shape::Ddl) {
+            let partitioned = database.partitioned(schema::people("LEDGER"));
+            tables.extend([schema::people("CONTACTS"), partitioned].map(|table| database.with_traits(table)));
+        }
+        let pools = tables.iter().cloned().map(Pool::new).collect();
+        let mut scripted = Vec::new();
+        if database.has(Shape::HugeLob) || database.has(Shape::PiecewiseLobs) {
+            let both = [schema::documents("BASIC_FILES", false), schema::documents("SECURE_FILES", true)];
+            scripted.extend(both.map(|table| database.identify(table)));
+        }
+        if database.has(Shape::Interleaved) {
+            database.bystander = Some(database.with_traits(schema::people("VISITORS")));
+        }
+        let faulty = database.settings.options.fault.map(|fault| (fault, database.identify(fault.table())));
+        tables.extend(scripted.iter().chain(&database.bystander).chain(faulty.as_ref().map(|pair| &pair.1)).cloned());
+        database.write_snapshot(&tables)?;
+        Ok(Self { pools, first_evolving, scripted, faulty, sessions: Vec::new() })
+    }
+
+    pub fn run(mut self, database: &mut Database, pace: &mut Pace) -> Result<()> {
+        self.run_scripted_lobs(database)?;
+        let options = database.settings.options.clone();
+        let mostly_orders = options.workload == Workload::Ddl;
+        let ddl_every = options.ddl_every.unwrap_or(if mostly_orders { 1000 } else { 4 });
+        let mut ended = 0;
+        while !pace.is_stopped() {
+            while self.sessions.len() < options.open_transactions as usize && database.budget > 0 {
+                self.sessions.push(Session::begin(database)?);
+            }
+            let Some(session) = database.rng.choice(0..self.sessions.len()) else { break };
+            let pool = if mostly_orders && database.chance(95) { 0 } else { database.rng.usize(..self.pools.len()) };
+            let rows = self.sessions[session].step(database, pool, &mut self.pools[pool])?;
+            if self.sessions[session].is_done() {
+                self.sessions.swap_remove(session).end(database, &mut self.pools)?;
+                ended += 1;
+                if ended % ddl_every == 0 && database.has(Shape::Ddl) {
+                    self.run_ddl(database)?;
+                }
+            }
+            pace.after(database, rows)?;
+        }
+        self.sessions.drain(..).try_for_each(|session| session.end(database, &mut self.pools))?;
+        let Some((fault, table)) = &self.faulty else { return Ok(()) };
+        database.commit_fault(*fault, table)?;
+        // A reader that passed over the fault would deliver this.
+        let (mut transaction, table) = (database.begin(), &self.pools[0].table);
+        let values = database.make_row(table);
+        database.insert(&mut transaction, table, values)?;
+        database.commit(transaction)
+    }
+
+    fn run_scripted_lobs(&self, database: &mut Database) -> Result<()> {
+        for table in &self.scripted {
+            if database.has(Shape::HugeLob) && database.budget > 0 {
+                database.budget -= 1;
+                // Text in one kind of LOB and bytes in the other, by turns with the seed.
+                let column = 2 + usize::from(table.securefile == database.settings.options.seed.is_multiple_of(2));
+                let size = database.settings.options.lob_size.as_u64() as usize;
+                let (mut transaction, values) = (database.begin(), database.make_row(table));
+                let content = database.content_for(&table.columns[column], size);
+                database.insert_with_lobs(&mut transaction, table, values, vec![(column, content)], true)?;
+                database.commit(transaction)?;
+            }
+            if database.has(Shape::PiecewiseLobs) {
+                //LATER database.edit_lob(table, 3)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// DDL locks its table, so the transactions that have used it end first.
+    fn run_ddl(&mut self, database: &mut Database) -> Result<()> {
+        let pool = database.rng.usize(self.first_evolving..self.pools.len());
+        for session in self.sessions.extract_if(.., |session| session.has_touched(pool)) {
+            session.end(database, &mut self.pools)?;
+        }
+        Ok(()) //LATER database.evolve(&mut self.pools[pool])
+    }
+}
+
+impl Fault {
+    pub fn table(self) -> Table {
+        let two_columns = |name, domain| schema::table(name, &[("ID", Domain::Key, 0), ("V", domain, 0)]);
+        match self {
+            Self::Nologging => schema::people("STAGING"),
+            Self::Encrypted => schema::people("SECRETS"),
+            Self::Iot => Table { index_organized: true, ..two_columns("LOOKUP", Domain::Count(9)) },
+            Self::Long => two_columns("LEGACY", Domain::Long),
+        }
+    }
+
+    /// A reader's refusal has to contain one of these.
+    fn words(self) -> &'static [&'static str] {
+        match self {
+            Self::Nologging => &["NOLOGGING"],
+            Self::Encrypted => &["encrypt"],
+            Self::Iot => &["index-organi", "index organi"],
+            Self::Long => &["LONG"],
+        }
+    }
+}
+
+impl Database {
+    /// Commits a change that cannot be captured. The truth ends before it.
+    pub fn commit_fault(&mut self, fault: Fault, table: &Table) -> Result<()> {
+        self.refusal = Some(fault.words());
+        let (mut transaction, values) = (self.begin(), self.make_row(table));
+        self.ensure_begun(&mut transaction)?;
+        transaction.encrypted = fault == Fault::Encrypted;
+        match fault {
+            Fault::Nologging => self.load_unlogged(&mut transaction, table)?,
+            Fault::Iot => self.insert_index_organized(&mut transaction, table, &values)?,
+            Fault::Encrypted | Fault::Long => drop(self.insert(&mut transaction, table, values)?),
+        }
+        self.commit(transaction)
+    }
+}
