@@ -1,0 +1,118 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Each need_* function installs one thing, unless it is there already. System packages
+# come from apt, Rust goes to ~/.cargo, and everything else to ./.tools.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+tools=$PWD/.tools
+export PATH="$tools/venv/bin:$tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"
+
+have() { command -v "$1" >/dev/null; }
+say() { echo "==> $*" >&2; }
+fail() { echo "error: $*" >&2; exit 1; }
+
+# Fails, so that the caller can try another way, without apt or the right to use it.
+apt_install() {
+    local as_root=()
+    have apt-get || return 1
+    if [ "$(id -u)" != 0 ]; then
+        have sudo && { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; } || return 1
+        as_root=(sudo)
+    fi
+    say "Installing $* with apt"
+    "${as_root[@]}" apt-get update -qq || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+}
+
+# conda_install PACKAGE [PROGRAM...] installs into .tools/PACKAGE, and links the programs into .tools/bin.
+conda_install() {
+    local package=$1 program
+    have micromamba || return 1
+    say "Installing $package from conda-forge"
+    micromamba create --quiet --yes --override-channels -c conda-forge -p "$tools/$package" "$package" >&2 || return 1
+    mkdir -p "$tools/bin"
+    for program in "${@:2}"; do
+        ln -sf "$tools/$package/bin/$program" "$tools/bin/$program"
+    done
+}
+
+go_install() {
+    have go || apt_install golang-go ca-certificates || return 1
+    say "Building $1"
+    GOBIN=$tools/bin go install "$1"
+}
+
+need_c_compiler() {
+    have cc || apt_install build-essential || conda_install c-compiler cc ||
+        fail "cannot install a C compiler. As root, run: apt-get install build-essential"
+}
+
+rust_is_at_least() {
+    local found
+    found=$(rustc --version 2>/dev/null | cut -d' ' -f2)
+    have cargo && [ -n "$found" ] && printf '%s\n' "$1" "$found" | sort --check=quiet --version-sort
+}
+
+need_rust() {
+    local wanted
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    need_c_compiler
+    rust_is_at_least "$wanted" && return
+    say "Installing Rust $wanted"
+    if have rustup; then
+        rustup toolchain install --profile minimal --no-self-update "$wanted"
+    else
+        have curl || apt_install curl ca-certificates || fail "cannot install curl, which fetches Rust. Install either"
+        curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --profile minimal --default-toolchain "$wanted"
+    fi
+    # For these scripts only: the user's default toolchain stays as it is.
+    export RUSTUP_TOOLCHAIN=$wanted
+    hash -r
+}
+
+need_rust_linters() {
+    { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
+}
+
+need_grpcurl() {
+    # The last release that the Go of Debian 12 can build.
+    have grpcurl || conda_install grpcurl grpcurl || go_install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9 ||
+        fail "cannot install grpcurl. Put it, micromamba or go on PATH"
+}
+
+need_buf() {
+    have buf || conda_install buf buf || go_install github.com/bufbuild/buf/cmd/buf@v1.50.0 ||
+        fail "cannot install buf. Put it, micromamba or Go 1.22 or later on PATH"
+}
+
+# Debian keeps the server's programs off PATH.
+find_postgres() {
+    local dir
+    have initdb && return
+    dir=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort --version-sort | tail -n 1)
+    [ -x "$dir/initdb" ] || dir=$tools/postgresql/bin
+    [ -x "$dir/initdb" ] && export PATH="$PATH:$dir"
+}
+
+need_postgres() {
+    find_postgres && return
+    # As root the tests run the server as another user, who may not be able to enter this checkout.
+    { apt_install postgresql || conda_install postgresql; } && find_postgres ||
+        fail "cannot install PostgreSQL. As root, run: apt-get install postgresql"
+}
+
+need_venv() {
+    [ -x "$tools/venv/bin/pip" ] && return
+    rm -rf "$tools/venv"
+    hash -r
+    python3 -c 'import ensurepip, venv' 2>/dev/null || apt_install python3 python3-venv || conda_install python python3 ||
+        fail "cannot install Python. As root, run: apt-get install python3-venv"
+    hash -r
+    python3 -m venv "$tools/venv"
+    hash -r
+}
+
+pip_install() {
+    need_venv
+    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
