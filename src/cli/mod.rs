@@ -1,40 +1,110 @@
 //! The commands of the `tailrace` program.
 
+mod admin;
 mod apply;
 mod connect;
+mod health;
 mod inspect;
 mod mine;
+mod print;
+mod serve;
 mod simulate;
+mod spec;
 mod subscribe;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use crate::error::Result;
 
 #[derive(Parser)]
 #[command(name = "tailrace", version, about)]
+#[command(after_help = "Example:\n  tailrace demo\n\nEach command has its own --help, with examples.")]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
+    Serve(serve::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
+    Subscribe(subscribe::Args),
+    Apply(apply::Args),
+    Health(health::Args),
     Mine(mine::Args),
     Inspect(inspect::Args),
     Simulate(simulate::Args),
-    Subscribe(subscribe::Args),
-    Apply(apply::Args),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(tailrace completions bash)")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
+        Command::Admin(command) => admin::run(command),
+        Command::Subscribe(args) => subscribe::run(args),
+        Command::Apply(args) => apply::run(args),
+        Command::Health(args) => health::run(args),
         Command::Mine(args) => mine::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Simulate(args) => simulate::run(args),
-        Command::Subscribe(args) => subscribe::run(args),
-        Command::Apply(args) => apply::run(args),
+        Command::Completions { shell } => completions(shell),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wanted, as `head` does.
+        Err(error) if error.reason() == "BROKEN_PIPE" => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            print::aside(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // Into memory, because the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "tailrace", &mut script);
+    print::line(String::from_utf8_lossy(&script).trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed_and_has_examples_that_parse() {
+        Command::command().debug_assert();
+        let mut commands = vec![Command::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
+            let examples: Vec<_> = help.lines().filter_map(|line| line.trim().strip_prefix("tailrace ")).collect();
+            assert!(help.contains("Example") && command.get_about().is_some(), "{} lacks help", command.get_name());
+            for example in examples {
+                let parsed = Command::try_parse_from(std::iter::once("tailrace".to_owned()).chain(words(example)));
+                assert!(parsed.is_ok(), "{example}: {}", parsed.err().unwrap());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+
+    /// As a shell would split a line, up to a pipe, a redirection or a comment.
+    fn words(line: &str) -> Vec<String> {
+        let (mut words, mut quote) = (vec![String::new()], None);
+        for letter in line.chars() {
+            match (letter, quote) {
+                ('|' | '>' | '#' | '&', None) => break,
+                (' ', None) => words.push(String::new()),
+                ('"' | '\'', None) => quote = Some(letter),
+                _ if quote == Some(letter) => quote = None,
+                _ => words.last_mut().unwrap().push(letter),
+            }
+        }
+        words.retain(|word| !word.is_empty());
+        words
     }
 }

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use tailrace::proto::{capture_service_client::CaptureServiceClient, lcr_service_client::LcrServiceClient};
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
@@ -132,6 +133,14 @@ impl Server {
     /// For a generated client. Needs a tokio runtime; connects on first use, and again after a restart.
     pub fn channel(&self) -> Channel {
         Endpoint::from_shared(self.endpoint.clone()).unwrap().connect_lazy()
+    }
+
+    pub fn captures(&self) -> CaptureServiceClient<Channel> {
+        CaptureServiceClient::new(self.channel())
+    }
+
+    pub fn lcrs(&self) -> LcrServiceClient<Channel> {
+        LcrServiceClient::new(self.channel())
     }
 }
 

@@ -1,0 +1,214 @@
+//! Makes the sources, captures and rules of the config file exist. Doing it again changes nothing, and it never
+//! starts a capture that exists, or drops anything but rules that the file once had.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use prost::Message;
+use prost_types::FieldMask;
+use ring::digest::{SHA256, digest};
+
+use super::options::CaptureSpec;
+use crate::{
+    capture::Service,
+    cli::{admin::dialect_of, spec::SourceSpec},
+    error::{Class, Error, IoContext, Result},
+    proto::{
+        AddRulesRequest, Capture, CaptureParameters, CreateCaptureRequest, CreateSourceRequest, Dialect,
+        DictionarySnapshot, GetCaptureRequest, GetSourceRequest, ListRulesRequest, Rule, Source, UpdateCaptureRequest,
+        UpdateSourceRequest, dictionary_snapshot::Content,
+    },
+};
+
+/// Marks the rules that the file owns, among those added by calls.
+const RULE_PREFIX: &str = "config-";
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Declared {
+    sources: BTreeMap<String, SourceSpec>,
+    captures: BTreeMap<String, CaptureSpec>,
+}
+
+impl Declared {
+    /// Refuses what is wrong without asking a source.
+    pub fn new(sources: BTreeMap<String, SourceSpec>, captures: BTreeMap<String, CaptureSpec>) -> Result<Self> {
+        for (name, source) in &sources {
+            source.new_kind().map_err(|error| in_file("source", name, error))?;
+        }
+        for (name, capture) in &captures {
+            let checked = capture.parameters.apply(Dialect::Oracle, &mut CaptureParameters::default());
+            checked.and(rules(capture, Dialect::Oracle)).map_err(|error| in_file("capture", name, error))?;
+        }
+        Ok(Self { sources, captures })
+    }
+
+    /// Fails on a mistake in the file. What may only be too early, such as a database that is not up yet, is tried
+    /// again in the background.
+    pub fn apply(mut self, service: Arc<Service>) -> Result<()> {
+        if let Some(mistake) = self.attempt(&service).into_iter().next() {
+            return Err(mistake);
+        }
+        let retry = move || {
+            let mut pause = FIRST_RETRY;
+            while !self.sources.is_empty() || !self.captures.is_empty() {
+                thread::sleep(pause);
+                pause = LONGEST_RETRY.min(pause * 2);
+                self.attempt(&service).iter().for_each(|error| tracing::error!(%error, "cannot apply the config file"));
+            }
+        };
+        thread::Builder::new().name("config".to_owned()).spawn(retry).map(drop).doing(|| "start a thread")
+    }
+
+    /// Keeps what failed, and returns the failures that waiting will not mend.
+    fn attempt(&mut self, service: &Service) -> Vec<Error> {
+        let mut mistakes = Vec::new();
+        let mut failed = |kind, name: &str, result: Result<()>| {
+            let Err(error) = result.map_err(|error| in_file(kind, name, error)) else { return false };
+            if may_pass(&error) {
+                tracing::warn!(%error, "trying again later")
+            } else {
+                mistakes.push(error)
+            }
+            true
+        };
+        self.sources.retain(|name, spec| failed("source", name, apply_source(service, name, spec)));
+        self.captures.retain(|name, spec| {
+            self.sources.contains_key(spec.source.as_ref().unwrap_or(name))
+                || failed("capture", name, apply_capture(service, name, spec))
+        });
+        mistakes
+    }
+}
+
+/// A database that is being set up lacks its roles and privileges for a while, so any refusal of its own counts.
+fn may_pass(error: &Error) -> bool {
+    matches!(error.class(), Class::Unavailable | Class::Conflict | Class::DiskFull | Class::Halted)
+        || error.reason().starts_with("POSTGRES_")
+        || error.reason().starts_with("RESTRICTED")
+}
+
+fn in_file(kind: &str, name: &str, error: Error) -> Error {
+    error.at(format_args!("{kind} {name:?} of the config file"))
+}
+
+fn if_found<T>(result: Result<Option<T>>) -> Result<Option<T>> {
+    result.or_else(|error| if error.class() == Class::NotFound { Ok(None) } else { Err(error) })
+}
+
+fn get_source(service: &Service, name: &str) -> Result<Option<Source>> {
+    service.get_source(GetSourceRequest { name: name.to_owned() }).map(|response| response.source)
+}
+
+fn apply_source(service: &Service, name: &str, spec: &SourceSpec) -> Result<()> {
+    let source = Source { name: name.to_owned(), kind: Some(spec.new_kind()?), ..Default::default() };
+    match if_found(get_source(service, name))? {
+        Some(present) if present.kind == source.kind => {}
+        Some(_) => {
+            let paths = vec![if spec.postgres.is_some() { "postgres" } else { "oracle" }.to_owned()];
+            service
+                .update_source(UpdateSourceRequest { source: Some(source), update_mask: Some(FieldMask { paths }) })?;
+            tracing::info!(source = name, "altered by the config file");
+        }
+        None => {
+            let read = |path| fs::read(path).doing(|| format!("read the dictionary {path:?}"));
+            let data = spec.dictionary.as_ref().map(read).transpose()?;
+            let dictionary = data.map(|data| DictionarySnapshot { content: Some(Content::Data(data)) });
+            service.create_source(CreateSourceRequest { source: Some(source), dictionary })?;
+            tracing::info!(source = name, "created by the config file");
+        }
+    }
+    Ok(())
+}
+
+fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()> {
+    let source = spec.source.as_deref().unwrap_or(name);
+    let dialect = dialect_of(get_source(service, source)?.unwrap_or_default().kind.as_ref());
+    let rules = rules(spec, dialect)?;
+    let present = service.get_capture(GetCaptureRequest { name: name.to_owned() });
+    let present = if_found(present.map(|response| response.capture))?;
+    let mut parameters = present.as_ref().and_then(|capture| capture.parameters.clone()).unwrap_or_default();
+    let paths = spec.parameters.apply(dialect, &mut parameters)?;
+    let capture = Capture { name: name.to_owned(), parameters: Some(parameters), ..Default::default() };
+
+    let Some(present) = present else {
+        let capture =
+            Capture { source: source.to_owned(), start_scn: spec.start_scn.map_or(0, |scn| scn.0), ..capture };
+        let start = spec.start.unwrap_or(true);
+        let created = service.create_capture(CreateCaptureRequest {
+            capture: Some(capture),
+            rules,
+            start,
+            ..Default::default()
+        })?;
+        report(name, "created by the config file", &created.warnings);
+        return Ok(());
+    };
+    if present.source != source {
+        return Err(Error::invalid(format!("it exists, and reads source {:?}", present.source))
+            .remedy("Give the new capture another name"));
+    }
+    if !paths.is_empty() {
+        let request =
+            UpdateCaptureRequest { capture: Some(capture), update_mask: Some(FieldMask { paths }), replay: false };
+        let altered = service.update_capture(request)?;
+        if altered.capture.is_some_and(|altered| altered.etag != present.etag) {
+            report(name, "altered by the config file", &altered.warnings);
+        }
+    }
+    apply_rules(service, name, rules)
+}
+
+/// Swaps the file's rules in one step, so that no transaction is judged by a mixture of old and new.
+fn apply_rules(service: &Service, capture: &str, declared: Vec<Rule>) -> Result<()> {
+    let etag = service.get_capture(GetCaptureRequest { name: capture.to_owned() })?.capture.unwrap_or_default().etag;
+    let (mut present, mut request) =
+        (Vec::new(), ListRulesRequest { capture: capture.to_owned(), ..Default::default() });
+    loop {
+        let page = service.list_rules(request.clone())?;
+        present.extend(page.rules);
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            break;
+        }
+    }
+    let (owned, mut rules): (Vec<_>, Vec<_>) = present.into_iter().partition(|rule| rule.name.starts_with(RULE_PREFIX));
+    let encoded = |rules: &[Rule]| rules.iter().map(Rule::encode_to_vec).collect::<HashSet<_>>();
+    if encoded(&owned) == encoded(&declared) {
+        return Ok(());
+    }
+    rules.extend(declared);
+    let request =
+        AddRulesRequest { capture: capture.to_owned(), rules, remove_others: true, etag, ..Default::default() };
+    let response = service.add_rules(request)?;
+    if response.added_count > 0 || response.removed_count > 0 {
+        report(capture, "its rules were changed by the config file", &response.warnings);
+    }
+    Ok(())
+}
+
+/// A rule without a name is named by its content, so that moving it in the file changes nothing.
+fn rules(spec: &CaptureSpec, dialect: Dialect) -> Result<Vec<Rule>> {
+    let mut all = Vec::new();
+    for (index, rule_spec) in spec.rules.iter().enumerate() {
+        for mut rule in rule_spec.rules(dialect).map_err(|error| error.at(format_args!("rule {}", index + 1)))? {
+            if rule.name.is_empty() {
+                rule.name = hex::encode(&digest(&SHA256, &rule.encode_to_vec()).as_ref()[..6]);
+            }
+            rule.name.insert_str(0, RULE_PREFIX);
+            all.push(rule);
+        }
+    }
+    Ok(all)
+}
+
+fn report(capture: &str, event: &str, warnings: &[String]) {
+    tracing::info!(capture, "{event}");
+    warnings.iter().for_each(|warning| tracing::warn!(capture, warning));
+}
