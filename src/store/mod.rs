@@ -55,11 +55,10 @@ impl Store {
                 return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause)
                     .remedy("Run the version of Tailrace that wrote it, or a later one"));
             }
-            None => {
-                engine.apply(vec![(FORMAT_KEY.to_vec(), Some(current))])?;
-                engine.sync()?;
-            }
+            None => engine.apply(vec![(FORMAT_KEY.to_vec(), Some(current))])?,
         }
+        // A killed process may have left a batch that can be read and is not yet on disk.
+        engine.sync()?;
         Ok(Self(Arc::new(Shared { engine: Mutex::new(engine), waiting: Mutex::default() })))
     }
 

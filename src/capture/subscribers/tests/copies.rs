@@ -1,0 +1,110 @@
+use super::*;
+use crate::{
+    dictionary::Catalog,
+    pipeline::{CopyRequest, Database, Output, Run, Source, Supervisor, Tolerance},
+    proto::{CopiedTable, CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition},
+    rules::Rules,
+};
+
+const COPY_SCN: Scn = 20;
+
+/// Has the tables S.A and S.B, and copies each as one run of over 4 MiB.
+#[derive(Clone, Copy)]
+struct TwoTables {
+    fails_at_the_end: bool,
+}
+
+impl Catalog for TwoTables {
+    fn table(&self, _: &str, name: &str) -> Option<Arc<TableDefinition>> {
+        Some(Arc::new(TableDefinition { object_owner: "S".into(), object_name: name.into(), ..Default::default() }))
+    }
+
+    fn tables(&self) -> Vec<Arc<TableDefinition>> {
+        ["A", "B"].iter().filter_map(|name| self.table("S", name)).collect()
+    }
+
+    fn scope(&self) -> Option<Vec<String>> {
+        None
+    }
+}
+
+#[rustfmt::skip]
+impl Source for TwoTables {
+    fn catalog(&self, _: Option<Scn>) -> Result<Arc<dyn Catalog>> {
+        Ok(Arc::new(*self))
+    }
+
+    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
+        for (_, name) in &request.tables {
+            send(chunk(&transaction(1, vec![row(&name.repeat(900_000)); 5])[..5]).run)?;
+        }
+        if self.fails_at_the_end { Err(Error::new(Class::Unavailable, "SOURCE_GONE", "")) } else { Ok(COPY_SCN) }
+    }
+
+    fn database(&self) -> Database { unreachable!() }
+    fn dictionary_versions(&self) -> Result<Vec<DictionaryVersion>> { unreachable!() }
+    fn load_dictionary(&self, _: &[u8]) -> Result<Scn> { unreachable!() }
+    fn prune(&self, _: Scn) -> Result<()> { unreachable!() }
+    fn add_capture(&self, _: &str, _: Option<Scn>) -> Result<Scn> { unreachable!() }
+    fn remove_capture(&self, _: &str) -> Result<()> { unreachable!() }
+    fn check_start(&self, _: Scn, _: Scn) -> Result<()> { unreachable!() }
+    fn admit_rules(&self, _: &str, _: &Rules, _: &Tolerance) -> Result<Vec<String>> { unreachable!() }
+    fn check(&self, _: &str, _: &Rules) -> Result<Vec<Finding>> { unreachable!() }
+    fn run(&self, _: Run, _: &mut Output, _: &mut dyn Supervisor) -> Result<()> { unreachable!() }
+}
+
+fn start(subscribers: &Arc<Subscribers>, request: CopyTablesRequest, fails_at_the_end: bool) -> Result<CopyStream> {
+    let request = CopyTablesRequest { subscriber: "s".into(), create_subscriber: true, ..request };
+    let (source, rules) = (Arc::new(TwoTables { fails_at_the_end }), Arc::new(Rules::everything()));
+    subscribers.copy(request, source, rules, RUNTIME.handle().clone())
+}
+
+fn finish(mut copy: CopyStream) -> Result<(usize, CopyCompletion)> {
+    let mut rows = 0;
+    loop {
+        match RUNTIME.block_on(copy.next())? {
+            Delivery::Lcrs(response) => rows += decode(&response).len(),
+            Delivery::Other(completion) => return Ok((rows, completion)),
+        }
+    }
+}
+
+fn only(name: &str) -> CopyTablesRequest {
+    let tables = vec![CopiedTable { object_owner: "S".into(), object_name: name.into() }];
+    CopyTablesRequest { tables, ..Default::default() }
+}
+
+#[test]
+fn the_stream_goes_on_from_a_finished_copy() {
+    let subscribers = open(&FaultyDisk::new(1)).unwrap();
+    let [dropped, created] = [(5, "DROPPED"), (15, "CREATED")].map(|(scn, table)| transaction(scn, [row(table)]));
+    let [a, b, c] = [10, 20, 21].map(|scn| transaction(scn, [row("A"), row("B")]));
+    enqueue(&subscribers, &[&dropped, &a]);
+    subscribers.queue().start_writing(0, Arc::default()).unwrap().1.scanned(12).unwrap();
+
+    let (rows, completion) = finish(start(&subscribers, CopyTablesRequest::default(), false).unwrap()).unwrap();
+    assert_eq!((rows, completion.scn), (10, COPY_SCN));
+    assert_eq!(subscribers.get("s").unwrap().instantiations, completion.instantiations);
+    enqueue(&subscribers, &[&created, &b, &c]);
+    assert_eq!(drain(&mut subscribers.subscribe(&request("s", "")).unwrap()).0, positions(&[created, c].concat()));
+}
+
+#[test]
+fn only_a_finished_copy_stores_instantiation_scns() {
+    let subscribers = open(&FaultyDisk::new(1)).unwrap();
+    assert_eq!(start(&subscribers, only("C"), false).err().unwrap().reason(), "TABLE_NOT_CAPTURED");
+    assert_eq!(finish(start(&subscribers, only("A"), true).unwrap()).unwrap_err().reason(), "SOURCE_GONE");
+
+    let abandoned = start(&subscribers, only("A"), false).unwrap();
+    drop(abandoned);
+    crate::queue::tests::wait_until(|| !subscribers.get("s").unwrap().connected);
+
+    let replaced = start(&subscribers, only("A"), false).unwrap();
+    let kept = start(&subscribers, CopyTablesRequest { client_keeps_instantiations: true, ..only("A") }, false);
+    assert_eq!(finish(replaced).unwrap_err().reason(), "STREAM_REPLACED");
+    assert_eq!(finish(kept.unwrap()).unwrap().1.instantiations, [instantiation("S", "A", COPY_SCN)]);
+    assert_eq!(subscribers.get("s").unwrap().instantiations, []);
+
+    assert_eq!(finish(start(&subscribers, only("B"), false).unwrap()).unwrap().0, 5);
+    assert_eq!(subscribers.get("s").unwrap().instantiations, [instantiation("S", "B", COPY_SCN)]);
+}
