@@ -40,6 +40,19 @@ impl Error {
         Self { kind, message: message.into(), status: None }
     }
 
+    pub(super) fn broken(what: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::BrokenStream, format!("the stream is broken: {what}. Please report it."))
+    }
+
+    pub(super) fn unknown(what: &str, position: &str) -> Self {
+        let message = format!("the LCR at position {position:?} has {what} that this client does not know");
+        Self::new(ErrorKind::UnknownKind, message + ". Upgrade the client.")
+    }
+
+    pub(super) fn ended() -> Self {
+        Self::new(ErrorKind::Unreachable, "the server ended the stream")
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -50,7 +63,7 @@ impl Error {
         self.status.as_ref()
     }
 
-    /// The server's stable name for the cause, such as `EPOCH_MISMATCH`, if it gave one.
+    /// The server's stable name for the cause, such as `EPOCH_CHANGED`, if it gave one.
     pub fn reason(&self) -> Option<String> {
         Some(self.status.as_ref()?.get_details_error_info()?.reason)
     }
@@ -63,6 +76,10 @@ impl From<Status> for Error {
         let (kind, message) = match (transport, status.code()) {
             (Some(cause), _) => (ErrorKind::Unreachable, format!("the connection to the server failed: {cause}")),
             (None, Code::Unavailable | Code::Cancelled) => (ErrorKind::Unreachable, status.message().to_owned()),
+            // The server gives details with each of its own errors, so this is a stream cut short, or a proxy's word.
+            (None, Code::Unknown | Code::Internal | Code::DeadlineExceeded) if status.details().is_empty() => {
+                (ErrorKind::Unreachable, format!("the connection to the server failed: {}", status.message()))
+            }
             (None, code) if status.message().is_empty() => (ErrorKind::Refused, code.description().to_owned()),
             (None, _) => (ErrorKind::Refused, status.message().to_owned()),
         };

@@ -1,0 +1,80 @@
+//! The initial copy.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::{
+    Connection, Error,
+    responses::{Responses, outlines, take_lcr},
+};
+use crate::proto::{CopyCompletion, CopyTablesRequest, Lcr};
+
+/// One step of a [`TableCopy`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is an LCR")]
+pub enum CopyEvent {
+    /// A table's definition, one of its rows as an insert, or a piece of a chunked value of the row before.
+    Lcr(Lcr),
+    /// The copy is whole. Without this, what came before must be thrown away.
+    Complete(CopyCompletion),
+}
+
+/// A part of a copy, with its LCRs still encoded.
+pub(crate) enum CopyFrame {
+    Lcrs(Bytes),
+    Complete(CopyCompletion),
+}
+
+/// Tables as they are at one SCN. A copy cannot be resumed: after an error, begin another.
+pub struct TableCopy {
+    responses: Responses,
+    /// What is left of the latest response.
+    run: Bytes,
+    end: Option<Result<CopyCompletion, Error>>,
+}
+
+impl Connection {
+    /// Starts a copy, which ends any other stream of the subscriber. Subscribe when it is complete.
+    ///
+    /// A source that cannot be copied, which Oracle is, refuses with the reason `COPY_UNSUPPORTED`, here or at the
+    /// first [`TableCopy::next`].
+    pub async fn copy_tables(&self, request: CopyTablesRequest) -> Result<TableCopy, Error> {
+        let responses = Responses::open(self.connect().await?, "/tailrace.v1.LcrService/CopyTables", request).await?;
+        Ok(TableCopy { responses, run: Bytes::new(), end: None })
+    }
+}
+
+impl TableCopy {
+    /// Waits for the next event. After the completion or an error, it repeats that.
+    pub async fn next(&mut self) -> Result<CopyEvent, Error> {
+        while self.run.is_empty() {
+            match self.next_frame().await? {
+                CopyFrame::Lcrs(run) => self.run = run,
+                CopyFrame::Complete(completion) => return Ok(CopyEvent::Complete(completion)),
+            }
+        }
+        take_lcr(&mut self.run).map(CopyEvent::Lcr)
+    }
+
+    /// As [`Self::next`], without decoding.
+    pub(crate) async fn next_frame(&mut self) -> Result<CopyFrame, Error> {
+        if let Some(end) = self.end.clone() {
+            return end.map(CopyFrame::Complete);
+        }
+        let response = self.responses.next().await.and_then(|(run, completion)| {
+            outlines(&run).try_for_each(|lcr| lcr.map(drop))?;
+            Ok((run, completion))
+        });
+        let (run, completion) = response.inspect_err(|error| self.end = Some(Err(error.clone())))?;
+        self.end = completion.map(Ok);
+        Ok(CopyFrame::Lcrs(run))
+    }
+}
+
+impl fmt::Debug for TableCopy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("TableCopy").finish_non_exhaustive()
+    }
+}

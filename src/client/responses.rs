@@ -1,0 +1,136 @@
+//! Streaming calls whose LCRs stay in wire bytes until someone wants them decoded.
+
+use bytes::{Buf, Bytes};
+use http::uri::PathAndQuery;
+use prost::Message;
+use tonic::{Request, Status, Streaming, client::Grpc, codec};
+use tonic_prost::ProstEncoder;
+
+use super::{Channel, Error, ErrorKind, error::root_cause};
+use crate::{
+    lcr::{
+        field::{self, RUN_LCR},
+        wire::{self, Content},
+    },
+    proto::{CommandType, Lcr, lcr::Kind},
+};
+
+/// Both streams have LCRs in field 1, and their one other message in this field.
+const OTHER_FIELD: u32 = 2;
+/// The fields of `Lcr.kind`.
+const KINDS: std::ops::RangeInclusive<u32> = 11..=15;
+
+pub(super) struct Responses(Streaming<Bytes>);
+
+impl Responses {
+    pub(super) async fn open<R>(channel: Channel, path: &'static str, request: R) -> Result<Self, Error>
+    where
+        R: Message + 'static,
+    {
+        let mut grpc = Grpc::new(channel);
+        grpc.ready().await.map_err(|error| Error::new(ErrorKind::Unreachable, root_cause(&error)))?;
+        let (path, codec) = (PathAndQuery::from_static(path), Undecoded(std::marker::PhantomData));
+        Ok(Self(grpc.server_streaming(Request::new(request), path, codec).await?.into_inner()))
+    }
+
+    /// The next response's run of LCRs, which may be empty, and its other message. Neither stream just ends.
+    pub(super) async fn next<Other: Message + Default>(&mut self) -> Result<(Bytes, Option<Other>), Error> {
+        let response = self.0.message().await?.ok_or_else(Error::ended)?;
+        let is_lcr = |field: &wire::Field<'_>| field.number == u32::from(RUN_LCR);
+        if wire::fields(&response).all(|field| field.is_ok_and(|field| is_lcr(&field))) {
+            return Ok((response, None));
+        }
+        let (mut run, mut other) = (Vec::new(), None);
+        for field in wire::fields(&response) {
+            match field.map_err(|_| malformed())? {
+                field if is_lcr(&field) => run.extend_from_slice(field.encoded),
+                wire::Field { number: OTHER_FIELD, content: Content::Delimited(bytes), .. } => {
+                    other = Some(Other::decode(bytes).map_err(|_| malformed())?);
+                }
+                _ => {}
+            }
+        }
+        Ok((run.into(), other))
+    }
+}
+
+/// What can be said of an LCR without decoding its kind.
+pub(super) struct Outline<'a> {
+    pub position: &'a str,
+    /// The stream is between transactions after it.
+    pub closes: bool,
+    /// Its length in the run.
+    pub length: usize,
+}
+
+/// Fails at an LCR of an unknown kind.
+pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, Error>> {
+    wire::fields(run).map(|lcr| {
+        let Ok(wire::Field { content: Content::Delimited(bytes), encoded, .. }) = lcr else { return Err(malformed()) };
+        let (mut position, mut in_transaction, mut kind) = ("", false, None);
+        for field in wire::fields(bytes) {
+            let field = field.map_err(|_| malformed())?;
+            match (u8::try_from(field.number), field.content) {
+                (Ok(field::lcr::POSITION), Content::Delimited(text)) => {
+                    position = str::from_utf8(text).map_err(|_| malformed())?;
+                }
+                (Ok(field::lcr::TRANSACTION_ID), Content::Delimited(id)) => in_transaction = !id.is_empty(),
+                (Ok(number), _) if KINDS.contains(&field.number) => kind = Some(number),
+                _ => {}
+            }
+        }
+        let kind = kind.ok_or_else(|| Error::unknown("a kind", position))?;
+        Ok(Outline { position, closes: kind == field::lcr::COMMIT || !in_transaction, length: encoded.len() })
+    })
+}
+
+/// Decodes the first LCR of `run` and moves past it.
+pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
+    let Some(Ok(wire::Field { content: Content::Delimited(bytes), encoded, .. })) = wire::fields(run).next() else {
+        return Err(malformed());
+    };
+    let (lcr, length) = (Lcr::decode(bytes).map_err(|_| malformed())?, encoded.len());
+    match &lcr.kind {
+        None => return Err(Error::unknown("a kind", &lcr.position)),
+        Some(Kind::Row(row)) if row.command_type() == CommandType::Unspecified => {
+            return Err(Error::unknown("a command", &lcr.position));
+        }
+        Some(Kind::Row(row)) if row.old_values.iter().chain(&row.new_values).any(|column| column.value.is_none()) => {
+            return Err(Error::unknown("a kind of value", &lcr.position));
+        }
+        _ => run.advance(length),
+    }
+    Ok(lcr)
+}
+
+fn malformed() -> Error {
+    Error::broken("a response is not valid protobuf")
+}
+
+struct Undecoded<R>(std::marker::PhantomData<R>);
+
+impl<R: Message + 'static> codec::Codec for Undecoded<R> {
+    type Encode = R;
+    type Decode = Bytes;
+    type Encoder = ProstEncoder<R>;
+    type Decoder = WholeMessage;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(codec::BufferSettings::default())
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        WholeMessage
+    }
+}
+
+struct WholeMessage;
+
+impl codec::Decoder for WholeMessage {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut codec::DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+}
