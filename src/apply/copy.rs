@@ -1,0 +1,179 @@
+//! Loads a copy in one transaction, with the state that says it is there. An interrupted one leaves no trace.
+
+use std::{pin::Pin, rc::Rc};
+
+use bytes::Bytes;
+use futures_util::SinkExt;
+use tokio_postgres::CopyInSink;
+
+use super::{
+    applier::Applier,
+    failure::{broken_stream, refused, stop},
+    names::TableName,
+    rows::{chunked_values, is_chunk},
+    schema,
+    state::{Phase, Table, stream_name},
+    statement::{Change, parameter},
+    target::Target,
+};
+use crate::{
+    client::{CopyEvent, TableCopy},
+    error::Result,
+    proto::{CopyCompletion, RowLcr, TableDefinition, lcr::Kind},
+};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// The table whose rows are arriving.
+struct Loading {
+    definition: TableDefinition,
+    target: Rc<Target>,
+    needs_keys: bool,
+    row_count: u64,
+    statement: Option<CopyStatement>,
+}
+
+/// An open COPY, for rows that have these columns.
+struct CopyStatement {
+    names: Vec<String>,
+    /// Where each goes, if it is written.
+    places: Vec<Option<usize>>,
+    sink: Pin<Box<CopyInSink<Bytes>>>,
+    buffer: Vec<u8>,
+}
+
+/// Loads all that follows `event`, and leaves the transaction open. With `replace`, tables lose the rows they have.
+pub async fn load(
+    applier: &mut Applier<'_>,
+    (mut event, copy): (CopyEvent, &mut TableCopy),
+    replace: bool,
+) -> Result<CopyCompletion> {
+    let (mut loading, mut loaded) = (None::<Loading>, Vec::new());
+    let completion = loop {
+        match event {
+            CopyEvent::Complete(completion) => break completion,
+            CopyEvent::Lcr(lcr) => match lcr.kind {
+                Some(Kind::Row(row)) => {
+                    if let Some(table) = &mut loading {
+                        table.add(applier, row).await.map_err(|error| error.at(copying(&table.definition)))?;
+                    } else if loaded.is_empty()
+                        && !applier.state.tables.contains_key(&(row.object_owner, row.object_name))
+                    {
+                        return Err(broken_stream("a copied row precedes its table's definition"));
+                    }
+                }
+                Some(Kind::Table(definition)) => {
+                    finish(applier, loading.take(), &mut loaded).await?;
+                    let place = copying(&definition);
+                    loading = begin(applier, definition, replace).await.map_err(|error| error.at(place))?;
+                }
+                Some(Kind::Notice(notice)) => tracing::warn!("{}", notice.message),
+                _ => return Err(broken_stream("a copy holds an LCR that is neither a table nor a row")),
+            },
+        }
+        event = copy.next().await?;
+    };
+    finish(applier, loading, &mut loaded).await?;
+    for definition in loaded {
+        let table = Table { copy_scn: completion.scn, ..Table::new(definition, Phase::Following) };
+        applier.state.put(&mut applier.destination, table).await?;
+    }
+    Ok(completion)
+}
+
+fn copying(definition: &TableDefinition) -> String {
+    format!("cannot copy {}", TableName::of(definition))
+}
+
+/// `None` if the name has passed to another table since the stream's position. The stream will tell of both.
+async fn begin(applier: &mut Applier<'_>, definition: TableDefinition, replace: bool) -> Result<Option<Loading>> {
+    let Applier { destination, state, options, .. } = applier;
+    let known = state.tables.get(&stream_name(&definition));
+    if known.is_some_and(|table| ![0, definition.object_id].contains(&table.definition.object_id)) {
+        return Ok(None);
+    }
+    let stale = known.filter(|table| table.phase == Phase::Stale);
+    let existing = Target::read(destination, &definition).await?;
+    match &existing {
+        None => schema::create(destination, &definition).await?,
+        Some(target) => {
+            if replace || stale.is_some() {
+                schema::truncate(destination, target).await?;
+            } else if !target.is_empty(destination).await? {
+                let remedy = match state.progress {
+                    None => "Empty it; or replace the rows of every table with --start-over; or, if the destination \
+                             already equals the source, give --no-copy"
+                        .to_owned(),
+                    Some(_) => format!("Empty it, or replace its rows with --recopy {}", target.name),
+                };
+                return Err(stop("TABLE_NOT_EMPTY", "the destination's table already has rows").remedy(remedy));
+            }
+            let old = stale.map(|table| table.definition.clone()).unwrap_or_default();
+            schema::alter(destination, (&old, &definition), options.substitutes).await?;
+        }
+    }
+    let target = Rc::new(Target::require(destination, &definition).await?);
+    Ok(Some(Loading { definition, target, needs_keys: existing.is_none(), row_count: 0, statement: None }))
+}
+
+async fn finish(applier: &mut Applier<'_>, loading: Option<Loading>, loaded: &mut Vec<TableDefinition>) -> Result<()> {
+    let Some(mut table) = loading else { return Ok(()) };
+    let finished = async {
+        table.end_statement().await?;
+        applier.rows.finish(&mut applier.destination).await?;
+        applier.destination.settle().await?;
+        if table.needs_keys { schema::add_keys(&mut applier.destination, &table.definition).await } else { Ok(()) }
+    };
+    finished.await.map_err(|error| error.at(copying(&table.definition)))?;
+    tracing::info!("copied {} rows of {}", table.row_count, table.target.name);
+    loaded.push(table.definition);
+    Ok(())
+}
+
+impl Loading {
+    async fn add(&mut self, applier: &mut Applier<'_>, row: RowLcr) -> Result<()> {
+        let Applier { destination, rows, options, .. } = applier;
+        if (&row.object_owner, &row.object_name) != (&self.definition.object_owner, &self.definition.object_name) {
+            return Err(broken_stream("a copied row follows another table's definition"));
+        }
+        self.row_count += u64::from(!is_chunk(&row));
+        let names = || row.new_values.iter().map(|column| &column.name);
+        if !self.statement.as_ref().is_some_and(|open| names().eq(&open.names)) || chunked_values(&row) > 0 {
+            self.end_statement().await?;
+            let is_written = |place: &usize| !self.target.columns[*place].generated;
+            let places = names().map(|name| Ok(self.target.place(name)?.filter(is_written)));
+            let places = places.collect::<Result<Vec<_>>>()?;
+            let list: Vec<_> =
+                places.iter().flatten().map(|place| self.target.columns[*place].quoted.as_str()).collect();
+            if is_chunk(&row) || chunked_values(&row) > 0 || list.is_empty() {
+                let (position, transaction_id, target) = (String::new(), String::new(), self.target.clone());
+                let change = Change { position, transaction_id, row, target, substitutes: options.substitutes };
+                return rows.write(destination, change).await;
+            }
+            rows.finish(destination).await?;
+            let sql = format!("COPY {} ({}) FROM STDIN", self.target.name.sql(), list.join(", "));
+            let sink = Box::pin(destination.copy_in(&sql).await?);
+            self.statement =
+                Some(CopyStatement { names: names().cloned().collect(), places, sink, buffer: Vec::new() });
+        }
+        let Some(CopyStatement { places, sink, buffer, .. }) = &mut self.statement else { return Ok(()) };
+        for (column, place) in row.new_values.iter().zip(places) {
+            if let (Some(value), Some(place)) = (&column.value, place) {
+                parameter(&self.target.columns[*place], value, options.substitutes)?.write_field(buffer);
+                buffer.push(b'\t');
+            }
+        }
+        buffer.pop();
+        buffer.push(b'\n');
+        if buffer.len() >= BUFFER_BYTES {
+            sink.send(std::mem::take(buffer).into()).await.map_err(refused)?;
+        }
+        Ok(())
+    }
+
+    async fn end_statement(&mut self) -> Result<()> {
+        let Some(CopyStatement { mut sink, buffer, .. }) = self.statement.take() else { return Ok(()) };
+        sink.send(buffer.into()).await.map_err(refused)?;
+        sink.as_mut().finish().await.map(drop).map_err(refused)
+    }
+}

@@ -1,0 +1,69 @@
+//! Why apply stops, in words that say how to go on.
+
+use tokio_postgres::error::SqlState;
+
+use super::names::TableName;
+use crate::{
+    error::{Class, Error},
+    proto::Dialect,
+};
+
+pub fn stop(reason: &'static str, cause: impl Into<String>) -> Error {
+    Error::new(Class::FailedPrecondition, reason, cause)
+}
+
+pub fn conflict(cause: &str) -> Error {
+    Error::new(Class::Conflict, "APPLY_CONFLICT", format!("conflict: {cause}"))
+        .remedy("Make the destination's row what the source had before this change")
+}
+
+pub fn broken_stream(cause: &str) -> Error {
+    Error::new(Class::DataLoss, "BROKEN_STREAM", format!("the stream is broken: {cause}"))
+}
+
+/// What the destination answered. `Class::Unavailable` may pass by itself.
+pub fn refused(error: tokio_postgres::Error) -> Error {
+    let Some(refusal) = error.as_db_error() else {
+        let source = std::error::Error::source(&error);
+        let cause = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+        return match error.is_closed() || source.is_some_and(|source| source.is::<std::io::Error>()) {
+            true => Error::new(Class::Unavailable, "DESTINATION_UNAVAILABLE", format!("the destination: {cause}")),
+            false => stop("DESTINATION_REFUSED", cause),
+        };
+    };
+    let (code, mut message) = (refusal.code().code(), refusal.message().to_owned());
+    // Complaints about data quote the value.
+    if let (true, Some(first), Some(last)) = (code.starts_with("22"), message.find('"'), message.rfind('"')) {
+        message.replace_range(first..=last, "\"…\"");
+    }
+    let cause = format!("the destination says: {message} (SQLSTATE {code})");
+    match (code.get(..2).unwrap_or_default(), code) {
+        _ if *refusal.code() == SqlState::UNIQUE_VIOLATION => conflict(&format!("duplicate key; {cause}")),
+        (_, "53200") if refusal.hint().is_some_and(|hint| hint.contains("max_locks")) => {
+            stop("DESTINATION_REFUSED", cause).remedy("Raise the destination's max_locks_per_transaction")
+        }
+        ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006") => {
+            Error::new(Class::Unavailable, "DESTINATION_UNAVAILABLE", cause)
+        }
+        (_, "42501") => stop("DESTINATION_REFUSED", cause).remedy("Grant that to the user in the destination's URL"),
+        _ => stop("DESTINATION_REFUSED", cause).remedy("Mend the destination and run apply again"),
+    }
+}
+
+/// How to bring a table level with its source again.
+pub fn reload(dialect: Dialect, table: &TableName) -> String {
+    match dialect {
+        Dialect::Postgresql => format!("copy the table again with --recopy {table}"),
+        _ => format!("load the table again as of a later SCN and give --instantiation-scn {table}=SCN"),
+    }
+}
+
+/// Adds further ways on to an error's own remedy.
+pub fn or_else(error: Error, ways: &str) -> Error {
+    let remedy = match error.advice() {
+        _ if error.class() == Class::Unavailable => return error,
+        Some(own) => format!("{own}; or {ways}"),
+        None => format!("To go on, {ways}"),
+    };
+    error.remedy(remedy)
+}

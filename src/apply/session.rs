@@ -1,0 +1,266 @@
+//! One connection's worth of applying: the copies that are due, then the stream in batches.
+//!
+//! No transaction is open on the destination while a copy begins. The source waits for open transactions before it
+//! gives a snapshot, and may be the same cluster.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout_at};
+use tonic::{Code, Status};
+
+use super::{
+    Memory, Options,
+    applier::Applier,
+    copy,
+    destination::Destination,
+    failure::{reload, stop},
+    names::TableName,
+    state::{Phase, Progress, State, StreamName, Table},
+};
+use crate::{
+    client::{self, CopyEvent, Event, Subscription, TableCopy},
+    error::{Error, Result},
+    proto::{CopiedTable, CopyTablesRequest, Dialect, SubscribeRequest, TableDefinition, lcr::Kind},
+};
+
+/// While more is waiting, a batch ends at the first commit past either limit.
+const BATCH_LCRS: usize = 10_000;
+const BATCH_TIME: Duration = Duration::from_millis(500);
+
+/// Returns when the stream is idle.
+pub(super) async fn run(options: &Options, memory: &mut Memory) -> Result<()> {
+    let mut destination = Destination::open(options, !memory.reached).await?;
+    destination.suspect.clone_from(&memory.suspect);
+    let state = match options.start_over && !memory.initialized {
+        true => State::empty(options),
+        false => State::load(&mut destination, options).await?,
+    };
+    let mut session = Session { applier: Applier::new(options, destination, state), options, memory };
+    let ended = session.work().await;
+    session.memory.suspect = session.applier.destination.suspect;
+    ended
+}
+
+struct Session<'a> {
+    applier: Applier<'a>,
+    options: &'a Options,
+    memory: &'a mut Memory,
+}
+
+/// Whole transactions, and perhaps a part of one more, that the destination has not committed.
+struct Batch {
+    began: Instant,
+    lcr_count: usize,
+    /// Where it ends, unless that is inside a transaction.
+    end: Option<String>,
+}
+
+impl Session<'_> {
+    async fn work(&mut self) -> Result<()> {
+        if !self.memory.initialized {
+            self.initialize().await?;
+            self.memory.initialized = true;
+        }
+        loop {
+            // This comes first to have the server check the epoch and the position, before a copy that would be in vain.
+            let mut subscription = self.subscribe().await?;
+            if self.copy_awaited_tables().await? {
+                subscription = self.subscribe().await?;
+            }
+            subscription.acknowledge(self.applier.state.position());
+            let followed = self.follow(&mut subscription).await;
+            if followed.is_err() {
+                let _ = tokio::time::timeout(Duration::from_secs(1), subscription.close()).await;
+                return followed;
+            }
+            subscription.close().await?;
+            if !self.applier.wants_copy {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Gives a new subscriber its state, and stores what the options say about tables.
+    async fn initialize(&mut self) -> Result<()> {
+        if self.applier.state.progress.is_none() && !(self.options.copy && self.copy_everything().await?) {
+            let start = self.subscribe().await?.start().clone();
+            if self.options.copy && !start.position.is_empty() {
+                let cause =
+                    "the destination has no stored position, and this subscriber's stream is past its beginning";
+                return Err(stop("CHANGES_LOST", cause).remedy(
+                    "Load the tables as of an SCN and give --instantiation-scn, or go on from here with --no-copy",
+                ));
+            }
+            let Applier { destination, state, .. } = &mut self.applier;
+            let (capture_id, epoch, position) = (start.capture_id, start.epoch, start.position);
+            state.clear(destination).await?;
+            state.begin(destination, Progress { capture_id, epoch, position, copy_scn: None }).await?;
+        }
+        for name in &self.options.recopy {
+            let table = self.stale(name)?;
+            self.applier.state.put(&mut self.applier.destination, table).await?;
+        }
+        for (name, scn) in &self.options.instantiations {
+            self.applier.state.instantiate(&mut self.applier.destination, name, *scn).await?;
+        }
+        self.applier.destination.commit().await
+    }
+
+    fn stale(&self, name: &TableName) -> Result<Table> {
+        let state = &self.applier.state;
+        let dialect = state.tables.values().next().map(|table| table.definition.dialect());
+        let names = TableDefinition {
+            object_owner: name.schema.clone(),
+            object_name: name.table.clone(),
+            dialect: Dialect::Postgresql.into(),
+            ..Default::default()
+        };
+        match state.tables.values().find(|table| TableName::of(&table.definition) == *name) {
+            _ if dialect == Some(Dialect::Oracle) => Err(stop("COPY_UNSUPPORTED", "an Oracle source cannot be copied")
+                .remedy(format!("Instead, {}", reload(Dialect::Oracle, name)))),
+            Some(table) => Ok(Table { phase: Phase::Stale, ..table.clone() }),
+            // Without an initial copy, a table is known only once the stream has named it.
+            None if state.copy_scn().is_none() && dialect.is_some() => Ok(Table::new(names, Phase::Stale)),
+            None => Err(Error::invalid(format!("--recopy names {name}, which this subscriber does not have"))),
+        }
+    }
+
+    /// False if the source cannot be copied.
+    async fn copy_everything(&mut self) -> Result<bool> {
+        let (first, mut copy) = match self.begin_copy(&[]).await {
+            Err(error) if error.reason().as_deref() == Some("COPY_UNSUPPORTED") => return Ok(false),
+            begun => begun?,
+        };
+        self.applier.state.clear(&mut self.applier.destination).await?;
+        let completion = copy::load(&mut self.applier, (first, &mut copy), self.options.start_over).await?;
+        let (capture_id, epoch, copy_scn) = (completion.capture_id, completion.epoch, Some(completion.scn));
+        let progress = Progress { capture_id, epoch, position: String::new(), copy_scn };
+        self.applier.state.begin(&mut self.applier.destination, progress).await?;
+        Ok(true)
+    }
+
+    /// False if no table awaits a copy.
+    async fn copy_awaited_tables(&mut self) -> Result<bool> {
+        self.applier.wants_copy = false;
+        let awaited = self.applier.state.tables.iter().filter(|(_, table)| table.phase != Phase::Following);
+        let mut awaited: Vec<_> = awaited.map(|(name, _)| name.clone()).collect();
+        awaited.sort();
+        let mut groups = vec![awaited.as_slice()];
+        while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
+            match (self.begin_copy(group).await, group) {
+                (Ok((first, mut copy)), _) => {
+                    copy::load(&mut self.applier, (first, &mut copy), false).await?;
+                    self.applier.destination.commit().await?;
+                }
+                (Err(error), _) if error.status().map(Status::code) != Some(Code::NotFound) => return Err(error.into()),
+                // It has been dropped or renamed since, which the stream has yet to tell.
+                (Err(error), [_]) => tracing::warn!("a table is not copied for now: {error}"),
+                (Err(_), _) => groups.extend(group.chunks(group.len().div_ceil(2))),
+            }
+        }
+        Ok(!awaited.is_empty())
+    }
+
+    /// Returns once the source has given its snapshot.
+    async fn begin_copy(&mut self, tables: &[StreamName]) -> Result<(CopyEvent, TableCopy), client::Error> {
+        let table = |(owner, name): &StreamName| CopiedTable { object_owner: owner.clone(), object_name: name.clone() };
+        let request = CopyTablesRequest {
+            capture: self.options.capture.clone(),
+            subscriber: self.options.subscriber.clone(),
+            create_subscriber: tables.is_empty(),
+            tables: tables.iter().map(table).collect(),
+            client_keeps_instantiations: true,
+        };
+        let mut copy = self.options.connection.copy_tables(request).await?;
+        self.memory.reached = true;
+        Ok((copy.next().await?, copy))
+    }
+
+    /// Asks for no instantiation SCNs: definitions that a copy covers still say which table has which name.
+    async fn subscribe(&mut self) -> Result<Subscription> {
+        let Progress { capture_id, epoch, position, .. } = self.applier.state.progress.clone().unwrap_or_default();
+        let request = SubscribeRequest {
+            capture: self.options.capture.clone(),
+            subscriber: self.options.subscriber.clone(),
+            after_position: position,
+            create_subscriber: true,
+            epoch,
+            capture_id,
+            ..Default::default()
+        };
+        let subscription = self.options.connection.subscribe(request).await.map_err(|error| {
+            let is_gap = matches!(
+                error.reason().as_deref(),
+                Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED")
+            );
+            let cause =
+                format!("the stream does not continue the destination: {}", error.to_string().trim_end_matches('.'));
+            if is_gap { stop("CHANGES_LOST", cause).remedy("Begin again with --start-over") } else { error.into() }
+        })?;
+        self.memory.reached = true;
+        Ok(subscription)
+    }
+
+    /// Returns when the stream is idle, or a table needs a copy.
+    async fn follow(&mut self, subscription: &mut Subscription) -> Result<()> {
+        tracing::info!("applying {} after position {:?}", self.options.capture, self.applier.state.position());
+        let (mut active, mut drained, mut batch) = (Instant::now(), false, None::<Batch>);
+        loop {
+            let ready = subscription.next().now_or_never();
+            let is_more = matches!(ready, Some(Ok(Event::Lcr(_))));
+            if let Some(Batch { end: Some(end), .. }) = batch.take_if(|batch| self.is_due(batch, is_more)) {
+                self.commit(&end, subscription).await?;
+                active = Instant::now();
+            }
+            if batch.is_none() && self.applier.wants_copy {
+                return Ok(());
+            }
+            let deadline = self.options.idle_exit.filter(|_| drained).and_then(|idle| active.checked_add(idle));
+            let event = match (ready, deadline) {
+                (Some(event), _) => event,
+                (None, None) => subscription.next().await,
+                (None, Some(deadline)) => match timeout_at(deadline, subscription.next()).await {
+                    Ok(event) => event,
+                    Err(_) => return Ok(()),
+                },
+            };
+            match event? {
+                Event::Lcr(lcr) => {
+                    let batch = batch.get_or_insert_with(|| Batch { began: Instant::now(), lcr_count: 0, end: None });
+                    let closes = matches!(lcr.kind, Some(Kind::Commit(_))) || lcr.transaction_id.is_empty();
+                    (batch.lcr_count, batch.end) = (batch.lcr_count + 1, closes.then(|| lcr.position.clone()));
+                    self.memory.uncommitted.get_or_insert_default().clone_from(&lcr.position);
+                    drained = false;
+                    self.applier.apply(lcr).await?;
+                }
+                Event::Heartbeat(heartbeat) if heartbeat.end_of_queue && batch.is_none() => {
+                    self.memory.outage = None;
+                    drained = heartbeat.abort_reason.is_empty();
+                    // Past commits that the subscriber's stored instantiation SCNs leave out.
+                    if heartbeat.position.as_str() > self.applier.state.position() {
+                        self.commit(&heartbeat.position, subscription).await?;
+                    }
+                }
+                Event::Heartbeat(_) => {}
+                // Waiting for the rest of a transaction would hold the destination's locks for the whole outage.
+                Event::Disconnected(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn is_due(&self, batch: &Batch, is_more: bool) -> bool {
+        let is_careful = self.applier.state.position() < self.memory.careful_until.as_str();
+        let is_full = || batch.lcr_count >= BATCH_LCRS || batch.began.elapsed() >= BATCH_TIME;
+        batch.end.is_some() && (!is_more || is_careful || self.applier.ran_ddl || is_full())
+    }
+
+    async fn commit(&mut self, position: &str, subscription: &Subscription) -> Result<()> {
+        let Applier { destination, state, ran_ddl, .. } = &mut self.applier;
+        state.advance(destination, position).await?;
+        destination.commit().await.map_err(|error| error.at(format!("cannot commit up to position {position}")))?;
+        subscription.acknowledge(position);
+        (*ran_ddl, self.memory.uncommitted, self.memory.outage) = (false, None, None);
+        Ok(())
+    }
+}
