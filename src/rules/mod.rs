@@ -1,54 +1,47 @@
 //! Rule sets and what they decide. No I/O.
+//!
+//! A rule is parsed once ([`Rules::compile`]), and bound once to each version of each table it covers
+//! ([`Rules::plan`]). Only the resulting [`TablePlan`] is used for each row.
 
+mod check;
+mod condition;
+mod explain;
+mod logging;
 mod names;
+mod plan;
+mod reshape;
+mod row;
+mod rule;
+#[cfg(test)]
+mod tests;
+mod treatment;
+mod validate;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-pub use self::names::{is_system_schema, parse_name};
-use crate::{
-    dictionary::Catalog,
-    error::Result,
-    lcr::{Operation, Session},
-    proto::{
-        ApplySide, ChangeKind, DdlLcr, Dialect, Explanation, Finding, Notice, Rule, RuleKind, RuleLevel,
-        TableDefinition,
-    },
+use rustc_hash::FxHashMap;
+
+use self::{
+    condition::{Facts, Outcomes},
+    plan::BoundRule,
+    row::Image,
+    rule::CompiledRule,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Truth {
-    True,
-    False,
-    Maybe,
-}
+pub use self::{
+    names::{is_system_schema, parse_name},
+    plan::{TablePlan, Truth},
+    rule::{normalize, simple_rule},
+    treatment::Treatment,
+    validate::validate,
+};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::Session,
+    proto::{DdlLcr, Dialect, Rule, RuleKind, RuleLevel, TableDefinition},
+};
 
 /// The most rules that one capture can have.
 pub const MAX_RULES: usize = 100_000;
-
-/// A positive rule without conditions: on a table, on a schema if `name` is empty, or global if `owner` is too.
-pub fn simple_rule(kind: RuleKind, owner: &str, name: &str) -> Rule {
-    let level = if owner.is_empty() && name.is_empty() { RuleLevel::Global } else { RuleLevel::Unspecified };
-    let (object_owner, object_name) = (owner.to_owned(), name.to_owned());
-    normalize(Rule { level: level.into(), kind: kind.into(), object_owner, object_name, ..Default::default() })
-}
-
-/// Fills in the level and the kind, and trims the conditions, so that rules that mean the same compare equal.
-pub fn normalize(mut rule: Rule) -> Rule {
-    if rule.level == 0 && !rule.object_owner.is_empty() {
-        rule.set_level(if rule.object_name.is_empty() { RuleLevel::Schema } else { RuleLevel::Table });
-    }
-    if rule.kind == 0 {
-        rule.set_kind(RuleKind::Dml);
-    }
-    rule.condition = rule.condition.trim().to_owned();
-    rule.subset = rule.subset.trim().to_owned();
-    rule
-}
-
-/// Refuses a new rule that cannot work, and returns warnings about one that can.
-pub fn validate(_rule: &Rule, _catalog: &dyn Catalog, _dialect: Dialect) -> Result<Vec<String>> {
-    Ok(Vec::new())
-}
 
 /// What the positive rules of one kind name, whether or not it exists yet. A negative rule may still drop some of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,100 +53,126 @@ pub struct Reach {
 }
 
 /// One version of a capture's rules, compiled.
-pub struct Rules;
+pub struct Rules {
+    dialect: Dialect,
+    /// Oldest first. The other fields hold places in this list.
+    rules: Vec<Arc<CompiledRule>>,
+    global: Vec<usize>,
+    schemas: FxHashMap<String, SchemaRules>,
+}
+
+#[derive(Default)]
+struct SchemaRules {
+    whole: Vec<usize>,
+    tables: FxHashMap<String, Vec<usize>>,
+}
 
 impl Rules {
-    /// Every change, DML and DDL, tagged or not.
+    /// Every change to the users' objects in an Oracle database, DML and DDL, tagged or not.
     pub fn everything() -> Self {
-        Self
+        let rule = |kind| CompiledRule::plain(Rule { include_tagged: true, ..simple_rule(kind, "", "") });
+        Self::index(vec![rule(RuleKind::Dml), rule(RuleKind::Ddl)], Dialect::Oracle)
     }
 
     /// `rules` are in the order in which they were added. Needs no dictionary, and accepts all that [`validate`] did.
-    pub fn compile(_rules: &[Rule], _dialect: Dialect) -> Result<Self> {
-        Ok(Self)
+    pub fn compile(rules: &[Rule], dialect: Dialect) -> Result<Self> {
+        if rules.len() > MAX_RULES {
+            let cause = format!("a capture can have at most {MAX_RULES} rules");
+            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_RULES", cause).remedy("Use schema rules"));
+        }
+        let compile = |rule| CompiledRule::new(rule, dialect).map_err(|error| error.at(rule::label(rule)));
+        Ok(Self::index(rules.iter().map(compile).collect::<Result<_>>()?, dialect))
     }
 
-    pub fn reach(&self, _kind: RuleKind) -> Reach {
-        Reach::default()
+    fn index(rules: Vec<CompiledRule>, dialect: Dialect) -> Self {
+        let (mut global, mut schemas) = (Vec::new(), FxHashMap::<String, SchemaRules>::default());
+        for (place, CompiledRule { source, .. }) in rules.iter().enumerate() {
+            if source.level() == RuleLevel::Global {
+                global.push(place);
+                continue;
+            }
+            let schema = schemas.entry(source.object_owner.clone()).or_default();
+            match source.level() {
+                RuleLevel::Table => schema.tables.entry(source.object_name.clone()).or_default().push(place),
+                _ => schema.whole.push(place),
+            }
+        }
+        Self { dialect, rules: rules.into_iter().map(Arc::new).collect(), global, schemas }
+    }
+
+    pub fn reach(&self, kind: RuleKind) -> Reach {
+        let mut reach = Reach::default();
+        for rule in self.rules.iter().map(|rule| &rule.source).filter(|rule| !rule.negative && rule.kind() == kind) {
+            match rule.level() {
+                RuleLevel::Table => drop(reach.tables.insert((rule.object_owner.clone(), rule.object_name.clone()))),
+                RuleLevel::Schema => drop(reach.schemas.insert(rule.object_owner.clone())),
+                _ => reach.everything = true,
+            }
+        }
+        reach
     }
 
     /// Whether any row change can be kept for a table of this name, which need not exist.
-    pub fn captures(&self, _owner: &str, _name: &str) -> bool {
-        true
-    }
-
-    /// Which rule decides a kind of change to a table, and why. The table need not exist.
-    pub fn explain(
-        &self,
-        _catalog: &dyn Catalog,
-        _owner: &str,
-        _name: &str,
-        _change: ChangeKind,
-    ) -> Result<Explanation> {
-        Ok(Explanation::default())
-    }
-
-    /// What the captured tables lack for these rules and for `apply`: support, columns, keys and supplemental logging.
-    pub fn check(&self, _catalog: &dyn Catalog, _apply: &ApplySide) -> Result<Vec<Finding>> {
-        Ok(Vec::new())
+    pub fn captures(&self, owner: &str, name: &str) -> bool {
+        self.plan_by_name(owner, name, None).captures()
     }
 
     /// What these rules do with one version of one table. Callers keep the result.
-    pub fn plan(&self, _table: &TableDefinition) -> TablePlan {
-        TablePlan
+    pub fn plan(&self, table: &TableDefinition) -> TablePlan {
+        self.plan_by_name(&table.object_owner, &table.object_name, Some(table))
     }
 
-    pub fn keeps_ddl(&self, _ddl: &DdlLcr, _session: &Session) -> Result<bool> {
-        Ok(true)
+    fn plan_by_name(&self, owner: &str, name: &str, table: Option<&TableDefinition>) -> TablePlan {
+        TablePlan::new(self.dialect, owner, name, self.bind(RuleKind::Dml, owner, name, table))
+    }
+
+    fn bind(&self, kind: RuleKind, owner: &str, name: &str, table: Option<&TableDefinition>) -> Vec<BoundRule> {
+        self.covering(kind, owner, name).map(|rule| BoundRule::new(rule, self.dialect, table)).collect()
+    }
+
+    /// The rules that cover an object: the most specific first, and then the oldest.
+    fn covering(&self, kind: RuleKind, owner: &str, name: &str) -> impl Iterator<Item = &Arc<CompiledRule>> {
+        let schema = self.schemas.get(owner);
+        let table = schema.and_then(|schema| schema.tables.get(name));
+        let is_system = is_system_schema(self.dialect, owner);
+        let is_component = names::is_component_schema(self.dialect, owner);
+        let places = [table, schema.map(|schema| &schema.whole), Some(&self.global)].into_iter().flatten().flatten();
+        places.map(|place| &self.rules[*place]).filter(move |rule| {
+            let rule = &rule.source;
+            let passes_over = is_component && !rule.negative && rule.level() == RuleLevel::Global;
+            rule.kind() == kind && !is_system && !passes_over
+        })
+    }
+
+    /// A rule covers a statement through its object or through that object's base table.
+    pub fn keeps_ddl(&self, ddl: &DdlLcr, session: &Session) -> Result<bool> {
+        let is_schema = ddl.object_owner.is_empty() && matches!(ddl.object_type.as_str(), "SCHEMA" | "USER");
+        let object = if is_schema { (&*ddl.object_name, "") } else { (&*ddl.object_owner, &*ddl.object_name) };
+        let base = Some((&*ddl.base_table_owner, &*ddl.base_table_name)).filter(|(owner, _)| !owner.is_empty());
+        let objects = || std::iter::once(object).chain(base);
+        if objects().any(|(owner, _)| is_system_schema(self.dialect, owner)) {
+            return Ok(false);
+        }
+        let user_name = if session.user_name.is_empty() { &ddl.logon_user } else { &session.user_name };
+        let session = Session { user_name: user_name.clone(), ..session.clone() };
+        let facts = Facts {
+            command_type: Some(&ddl.command_type),
+            object_type: Some(&ddl.object_type),
+            ..ddl_facts(&ddl.object_owner, &ddl.object_name, Some(&session))
+        };
+        let mut kept = false;
+        for rule in objects().flat_map(|(owner, name)| self.bind(RuleKind::Ddl, owner, name, None)) {
+            match rule.evaluate(&facts, facts.image) {
+                Outcomes::TRUE if rule.source().negative => return Ok(false),
+                Outcomes::TRUE => kept = true,
+                open if open.is_undecided() => return Err(Error::internal("a DDL rule cannot be decided")),
+                _ => {}
+            }
+        }
+        Ok(kept)
     }
 }
 
-pub struct TablePlan;
-
-impl TablePlan {
-    /// Whether any row change to the table can be kept.
-    pub fn captures(&self) -> bool {
-        true
-    }
-
-    /// `True`: keep it exactly as it is. `False`: drop it. `Maybe`: format it and ask [`Self::judge`], also when it
-    /// is sure to be kept but has to be transformed. Without a `session`, a test on the session gives `Maybe`.
-    pub fn prefilter(&self, _operation: Operation, _session: Option<&Session>) -> Truth {
-        Truth::True
-    }
-
-    /// Whether the verdict can depend on the session.
-    pub fn needs_session(&self) -> bool {
-        false
-    }
-
-    /// Evaluates the rules in full on an encoded `RowLcr`. `None` discards it. A piecewise LOB operation counts as
-    /// an update.
-    pub fn judge(&self, _row: &[u8], _session: &Session) -> Result<Option<Treatment<'_>>> {
-        Ok(Some(Treatment(std::marker::PhantomData)))
-    }
-
-    /// The table as subscribers see it, after transformations.
-    pub fn definition(&self, table: &TableDefinition) -> TableDefinition {
-        table.clone()
-    }
-
-    /// Gives a notice about the table the names that subscribers know it by.
-    pub fn rename(&self, _notice: &mut Notice) {}
-}
-
-/// What to do to a row that is kept: row migration, then transformations.
-pub struct Treatment<'a>(std::marker::PhantomData<&'a ()>);
-
-impl Treatment<'_> {
-    pub fn changes_nothing(&self) -> bool {
-        true
-    }
-
-    /// Appends the treated form of an encoded `RowLcr`: the row that was judged, or a LOB write that continues it.
-    /// Returns false, having appended nothing, for a piece of a value that the treated row no longer has.
-    pub fn apply(&self, row: &[u8], out: &mut Vec<u8>) -> Result<bool> {
-        out.extend_from_slice(row);
-        Ok(true)
-    }
+fn ddl_facts<'a>(owner: &'a str, name: &'a str, session: Option<&'a Session>) -> Facts<'a> {
+    Facts { owner, name, command_type: None, object_type: None, session, operation: None, row: None, image: Image::New }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Error, Result},
-    proto::Dialect,
+    proto::{Dialect, TableDefinition},
 };
 
 /// Schemas that Oracle's own components write to. A global rule leaves them out, as Streams did.
@@ -38,7 +38,9 @@ const ORACLE_COMPONENTS: &[&str] = &[
 /// Whether changes in a schema are never captured, whatever the rules say.
 pub fn is_system_schema(dialect: Dialect, owner: &str) -> bool {
     match dialect {
-        Dialect::Postgresql => owner.starts_with("pg_") || matches!(owner, "information_schema" | "tailrace"),
+        Dialect::Postgresql => {
+            owner.starts_with("pg_") || matches!(owner, "information_schema" | "tailrace" | "tailrace_apply")
+        }
         _ => matches!(owner, "SYS" | "SYSTEM"),
     }
 }
@@ -59,6 +61,22 @@ pub(super) fn fold(dialect: Dialect, identifier: &str) -> String {
 /// A name as a quoted SQL identifier.
 pub(super) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A table's name for a message.
+pub(super) fn of_table(table: &TableDefinition) -> String {
+    format!("{}.{}", table.object_owner, table.object_name)
+}
+
+/// Refuses a name that no database would take.
+pub(super) fn require_name(what: &str, name: &str) -> Result<()> {
+    const MAX_CHARACTERS: usize = 128;
+    match name.chars().count() {
+        0 => Err(Error::invalid(format!("{what} is empty"))),
+        _ if name.contains('\0') => Err(Error::invalid(format!("{what} holds a NUL character"))),
+        1..=MAX_CHARACTERS => Ok(()),
+        _ => Err(Error::invalid(format!("{what} is longer than the limit of {MAX_CHARACTERS} characters"))),
+    }
 }
 
 /// Reads `hr.employees` or `"Hr"."a.b"` as the database would, and returns its `N` exact names.

@@ -1,0 +1,110 @@
+//! Cuts a condition into tokens.
+
+use super::{Comparison, datum, invalid};
+use crate::{error::Result, rules::names};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    /// A keyword or an unquoted identifier.
+    Word,
+    /// A word after a colon.
+    Variable,
+    Quoted(String),
+    Text(String),
+    /// The digits of `X'…'`.
+    Hex(String),
+    /// Without its exponent.
+    Number(String),
+    Comparison(Comparison),
+    Symbol,
+    End,
+}
+
+#[derive(Clone, Debug)]
+pub struct Token<'a> {
+    pub kind: Kind,
+    pub text: &'a str,
+    /// In characters, from 1.
+    pub at: usize,
+}
+
+impl Token<'_> {
+    pub fn is(&self, word_or_symbol: &str) -> bool {
+        matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(word_or_symbol)
+    }
+
+    pub fn describe(&self) -> String {
+        match self.kind {
+            Kind::End => "the end".to_owned(),
+            _ => format!("`{}`", self.text[..self.text.floor_char_boundary(40)].escape_debug()).replace("\\'", "'"),
+        }
+    }
+}
+
+/// The last token is `End`.
+pub fn tokens(mut rest: &str) -> Result<Vec<Token<'_>>> {
+    let (mut tokens, mut at) = (Vec::new(), 1);
+    while !rest.is_empty() {
+        let (kind, after) = next(rest, at)?;
+        let text = &rest[..rest.len() - after.len()];
+        tokens.extend(kind.map(|kind| Token { kind, text, at }));
+        at += text.chars().count();
+        rest = after;
+    }
+    tokens.push(Token { kind: Kind::End, text: "", at });
+    Ok(tokens)
+}
+
+const COMPARISONS: [(&str, Comparison); 8] = [
+    ("<>", Comparison::NotEqual),
+    ("!=", Comparison::NotEqual),
+    ("^=", Comparison::NotEqual),
+    ("<=", Comparison::AtMost),
+    (">=", Comparison::AtLeast),
+    ("=", Comparison::Equal),
+    ("<", Comparison::Less),
+    (">", Comparison::Greater),
+];
+
+fn after_word(text: &str) -> &str {
+    text.trim_start_matches(|letter: char| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '#'))
+}
+
+/// The first token of `text`, unless that is a space or a comment, and what follows it.
+fn next(text: &str, at: usize) -> Result<(Option<Kind>, &str)> {
+    let unquote = |text| names::unquote(text).ok_or_else(|| invalid(at, "this quote is never closed"));
+    let mut letters = text.chars();
+    let (first, tail) = (letters.next().unwrap_or(' '), letters.as_str());
+    if let Some((sign, comparison)) = COMPARISONS.iter().find(|(sign, _)| text.starts_with(sign)) {
+        return Ok((Some(Kind::Comparison(*comparison)), &text[sign.len()..]));
+    }
+    let (kind, after) = match (first, letters.next().unwrap_or(' ')) {
+        _ if first.is_whitespace() || first == '\u{feff}' => return Ok((None, tail)),
+        ('-', '-') => return Ok((None, text.split_once('\n').map_or("", |(_, after)| after))),
+        ('/', '*') => {
+            let (_, after) = text[2..].split_once("*/").ok_or_else(|| invalid(at, "this comment is never closed"))?;
+            return Ok((None, after));
+        }
+        ('\'', _) => unquote(text).map(|(content, after)| (Kind::Text(content), after))?,
+        ('n' | 'N', '\'') => unquote(tail).map(|(content, after)| (Kind::Text(content), after))?,
+        ('x' | 'X', '\'') => unquote(tail).map(|(content, after)| (Kind::Hex(content), after))?,
+        ('"', _) => unquote(text).map(|(content, after)| (Kind::Quoted(content), after))?,
+        ('0'..='9', _) | ('.', '0'..='9') => number(text, at)?,
+        (':', second) if second.is_alphabetic() => (Kind::Variable, after_word(tail)),
+        _ if first.is_alphabetic() || first == '_' => (Kind::Word, after_word(text)),
+        _ => (Kind::Symbol, tail),
+    };
+    Ok((Some(kind), after))
+}
+
+fn number(text: &str, at: usize) -> Result<(Kind, &str)> {
+    let mut after = after_word(text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.'));
+    if text[..text.len() - after.len()].ends_with(['e', 'E'])
+        && let Some(exponent) = after.strip_prefix(['+', '-'])
+    {
+        after = after_word(exponent);
+    }
+    let plain = datum::plain_decimal(&text[..text.len() - after.len()])
+        .ok_or_else(|| invalid(at, format!("this is not a number with an exponent within ±{}", datum::MAX_EXPONENT)))?;
+    Ok((Kind::Number(plain), after))
+}

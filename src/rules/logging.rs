@@ -1,0 +1,179 @@
+//! Which columns have to be logged, whether they are, and the SQL that makes it so.
+
+use super::{
+    condition::{Doubt, Facts},
+    names,
+    plan::BoundRule,
+    row::Image,
+};
+use crate::{
+    lcr::Operation,
+    proto::{Dialect, Finding, LogGroup, Severity, TableDefinition},
+};
+
+/// The most columns that we put in one of Oracle's unconditional log groups; beyond that, all are logged.
+const MAX_GROUP_COLUMNS: usize = 32;
+
+fn alter(owner: &str, name: &str, clause: &str) -> String {
+    format!("ALTER TABLE {}.{} {clause};", names::quote(owner), names::quote(name))
+}
+
+pub fn log_all(dialect: Dialect, owner: &str, name: &str) -> String {
+    match dialect {
+        Dialect::Postgresql => alter(owner, name, "REPLICA IDENTITY FULL"),
+        _ => alter(owner, name, "ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"),
+    }
+}
+
+pub fn log_columns(dialect: Dialect, owner: &str, name: &str, columns: &[&str], always: bool) -> String {
+    if dialect == Dialect::Postgresql || columns.len() > MAX_GROUP_COLUMNS {
+        return log_all(dialect, owner, name);
+    }
+    let list = columns.iter().map(|column| names::quote(column)).collect::<Vec<_>>().join(", ");
+    let suffix = if always { " ALWAYS" } else { "" };
+    // A group's name must be unique in its schema.
+    let number = crc32fast::hash(format!("{name}{list}{suffix}").as_bytes());
+    alter(owner, name, &format!("ADD SUPPLEMENTAL LOG GROUP TAILRACE_{number:08X} ({list}){suffix}"))
+}
+
+/// Columns whose old values a change has to carry.
+pub struct Need<'a> {
+    /// The `reason` of its finding.
+    pub reason: &'static str,
+    /// Completes "needed …".
+    pub purpose: String,
+    pub columns: Vec<&'a str>,
+    /// In every update, and not only in one that changes one of them.
+    pub always: bool,
+    pub severity: Severity,
+}
+
+pub const KEY_NOT_LOGGED: &str = "KEY_NOT_LOGGED";
+pub const RULE_COLUMNS_NOT_LOGGED: &str = "RULE_COLUMNS_NOT_LOGGED";
+pub const SUBSET_COLUMNS_NOT_LOGGED: &str = "SUBSET_COLUMNS_NOT_LOGGED";
+
+impl<'a> Need<'a> {
+    pub fn new(reason: &'static str, purpose: impl Into<String>, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut seen = rustc_hash::FxHashSet::default();
+        let columns = columns.into_iter().filter(|column| seen.insert(*column)).collect();
+        Self { reason, purpose: purpose.into(), columns, always: true, severity: Severity::Error }
+    }
+
+    pub fn of_primary_key(table: &'a TableDefinition) -> Self {
+        Self::new(KEY_NOT_LOGGED, "to find a row by its primary key", table.primary_key.iter().map(String::as_str))
+    }
+
+    /// What a rule needs in order to be decided, and then to make a migrated insert whole.
+    pub fn of_rule(rule: &'a BoundRule, dialect: Dialect, table: &TableDefinition) -> [Self; 2] {
+        let mut tested = Vec::new();
+        for operation in [Operation::Update, Operation::Delete] {
+            for doubt in rule.doubts(&Facts::of_row_change(&table.object_owner, &table.object_name, operation, None)) {
+                // Oracle logs the whole of a deleted row, and PostgreSQL the whole of a new one.
+                match (doubt, dialect, operation) {
+                    (Doubt::Column(_, Image::New), Dialect::Postgresql, _)
+                    | (_, Dialect::Oracle, Operation::Delete) => {}
+                    (Doubt::Column(name, _), ..) => tested.push(name),
+                    _ => {}
+                }
+            }
+        }
+        let whole_row = match &rule.rewrite {
+            Some(Ok(rewrite)) if rule.subset.is_some() => rewrite.whole_row.as_slice(),
+            _ => &[],
+        };
+        let into_subset = format!("to turn an update into an insert for the subset of {}", rule.label());
+        [
+            Self::new(RULE_COLUMNS_NOT_LOGGED, format!("to evaluate {}", rule.label()), tested),
+            Self::new(SUBSET_COLUMNS_NOT_LOGGED, into_subset, whole_row.iter().map(String::as_str)),
+        ]
+    }
+
+    /// What the table's log groups leave out; with `own_groups`, if its database-level ones were gone.
+    fn missing(&self, table: &TableDefinition, own_groups: bool) -> Vec<&'a str> {
+        let groups = || table.log_groups.iter().filter(|group| !(own_groups && group.database_level));
+        let has = |group: &LogGroup, name: &str| group.columns.iter().any(|column| column == name);
+        let wanted: Vec<_> = self.columns.iter().copied().filter(|name| !is_lob(table, name)).collect();
+        let mut missing = wanted.clone();
+        missing.retain(|name| !groups().any(|group| group.always && has(group, name)));
+        if self.always || missing.is_empty() {
+            return missing;
+        }
+        // A change to any of them has to bring the others along, so one group must hold them all.
+        if groups().any(|group| wanted.iter().all(|name| has(group, name))) { Vec::new() } else { wanted }
+    }
+
+    /// `None` if the need is met.
+    pub fn finding(&self, dialect: Dialect, table: &TableDefinition) -> Option<Finding> {
+        let missing = Some(self.missing(table, false)).filter(|missing| !missing.is_empty())?;
+        let when = match dialect {
+            Dialect::Postgresql => "in its replica identity",
+            _ if self.always => "in an unconditional log group",
+            _ => "together in a log group",
+        };
+        let message =
+            format!("{} does not have {} {when}, as needed {}", names::of_table(table), list(&missing), self.purpose);
+        Some(Finding { sql: self.sql(dialect, table, &missing), ..finding(self.severity, self.reason, table, message) })
+    }
+
+    /// `None` unless the need is met only by logging that export and import do not carry over.
+    pub fn finding_after_import(&self, dialect: Dialect, table: &TableDefinition) -> Option<Finding> {
+        let missing = Some(self.missing(table, true)).filter(|missing| !missing.is_empty())?;
+        let message = format!(
+            "{} logs {}, as needed {}, only by a database-level setting, which export and import do not carry over",
+            names::of_table(table),
+            list(&missing),
+            self.purpose,
+        );
+        let found = finding(Severity::Warning, "DATABASE_LEVEL_LOGGING", table, message);
+        Some(Finding { sql: self.sql(dialect, table, &missing), ..found })
+    }
+
+    fn sql(&self, dialect: Dialect, table: &TableDefinition, missing: &[&str]) -> String {
+        let (owner, name) = (&table.object_owner, &table.object_name);
+        match (self.reason, dialect) {
+            // An identity that was chosen for another reason must not be narrowed to the key.
+            (KEY_NOT_LOGGED, Dialect::Postgresql) if !has_unconditional_group(table) => {
+                alter(owner, name, "REPLICA IDENTITY DEFAULT")
+            }
+            (KEY_NOT_LOGGED, Dialect::Oracle) => alter(owner, name, "ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS"),
+            (SUBSET_COLUMNS_NOT_LOGGED, _) => log_all(dialect, owner, name),
+            _ => log_columns(dialect, owner, name, missing, self.always),
+        }
+    }
+
+    /// No log group can hold a LOB.
+    pub fn lob_finding(&self, table: &TableDefinition) -> Option<Finding> {
+        let lobs: Vec<_> = self.columns.iter().copied().filter(|name| is_lob(table, name)).collect();
+        (!lobs.is_empty()).then(|| {
+            let (table_name, purpose) = (names::of_table(table), &self.purpose);
+            let message =
+                format!("{} of {table_name} is needed {purpose}, but a LOB is logged only when it is set", list(&lobs));
+            finding(self.severity, "LOB_NOT_LOGGED", table, message)
+        })
+    }
+}
+
+fn is_lob(table: &TableDefinition, name: &str) -> bool {
+    table.columns.iter().any(|column| column.lob && column.name == name)
+}
+
+pub fn has_unconditional_group(table: &TableDefinition) -> bool {
+    table.log_groups.iter().any(|group| group.always && !group.columns.is_empty())
+}
+
+fn list(columns: &[&str]) -> String {
+    const SHOWN: usize = 10;
+    let shown = columns.iter().take(SHOWN).map(|column| names::quote(column)).collect::<Vec<_>>().join(", ");
+    if columns.len() > SHOWN { format!("{shown} and {} more", columns.len() - SHOWN) } else { shown }
+}
+
+pub fn finding(severity: Severity, reason: &str, table: &TableDefinition, message: String) -> Finding {
+    Finding {
+        severity: severity.into(),
+        reason: reason.to_owned(),
+        message,
+        sql: String::new(),
+        object_owner: table.object_owner.clone(),
+        object_name: table.object_name.clone(),
+    }
+}
