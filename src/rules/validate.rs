@@ -29,8 +29,9 @@ pub fn validate(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Result<
         return Ok(vec![format!("the rule is not needed: changes in {} are never captured", rule.object_owner)]);
     }
     let mut warnings = Vec::from_iter(check_scope(rule, catalog)?);
-    warnings.extend(null_traps(&BoundRule::new(&compiled, dialect, None)));
     let tables = covered_tables(rule, catalog, dialect);
+    let only_table = tables.first().filter(|_| rule.level() == RuleLevel::Table);
+    warnings.extend(null_traps(&BoundRule::new(&compiled, dialect, only_table.map(Arc::as_ref))));
     if tables.is_empty() && rule.level() != RuleLevel::Global {
         warnings.push(names_nothing(&rule.object_owner, &rule.object_name, catalog));
     }
