@@ -1,130 +1,174 @@
 //! A capture's life: status, parameters, limits, SCNs and instantiation.
+//!
+//! [`Service`] has a method for each call of `CaptureService`, in `calls`. A call checks everything first and then
+//! makes one atomic write to the store, so one that fails has changed nothing. What takes several steps, creating and
+//! dropping, is marked provisional in the store, and `housekeeping` clears it away after a failure or a crash.
 
+mod calls;
+mod conventions;
+mod housekeeping;
+mod parameters;
+mod preparations;
+mod process;
+mod records;
+mod registry;
+mod rule_book;
+mod rule_plan;
 mod settings;
+mod source_entry;
+mod status;
 pub mod subscribers;
+mod supervisor;
+mod uploads;
+mod worker;
 
-use std::sync::Arc;
-
-pub use self::settings::{AccessPolicy, MAX_CAPTURES, Settings};
-use crate::{
-    error::{Error, Result},
-    proto,
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-/// Every source and capture of one data directory. Each call of `CaptureService` is a method that may block.
-pub struct Service;
+use parking_lot::Mutex;
+use prost_types::Timestamp;
+
+use self::{
+    housekeeping::Leftover,
+    records::{CAPTURES, CaptureRecord, SOURCES, SourceRecord},
+    registry::Registry,
+    source_entry::SourceEntry,
+    subscribers::Closing,
+    uploads::Uploads,
+};
+pub use self::{
+    process::Capture,
+    settings::{AccessPolicy, MAX_CAPTURES, Settings},
+};
+use crate::{
+    error::{Class, Error, IoContext, Result},
+    pipeline::Budget,
+    proto,
+    store::{self, Store},
+};
+
+/// A capture that takes longer to stop is left behind, which is no worse than a crash.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Every source and capture of one data directory. Its methods may block unless they say otherwise.
+pub struct Service {
+    shared: Arc<Shared>,
+    registry: Registry,
+    uploads: Uploads,
+    leftovers: Mutex<Vec<Leftover>>,
+    memory_bytes: usize,
+    start_time: Timestamp,
+}
+
+/// What sources and captures need of the service.
+struct Shared {
+    data_dir: PathBuf,
+    store: Store,
+    budget: Arc<Budget>,
+    access: Arc<dyn AccessPolicy>,
+    restricted: AtomicBool,
+    closing: AtomicBool,
+}
+
+impl Shared {
+    fn queue_dir(&self, capture_id: &str) -> PathBuf {
+        self.data_dir.join("queues").join(capture_id)
+    }
+}
 
 impl Service {
     /// Opens the data directory and, unless restricted, starts the enabled captures.
-    pub fn open(_settings: Settings) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self))
+    pub fn open(settings: Settings) -> Result<Arc<Self>> {
+        let Settings { data_dir, spill_dir, memory_bytes, max_captures, restricted, access } = settings;
+        if !(1..=MAX_CAPTURES).contains(&max_captures) {
+            return Err(Error::invalid(format!("the ceiling on captures must be from 1 to {MAX_CAPTURES}")));
+        }
+        let spill_dir = spill_dir.unwrap_or_else(|| data_dir.join("spill"));
+        store::create_private_dir(&spill_dir)?;
+        match tempfile::tempfile_in(&spill_dir).doing(|| format!("write to {}", spill_dir.display())) {
+            Err(error) if error.class() != Class::DiskFull => return Err(error),
+            _ => {}
+        }
+        let shared = Arc::new(Shared {
+            store: Store::open(&data_dir.join("store"))?,
+            data_dir,
+            budget: Arc::new(Budget::new(memory_bytes, spill_dir)),
+            access,
+            restricted: AtomicBool::new(restricted),
+            closing: AtomicBool::new(false),
+        });
+        let service = Arc::new(Self {
+            shared,
+            registry: Registry::new(max_captures),
+            uploads: Uploads::default(),
+            leftovers: Mutex::default(),
+            memory_bytes,
+            start_time: records::now(),
+        });
+        service.load()?;
+        housekeeping::start(&service)?;
+        service.resume_enabled();
+        Ok(service)
+    }
+
+    fn load(&self) -> Result<()> {
+        let mut sources = BTreeMap::new();
+        for record in records::load::<SourceRecord>(&self.shared.store, SOURCES, "")? {
+            sources.insert(record.id.clone(), SourceEntry::load(&self.shared, record));
+        }
+        let mut leftovers = Vec::new();
+        for record in records::load::<CaptureRecord>(&self.shared.store, CAPTURES, "")? {
+            match sources.get(&record.source_id).cloned() {
+                source if record.provisional => leftovers.push(Leftover { capture_id: Some(record.id), source }),
+                Some(source) => self.registry.add(None, Some(&Capture::load(&self.shared, source, record)?)),
+                None => return Err(store::damaged(format_args!("the source of capture {} is missing", record.name))),
+            }
+        }
+        for source in sources.into_values() {
+            if !source.record().provisional {
+                self.registry.add(Some(&source), None);
+            } else if !leftovers.iter().any(|leftover| leftover.is_of(&source)) {
+                leftovers.push(Leftover { capture_id: None, source: Some(source) });
+            }
+        }
+        *self.leftovers.lock() = leftovers;
+        Ok(())
+    }
+
+    fn resume_enabled(&self) {
+        for capture in self.registry.captures() {
+            if let Ok(_admin) = capture.administer()
+                && !self.shared.restricted.load(Relaxed)
+            {
+                capture.resume();
+            }
+        }
     }
 
     /// Stops every capture without changing its status, and ends every stream. Returns within a few seconds.
-    pub fn shut_down(&self) {}
+    pub fn shut_down(&self) {
+        self.shared.closing.store(true, Relaxed);
+        let captures = self.registry.captures();
+        worker::halt(&captures, Some(SHUTDOWN_PATIENCE));
+        for capture in captures {
+            capture.close_queue(Closing::Shutdown);
+        }
+    }
+
+    /// Does not block.
+    pub fn lookup(&self, name: &str) -> Result<Arc<Capture>> {
+        self.registry.capture(name)
+    }
 
     /// The status of every capture, by name. Does not block.
     pub fn statuses(&self) -> Vec<proto::Capture> {
-        Vec::new()
-    }
-
-    pub fn get_server_info(&self, _request: proto::GetServerInfoRequest) -> Result<proto::GetServerInfoResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn set_restricted_mode(&self, _request: proto::SetRestrictedModeRequest) -> Result<proto::SetRestrictedModeResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn create_source(&self, _request: proto::CreateSourceRequest) -> Result<proto::CreateSourceResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn get_source(&self, _request: proto::GetSourceRequest) -> Result<proto::GetSourceResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn list_sources(&self, _request: proto::ListSourcesRequest) -> Result<proto::ListSourcesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn update_source(&self, _request: proto::UpdateSourceRequest) -> Result<proto::UpdateSourceResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn delete_source(&self, _request: proto::DeleteSourceRequest) -> Result<proto::DeleteSourceResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn load_dictionary(&self, _request: proto::LoadDictionaryRequest) -> Result<proto::LoadDictionaryResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn prune_dictionary(&self, _request: proto::PruneDictionaryRequest) -> Result<proto::PruneDictionaryResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn list_dictionary_versions(&self, _request: proto::ListDictionaryVersionsRequest) -> Result<proto::ListDictionaryVersionsResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn list_tables(&self, _request: proto::ListTablesRequest) -> Result<proto::ListTablesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn create_capture(&self, _request: proto::CreateCaptureRequest) -> Result<proto::CreateCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn get_capture(&self, _request: proto::GetCaptureRequest) -> Result<proto::GetCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn list_captures(&self, _request: proto::ListCapturesRequest) -> Result<proto::ListCapturesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn update_capture(&self, _request: proto::UpdateCaptureRequest) -> Result<proto::UpdateCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn start_capture(&self, _request: proto::StartCaptureRequest) -> Result<proto::StartCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn stop_capture(&self, _request: proto::StopCaptureRequest) -> Result<proto::StopCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn delete_capture(&self, _request: proto::DeleteCaptureRequest) -> Result<proto::DeleteCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn check_capture(&self, _request: proto::CheckCaptureRequest) -> Result<proto::CheckCaptureResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn add_rules(&self, _request: proto::AddRulesRequest) -> Result<proto::AddRulesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn list_rules(&self, _request: proto::ListRulesRequest) -> Result<proto::ListRulesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn remove_rules(&self, _request: proto::RemoveRulesRequest) -> Result<proto::RemoveRulesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn explain_rules(&self, _request: proto::ExplainRulesRequest) -> Result<proto::ExplainRulesResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn prepare_instantiation(&self, _request: proto::PrepareInstantiationRequest) -> Result<proto::PrepareInstantiationResponse> {
-        Err(Error::internal("not built yet"))
-    }
-
-    pub fn list_preparations(&self, _request: proto::ListPreparationsRequest) -> Result<proto::ListPreparationsResponse> {
-        Err(Error::internal("not built yet"))
+        self.registry.captures().iter().map(|capture| capture.status()).collect()
     }
 }

@@ -27,9 +27,13 @@ impl CaptureService {
 
     async fn upload(
         &self,
-        _pieces: Streaming<proto::UploadDictionaryRequest>,
+        mut pieces: Streaming<proto::UploadDictionaryRequest>,
     ) -> Result<proto::UploadDictionaryResponse, Status> {
-        Err(Error::internal("not built yet").into())
+        let mut upload = self.call(Service::begin_upload).await?;
+        while let Some(piece) = pieces.message().await? {
+            upload = self.call(move |_| upload.append(&piece.data).map(|()| upload)).await?;
+        }
+        Ok(self.call(|service| service.finish_upload(upload)).await?)
     }
 }
 

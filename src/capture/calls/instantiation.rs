@@ -1,0 +1,151 @@
+//! Preparing tables for instantiation, and saying how far that has come.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    capture::{
+        Capture, Service,
+        conventions::{Page, check_identifier, not_found, table_key},
+        preparations::{Scope, data_pump_command},
+        process::{Durable, Edit},
+        records::PreparationRecord,
+    },
+    dictionary::Catalog,
+    error::{Error, Result},
+    lcr::Scn,
+    proto::{
+        self, CaptureState, Dialect, ListPreparationsRequest, ListPreparationsResponse, Preparation, PreparationState,
+        PrepareInstantiationRequest, PrepareInstantiationResponse,
+    },
+};
+
+/// How long a reply waits for a running capture to finish a prepare, so that it usually holds the SCN.
+const PATIENCE: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(10);
+
+impl Service {
+    pub fn prepare_instantiation(&self, request: PrepareInstantiationRequest) -> Result<PrepareInstantiationResponse> {
+        let capture = self.lookup(&request.capture)?;
+        let scope = Scope::new(&request.object_owner, &request.object_name);
+        if scope.owner.is_empty() && !scope.name.is_empty() {
+            return Err(Error::invalid("a table needs its object_owner too"));
+        }
+        if !scope.owner.is_empty() {
+            check_identifier("object_owner", &scope.owner)?;
+        }
+        let warnings = capture.prepare(&scope)?;
+        capture.await_preparations();
+        let preparation = capture.describe_preparation(&capture.durable(), &capture.status(), scope);
+        Ok(PrepareInstantiationResponse { preparation: Some(preparation), warnings })
+    }
+
+    pub fn list_preparations(&self, request: ListPreparationsRequest) -> Result<ListPreparationsResponse> {
+        let page = Page::new(request.page_size, &request.page_token)?;
+        let capture = self.lookup(&request.capture)?;
+        let (catalog, durable, status) = (capture.source()?.catalog(None)?, capture.durable(), capture.status());
+        let tables = Scope::new(&request.object_owner, &request.object_name).matches(&*catalog);
+        let scopes = tables.iter().map(|table| Scope::new(&table.object_owner, &table.object_name));
+        let (preparations, next_page_token) = page.of(
+            scopes.filter(|scope| durable.rules.compiled().captures(&scope.owner, &scope.name)),
+            |scope| table_key(&scope.owner, &scope.name),
+            |scope| capture.describe_preparation(&durable, &status, scope),
+        );
+        Ok(ListPreparationsResponse { preparations, next_page_token })
+    }
+}
+
+impl Capture {
+    /// Returns warnings.
+    fn prepare(&self, scope: &Scope) -> Result<Vec<String>> {
+        let _admin = self.administer()?;
+        let (catalog, durable) = (self.source()?.catalog(None)?, self.durable());
+        let tables = scope.tables(&*catalog);
+        // What a rule names may be prepared before it exists.
+        let is_named = durable.rules.records().any(|record| Scope::of(&record.rule) == *scope);
+        if tables.is_empty() && !scope.owner.is_empty() && !is_named {
+            return Err(unknown(scope, &*catalog));
+        }
+        let floor = self.lowest_prepared_scn()?;
+        let mut edit = self.edit();
+        let reported = self.live.lock().progress.as_ref().map_or(0, |progress| progress.scanned_scn);
+        let request_scn = self.settled_scn(&edit)?.max(if edit.history.is_some() { reported } else { 0 });
+        edit.request_preparation(scope, request_scn, Some(floor));
+        edit.commit()?;
+        let captures_any = tables.iter().any(|table| durable.rules.compiled().plan(table).captures());
+        let warning = "the rules capture no existing table of it, so no definition is sent".to_owned();
+        Ok((!captures_any).then_some(warning).into_iter().collect())
+    }
+
+    /// A database that is told what to log does so only from then on, however far behind the capture is.
+    pub(in crate::capture) fn lowest_prepared_scn(&self) -> Result<Scn> {
+        Ok(self.source()?.current_scn()?.unwrap_or(0))
+    }
+
+    /// Waits briefly, and only while that can help.
+    pub(super) fn await_preparations(&self) {
+        let deadline = Instant::now() + PATIENCE;
+        while self.is_running() && self.durable().preparations.pending().next().is_some() && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
+    }
+
+    pub(super) fn describe_preparation(&self, durable: &Durable, status: &proto::Capture, scope: Scope) -> Preparation {
+        let mut preparation = Preparation::default();
+        let record = durable.preparations.covering(&scope.owner, &scope.name);
+        match record.map(|record| (record, record.state())) {
+            None | Some((_, PreparationState::Needed | PreparationState::Unspecified)) => {
+                preparation.set_state(PreparationState::Needed);
+            }
+            Some((record, PreparationState::Pending)) if !record.from_start => {
+                preparation.set_state(PreparationState::Pending);
+                preparation.waiting_for = waiting_for(record, status);
+            }
+            Some((record, _)) => {
+                preparation.set_state(PreparationState::Ready);
+                preparation.prepared_scn = record.prepared_scn.max(durable.record.start_scn);
+                if self.source.dialect() == Dialect::Oracle {
+                    preparation.data_pump_command = data_pump_command(&scope, preparation.prepared_scn);
+                }
+            }
+        }
+        Preparation { object_owner: scope.owner, object_name: scope.name, ..preparation }
+    }
+}
+
+impl Edit<'_> {
+    /// With `floor`, asks for a prepare that waits for the transactions begun up to `request_scn`, and whose SCN is
+    /// at least that. Without, records that one is needed.
+    pub(in crate::capture) fn request_preparation(&mut self, scope: &Scope, request_scn: Scn, floor: Option<Scn>) {
+        let record = PreparationRecord {
+            serial: self.record.next_serial(),
+            owner: scope.owner.clone(),
+            name: scope.name.clone(),
+            state: floor.map_or(PreparationState::Needed, |_| PreparationState::Pending).into(),
+            request_scn,
+            prepared_scn: floor.unwrap_or(0),
+            from_start: request_scn == 0 && self.history.is_none(),
+        };
+        self.next.preparations.insert(record, &mut self.batch);
+    }
+}
+
+fn waiting_for(record: &PreparationRecord, status: &proto::Capture) -> String {
+    let oldest = status.progress.as_ref().and_then(|progress| progress.oldest_transaction.as_ref());
+    match (status.state(), oldest.filter(|oldest| oldest.begin_scn <= record.request_scn)) {
+        (CaptureState::Stopped | CaptureState::Restricted, _) => "the capture to be started".to_owned(),
+        (_, Some(oldest)) => format!("the end of transaction {}, which is older", oldest.transaction_id),
+        (_, None) => format!("the capture to read past SCN {}; it is {}", record.request_scn, status.state_message),
+    }
+}
+
+fn unknown(scope: &Scope, catalog: &dyn Catalog) -> Error {
+    let tables = catalog.tables();
+    if scope.name.is_empty() {
+        return not_found("SCHEMA_NOT_FOUND", "schema", &scope.owner, tables.iter().map(|table| &table.object_owner));
+    }
+    let known: Vec<_> = tables.iter().map(|table| format!("{}.{}", table.object_owner, table.object_name)).collect();
+    not_found("TABLE_NOT_FOUND", "table", &format!("{}.{}", scope.owner, scope.name), known.iter())
+}

@@ -1,0 +1,131 @@
+//! Sources and captures by name, and the names and numbers that creations under way have claimed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    conventions::{check_name, not_found},
+    process::Capture,
+    source_entry::SourceEntry,
+};
+use crate::error::{Class, Error, Result};
+
+const MAX_SOURCES: usize = 256;
+
+pub struct Registry {
+    pub max_captures: usize,
+    names: Mutex<Names>,
+}
+
+#[derive(Default)]
+struct Names {
+    sources: BTreeMap<String, Arc<SourceEntry>>,
+    captures: BTreeMap<String, Arc<Capture>>,
+    claimed_sources: BTreeSet<String>,
+    claimed_captures: BTreeMap<String, u32>,
+}
+
+/// Holds a name until it is dropped, so that a slow creation keeps no other call waiting.
+pub struct Claim<'a> {
+    registry: &'a Registry,
+    name: String,
+    /// A capture's number. A source has none.
+    pub number: Option<u32>,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let mut names = self.registry.names.lock();
+        match self.number {
+            Some(_) => drop(names.claimed_captures.remove(&self.name)),
+            None => drop(names.claimed_sources.remove(&self.name)),
+        }
+    }
+}
+
+impl Registry {
+    pub fn new(max_captures: usize) -> Self {
+        Self { max_captures, names: Mutex::default() }
+    }
+
+    pub fn source(&self, name: &str) -> Result<Arc<SourceEntry>> {
+        find(&self.names.lock().sources, "SOURCE_NOT_FOUND", "source", name)
+    }
+
+    pub fn capture(&self, name: &str) -> Result<Arc<Capture>> {
+        find(&self.names.lock().captures, "CAPTURE_NOT_FOUND", "capture", name)
+    }
+
+    pub fn sources(&self) -> Vec<Arc<SourceEntry>> {
+        self.names.lock().sources.values().cloned().collect()
+    }
+
+    pub fn captures(&self) -> Vec<Arc<Capture>> {
+        self.names.lock().captures.values().cloned().collect()
+    }
+
+    pub fn captures_of(&self, source: &SourceEntry) -> Vec<Arc<Capture>> {
+        self.captures().into_iter().filter(|capture| capture.source.id == source.id).collect()
+    }
+
+    pub fn claim_source(&self, name: &str) -> Result<Claim<'_>> {
+        check_name("source", name)?;
+        let mut names = self.names.lock();
+        if names.sources.contains_key(name) || names.claimed_sources.contains(name) {
+            return Err(Error::new(Class::AlreadyExists, "SOURCE_EXISTS", format!("source {name} exists already"))
+                .remedy("Create the capture on that source, or delete the source, or choose another name"));
+        }
+        if names.sources.len() + names.claimed_sources.len() >= MAX_SOURCES {
+            let cause = format!("there can be at most {MAX_SOURCES} sources");
+            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_SOURCES", cause).remedy("Delete one first"));
+        }
+        names.claimed_sources.insert(name.to_owned());
+        Ok(Claim { registry: self, name: name.to_owned(), number: None })
+    }
+
+    /// Claims the lowest free number too.
+    pub fn claim_capture(&self, name: &str) -> Result<Claim<'_>> {
+        check_name("capture", name)?;
+        let mut names = self.names.lock();
+        if names.captures.contains_key(name) || names.claimed_captures.contains_key(name) {
+            return Err(Error::new(Class::AlreadyExists, "CAPTURE_EXISTS", format!("capture {name} exists already"))
+                .remedy("Drop it first, or choose another name"));
+        }
+        let numbers = names.captures.values().map(|capture| capture.durable().record.number);
+        let taken: BTreeSet<u32> = numbers.chain(names.claimed_captures.values().copied()).collect();
+        let Some(number) = (1..).find(|number| !taken.contains(number)).filter(|_| taken.len() < self.max_captures)
+        else {
+            let cause = format!("this server can have at most {} captures", self.max_captures);
+            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_CAPTURES", cause)
+                .remedy("Drop one first, or start the server with a higher max_captures, up to 99"));
+        };
+        names.claimed_captures.insert(name.to_owned(), number);
+        Ok(Claim { registry: self, name: name.to_owned(), number: Some(number) })
+    }
+
+    /// Both appear at once, so that nobody finds the source without the capture.
+    pub fn add(&self, source: Option<&Arc<SourceEntry>>, capture: Option<&Arc<Capture>>) {
+        let mut names = self.names.lock();
+        names.sources.extend(source.map(|source| (source.name.clone(), Arc::clone(source))));
+        names.captures.extend(capture.map(|capture| (capture.name.clone(), Arc::clone(capture))));
+    }
+
+    pub fn remove_source(&self, name: &str) {
+        self.names.lock().sources.remove(name);
+    }
+
+    pub fn remove_capture(&self, name: &str) {
+        self.names.lock().captures.remove(name);
+    }
+}
+
+fn find<T: Clone>(all: &BTreeMap<String, T>, reason: &'static str, what: &str, name: &str) -> Result<T> {
+    if name.is_empty() {
+        return Err(Error::invalid(format!("the request names no {what}")));
+    }
+    all.get(name).cloned().ok_or_else(|| not_found(reason, what, name, all.keys()))
+}

@@ -1,0 +1,220 @@
+//! From a request for rules to a new version of them: what really changes, whether it can work, and storing it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use prost::Message;
+
+use super::{
+    conventions::quoted,
+    parameters,
+    preparations::Scope,
+    process::{Capture, Edit},
+    records::RuleRecord,
+    rule_book::{RuleBook, RuleChange},
+};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::Scn,
+    pipeline::Source,
+    proto::{Dialect, Rule},
+    rules::{self, MAX_RULES, Rules},
+};
+
+const MAX_RULE_NAME_BYTES: usize = 128;
+const MAX_RULE_BYTES: usize = 256 << 10;
+const MAX_TOTAL_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Add,
+    /// A rule takes the place of one with its name.
+    Replace,
+    /// As `Replace`, and every other rule goes.
+    Declare,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// Of each rule that was asked for.
+    pub names: Vec<String>,
+    pub warnings: Vec<String>,
+    pub added: Vec<RuleRecord>,
+    /// Those that are replaced too.
+    pub removed: Vec<Arc<RuleRecord>>,
+    pub replaced_count: usize,
+}
+
+impl Plan {
+    /// `serial` is the capture's latest.
+    pub fn adding(
+        book: &RuleBook,
+        mut serial: u64,
+        wanted: Vec<Rule>,
+        mode: Mode,
+        source: &dyn Source,
+    ) -> Result<Self> {
+        check_count(wanted.len())?;
+        let mut plan = Self::default();
+        let content = |rule: &Rule| Rule { name: String::new(), ..rule.clone() }.encode_to_vec();
+        // An unnamed rule must not pass for one that this request is about to replace, nor take its name.
+        let given: BTreeSet<String> = wanted.iter().map(|rule| rule.name.trim().to_owned()).collect();
+        let untouched = book.records().filter(|record| !given.contains(&record.rule.name));
+        let mut name_of: HashMap<_, _> =
+            untouched.map(|record| (content(&record.rule), record.rule.name.clone())).collect();
+        let mut seen: HashMap<String, Vec<u8>> = HashMap::new();
+        let (dialect, mut catalog) = (source.database().dialect, None);
+
+        let is_batch = wanted.len() > 1;
+        for (index, rule) in wanted.into_iter().enumerate() {
+            let place = |error: Error| if is_batch { error.at(format_args!("rules[{index}]")) } else { error };
+            let mut rule = checked(rule).map_err(place)?;
+            let meaning = content(&rule);
+            if rule.name.is_empty() {
+                let is_free = |name: &String| book.named(name).is_none() && !given.contains(name);
+                rule.name =
+                    name_of.get(&meaning).cloned().unwrap_or_else(|| generate_name(&rule, &mut serial, is_free));
+            }
+            plan.names.push(rule.name.clone());
+            name_of.entry(meaning.clone()).or_insert_with(|| rule.name.clone());
+            match seen.insert(rule.name.clone(), meaning.clone()) {
+                Some(earlier) if earlier == meaning => continue,
+                Some(_) => return Err(place(Error::invalid(format!("two rules are named {}", quoted(&rule.name))))),
+                None => {}
+            }
+            let existing = book.named(&rule.name);
+            match existing {
+                Some(existing) if content(&existing.rule) == meaning => continue,
+                Some(_) if mode == Mode::Add => return Err(place(name_taken(&rule.name))),
+                _ => {}
+            }
+            // Read only when there is something new, so that repeating a request needs no database.
+            let catalog = match &mut catalog {
+                Some(catalog) => catalog,
+                none => none.insert(source.catalog(None)?),
+            };
+            plan.warnings.extend(rules::validate(&rule, &**catalog, dialect).map_err(place)?);
+            serial += 1;
+            let order = existing.map_or(serial, |existing| existing.order);
+            plan.added.push(RuleRecord { serial, order, rule, ..Default::default() });
+            plan.removed.extend(existing.cloned());
+        }
+        plan.replaced_count = plan.removed.len();
+        if mode == Mode::Declare {
+            plan.removed.extend(book.records().filter(|record| !seen.contains_key(&record.rule.name)).cloned());
+        }
+        Ok(plan)
+    }
+
+    /// `None` if nothing would change.
+    pub fn compile(&self, book: &RuleBook, dialect: Dialect) -> Result<Option<RuleChange>> {
+        if self.added.is_empty() && self.removed.is_empty() {
+            return Ok(None);
+        }
+        let rules = book.with(&self.added, &self.removed);
+        check_count(rules.len())?;
+        if rules.iter().map(Rule::encoded_len).sum::<usize>() > MAX_TOTAL_BYTES {
+            return Err(too_many(format!("a capture's rules can have at most {MAX_TOTAL_BYTES} bytes")));
+        }
+        let compiled = Arc::new(Rules::compile(&rules, dialect)?);
+        Ok(Some(RuleChange { added: self.added.clone(), removed: self.removed.clone(), compiled }))
+    }
+}
+
+fn checked(rule: Rule) -> Result<Rule> {
+    if rule.encoded_len() > MAX_RULE_BYTES {
+        return Err(Error::invalid(format!("the rule is too long: it can have at most {MAX_RULE_BYTES} bytes")));
+    }
+    let name = rule.name.trim().to_owned();
+    if name.len() > MAX_RULE_NAME_BYTES || name.contains(char::is_control) {
+        return Err(Error::invalid(format!("{} cannot be the name of a rule", quoted(&name)))
+            .remedy(format!("Use at most {MAX_RULE_NAME_BYTES} bytes and no control characters")));
+    }
+    Ok(rules::normalize(Rule { name, ..rule }))
+}
+
+/// Such as `employees_12`. The rule is about to be given the serial after `serial`.
+fn generate_name(rule: &Rule, serial: &mut u64, is_free: impl Fn(&String) -> bool) -> String {
+    let subject = [&rule.object_name, &rule.object_owner].into_iter().find(|name| !name.is_empty());
+    let letters = subject.map_or("global", String::as_str).chars().take(20);
+    let stem: String = letters.map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
+    loop {
+        let name = format!("{}_{}", stem.to_ascii_lowercase(), *serial + 1);
+        if is_free(&name) {
+            return name;
+        }
+        *serial += 1;
+    }
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count > MAX_RULES { Err(too_many(format!("a capture can have at most {MAX_RULES} rules"))) } else { Ok(()) }
+}
+
+fn too_many(cause: String) -> Error {
+    Error::new(Class::LimitExceeded, "TOO_MANY_RULES", cause).remedy("Use schema rules in place of table rules")
+}
+
+fn name_taken(name: &str) -> Error {
+    Error::new(Class::AlreadyExists, "RULE_EXISTS", format!("a different rule is named {}", quoted(name)))
+        .remedy("Choose another name, or ask to replace it")
+}
+
+impl Capture {
+    /// Lets the source admit a new version of the rules, and stores it. Returns the source's warnings and the SCN
+    /// above which the version holds. The caller administers.
+    pub(super) fn change_rules(&self, change: &RuleChange, prepare: bool) -> Result<(Vec<String>, Scn)> {
+        let (source, before) = (self.source()?, self.durable());
+        let tolerance = parameters::tolerance(&before.record.parameters);
+        let warnings = source.admit_rules(&self.id, &change.compiled, &tolerance)?;
+        let stored =
+            prepare.then(|| self.lowest_prepared_scn()).transpose().and_then(|floor| self.publish(change, floor));
+        if stored.is_err()
+            && let Err(error) = source.admit_rules(&self.id, before.rules.compiled(), &tolerance)
+        {
+            tracing::warn!(capture = self.name, "the source could not be set back to the old rules: {error}");
+        }
+        stored.map(|above_scn| (warnings, above_scn))
+    }
+
+    /// With `floor`, prepares what the change covers, at that SCN or later. Without, records that this is needed.
+    fn publish(&self, change: &RuleChange, floor: Option<Scn>) -> Result<Scn> {
+        let mut edit = self.edit();
+        let (history, settled_scn) = (edit.history.clone(), self.settled_scn(&edit)?);
+        let mut store = |above_scn| {
+            stage(&mut edit, change, above_scn, floor)?;
+            edit.commit()
+        };
+        match history {
+            Some(history) => history.publish(Arc::clone(&change.compiled), store),
+            None => store(settled_scn).map(|()| settled_scn),
+        }
+    }
+}
+
+fn stage(edit: &mut Edit<'_>, change: &RuleChange, above_scn: Scn, floor: Option<Scn>) -> Result<()> {
+    edit.next.rules.apply(change, above_scn, &mut edit.batch)?;
+    let record = &mut edit.record;
+    record.serial = change.added.iter().fold(record.serial, |serial, added| serial.max(added.serial));
+    (record.rules_above_scn, record.revision) = (above_scn, record.revision + 1);
+
+    let added: BTreeSet<Scope> = change.added.iter().map(|record| Scope::of(&record.rule)).collect();
+    let scopes: BTreeSet<Scope> =
+        change.removed.iter().map(|record| Scope::of(&record.rule)).chain(added.clone()).collect();
+    // A scope sorts right before those inside it.
+    let mut widest: Option<&Scope> = None;
+    for scope in &scopes {
+        if widest.is_some_and(|widest| widest.covers(&scope.owner, &scope.name)) {
+            continue;
+        }
+        widest = Some(scope);
+        if scope.name.is_empty() || added.contains(scope) || change.compiled.captures(&scope.owner, &scope.name) {
+            edit.request_preparation(scope, above_scn, floor);
+        } else {
+            edit.next.preparations.remove(scope, &mut edit.batch);
+        }
+    }
+    Ok(())
+}
