@@ -1,0 +1,44 @@
+-- Lets an existing user run snapshot.sql. Tailrace itself never connects to Oracle.
+--
+--   sqlplus sys@//host/service AS SYSDBA @grants.sql TAILRACE
+--
+-- In a container database, connect to the pluggable one. SYS.USER$ also holds password hashes, and Oracle cannot grant
+-- SELECT on only some columns: lock the account between snapshots, or have a DBA run snapshot.sql instead.
+
+WHENEVER SQLERROR EXIT FAILURE
+SET VERIFY OFF
+SET DEFINE "&"
+DEFINE grantee = "&1"
+
+GRANT CREATE SESSION TO &grantee;
+GRANT EXECUTE ON sys.dbms_lob TO &grantee;
+
+GRANT SELECT, FLASHBACK ON sys.user$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.obj$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.tab$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.col$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.cdef$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.ccol$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.ts$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.lob$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.ecol$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.deferred_stg$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.tabpart$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.tabcompart$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.tabsubpart$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.lobfrag$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.lobcomppart$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.ind$ TO &grantee;
+
+GRANT SELECT ON sys.v_$database TO &grantee;
+GRANT SELECT ON sys.v_$database_incarnation TO &grantee;
+GRANT SELECT ON sys.v_$instance TO &grantee;
+GRANT SELECT ON sys.v_$parameter TO &grantee;
+GRANT SELECT ON sys.v_$thread TO &grantee;
+GRANT SELECT ON sys.gv_$transaction TO &grantee;
+
+-- Release 11 neither has nor needs this view, so ORA-00942 is expected there.
+WHENEVER SQLERROR CONTINUE
+GRANT SELECT ON sys.dba_supplemental_logging TO &grantee;
+
+EXIT SUCCESS
