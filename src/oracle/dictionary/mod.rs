@@ -15,7 +15,7 @@ mod stored;
 mod sys;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::sync::{Arc, OnceLock};
 

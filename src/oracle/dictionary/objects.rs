@@ -119,7 +119,8 @@ impl Rows {
         let is_part = |object: &Row| match object.get(obj::TYPE) {
             Some(TABLE) => self.overflowing_table(object.subject()).is_some(),
             Some(INDEX) => object.name().starts_with("SYS_IL"),
-            _ => true,
+            Some(TABLE_PARTITION | LOB | LOB_PARTITION) => true,
+            _ => false,
         };
         let mut earlier = earlier.take_while(|object| object.id(obj::OWNER) == index.id(obj::OWNER));
         earlier.find(|object| !is_part(object)).map(|table| table.subject()).filter(|id| self.is_index_organized(*id))
