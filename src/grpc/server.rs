@@ -11,6 +11,7 @@ use super::{
     access::{Credentials, Guard, Tls},
     api::{Api, Local},
     capture_service::CaptureService,
+    lcr_service::LcrService,
     listener,
 };
 use crate::{
@@ -83,7 +84,7 @@ impl Server {
     pub async fn open(&self, service: &Arc<Service>) {
         let captures = CaptureServiceServer::new(CaptureService::new(service.clone()));
         let routes = Routes::new(captures.max_decoding_message_size(MAX_REQUEST_BYTES));
-        // Further services join here, with `add_service`.
+        let routes = routes.add_service(LcrService::new(service.clone()));
         self.api.set(Ok(routes.prepare()));
         report(&self.health, ServingStatus::Serving).await;
     }

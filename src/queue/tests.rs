@@ -206,3 +206,19 @@ fn what_a_failed_sync_covered_is_never_shown_or_checkpointed() {
     let _writing = start(&queue);
     assert_eq!((queue.end().commit_scn, queue.watch().borrow().scanned_scn), (0, 0));
 }
+
+/// The expected bytes were computed from the tables in docs/storage.md, without this code.
+#[test]
+fn format_1_does_not_change() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut sink, syncer) = Queue::open(dir.path()).unwrap().start_writing_as(0, Arc::default(), false).unwrap();
+    sink.write(&mut chunk(7, 3, true)).unwrap();
+    syncer.finish().unwrap();
+    let segment = fs::read(dir.path().join("00000000000000000000.lcr")).unwrap();
+    assert_eq!(
+        hex::encode(&segment[284..]),
+        "70c51e00da9e8589f3cc2b2b030000000300000007000000000000000106303030303037070707"
+    );
+    let end = fs::read(dir.path().join("end")).unwrap();
+    assert!([284, 4096 + 284].iter().any(|at| hex::encode(&end[*at..at + 4]) == "0f57fa01"));
+}

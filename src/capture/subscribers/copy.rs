@@ -30,12 +30,16 @@ pub struct CopyStream {
     connection: Arc<Connection>,
     runs: mpsc::Receiver<Vec<u8>>,
     worker: Option<thread::JoinHandle<Result<CopyCompletion>>>,
+    first: Option<Delivery<CopyCompletion>>,
 }
 
 impl CopyStream {
     /// Waits for the next response. The completion or an error is the stream's end.
     pub async fn next(&mut self) -> Result<Delivery<CopyCompletion>> {
         let next = async {
+            if let Some(first) = self.first.take() {
+                return Ok(first);
+            }
             if let Some(run) = self.runs.recv().await {
                 return Ok(Delivery::Lcrs(run));
             }
@@ -48,7 +52,7 @@ impl CopyStream {
 }
 
 impl Subscribers {
-    /// Starts a copy on a thread of its own. `runtime` is the one that reads the stream.
+    /// Starts a copy on a thread of its own, and waits for its first response. `runtime` is the one that reads the stream.
     pub fn copy(
         self: &Arc<Self>,
         request: CopyTablesRequest,
@@ -74,7 +78,7 @@ impl Subscribers {
             let connection = self.connect(&name)?;
             let (sender, runs) = mpsc::channel(1);
             let (subscribers, outlet) =
-                (Arc::clone(self), Outlet { connection: Arc::clone(&connection), sender, runtime });
+                (Arc::clone(self), Outlet { connection: Arc::clone(&connection), sender, runtime: runtime.clone() });
             let work = move || {
                 let scn = source.copy(&copy, &mut |run| outlet.send(&run))?;
                 instantiations.iter_mut().for_each(|entry| entry.scn = entry.scn.min(scn));
@@ -88,7 +92,10 @@ impl Subscribers {
                 Ok(CopyCompletion { scn, instantiations, epoch: subscribers.epoch, capture_id: copy.capture_id })
             };
             let worker = thread::Builder::new().name("copy".to_owned()).spawn(work).doing(|| "start a thread")?;
-            Ok(CopyStream { connection, runs, worker: Some(worker) })
+            // A copy that the source refuses fails here, and so leaves no new subscriber behind.
+            let mut stream = CopyStream { connection, runs, worker: Some(worker), first: None };
+            stream.first = Some(runtime.block_on(stream.next())?);
+            Ok(stream)
         })
     }
 }

@@ -76,7 +76,11 @@ impl Subscribers {
             outcome => matches!(outcome, Some(Ok(_))),
         };
         work().inspect_err(|_| {
-            if created && let Err(error) = self.delete(name) {
+            let is_unused = self.get(name).is_ok_and(|subscriber| !subscriber.connected);
+            if created
+                && is_unused
+                && let Err(error) = self.delete(name)
+            {
                 tracing::warn!("cannot remove the unused subscriber {name}: {error}");
             }
         })

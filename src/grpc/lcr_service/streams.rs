@@ -1,0 +1,64 @@
+//! The calls that stream LCRs.
+
+use std::sync::Arc;
+
+use futures_util::stream::try_unfold;
+use http::Response;
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
+use tonic::body::Body;
+
+use super::{
+    Caller, LcrService, blocking,
+    framing::{encode, frame, replies},
+};
+use crate::{
+    capture::subscribers::Delivery,
+    error::{Class, Error, Result},
+    proto::{CopyTablesRequest, CopyTablesResponse, SubscribeRequest, SubscribeResponse},
+};
+
+/// For the whole service.
+pub const MAX_STREAMS: usize = 1000;
+/// Each has a thread here and a session in the source.
+pub const MAX_COPIES: usize = 16;
+
+impl LcrService {
+    pub(super) async fn subscribe(&self, caller: &Caller, request: SubscribeRequest) -> Result<Response<Body>> {
+        caller.may_act_as(&request.capture, &request.subscriber)?;
+        let (permit, capture) = (admit(&self.streams, MAX_STREAMS, "streams")?, request.capture.clone());
+        let stream = self.with_subscribers(&capture, move |subscribers| subscribers.subscribe(&request)).await?;
+        Ok(replies(try_unfold((stream, permit), |(mut stream, permit)| async {
+            let message = match stream.next().await? {
+                Delivery::Lcrs(run) => frame(run),
+                Delivery::Other(heartbeat) => {
+                    encode(&SubscribeResponse { lcrs: Vec::new(), heartbeat: Some(heartbeat) })
+                }
+            };
+            Ok(Some((message, (stream, permit))))
+        })))
+    }
+
+    pub(super) async fn copy_tables(&self, caller: &Caller, request: CopyTablesRequest) -> Result<Response<Body>> {
+        caller.may_act_as(&request.capture, &request.subscriber)?;
+        let permit = admit(&self.copies, MAX_COPIES, "copies")?;
+        let (capture, runtime) = (self.service.lookup(&request.capture)?, Handle::current());
+        let copy = blocking(move || capture.subscribers()?.copy(request, capture.source()?, capture.rules()?, runtime));
+        Ok(replies(try_unfold(Some((copy.await?, permit)), |unfinished| async {
+            let Some((mut copy, permit)) = unfinished else { return Ok(None) };
+            Ok(Some(match copy.next().await? {
+                Delivery::Lcrs(run) => (frame(run), Some((copy, permit))),
+                Delivery::Other(end) => (encode(&CopyTablesResponse { lcrs: Vec::new(), completion: Some(end) }), None),
+            }))
+        })))
+    }
+}
+
+fn admit(permits: &Arc<Semaphore>, limit: usize, what: &str) -> Result<OwnedSemaphorePermit> {
+    Arc::clone(permits).try_acquire_owned().map_err(|_| {
+        Error::new(Class::LimitExceeded, "TOO_MANY_STREAMS", format!("the service has {limit} {what} open, its limit"))
+            .remedy("Try again when one has ended")
+    })
+}
