@@ -16,6 +16,7 @@ pub const FORWARD: u8 = 8;
 pub const INSERT_MANY: u8 = 11;
 pub const DELETE_MANY: u8 = 12;
 pub const SUPPLEMENT: u8 = 16;
+pub const LOB_MARKER: u8 = 17;
 
 const CLUSTER_KEY: u8 = 0x80;
 const CLUSTERED: u8 = 0x40;

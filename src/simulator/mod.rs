@@ -11,17 +11,18 @@ mod catalog;
 mod charset;
 mod content;
 mod database;
-//LATER mod ddl;
+mod ddl;
 mod domain;
+mod evolve;
 mod index;
 mod kdo;
 mod lob;
 mod options;
 mod pace;
-//LATER mod piecewise;
+mod piecewise;
 mod redo;
 mod rows;
-//LATER mod scenario;
+mod scenario;
 mod schema;
 mod session;
 mod snapshot;
@@ -89,7 +90,7 @@ impl Live {
     fn spawn(directory: &Path, options: &Options, rate: Option<u32>) -> Result<Self> {
         let mut database = Database::create(directory, Settings::resolve(options)?, rate.is_some())?;
         let script: Script = match options.scenario {
-            Some(_) => return Err(Error::invalid("scenarios are not built yet")), //LATER Some(scenario) => scenario.prepare(&mut database)?,
+            Some(scenario) => scenario.prepare(&mut database)?,
             None => {
                 let mix = Mix::prepare(&mut database)?;
                 Box::new(|database, pace| mix.run(database, pace))

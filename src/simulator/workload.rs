@@ -92,7 +92,7 @@ impl Mix {
                 database.commit(transaction)?;
             }
             if database.has(Shape::PiecewiseLobs) {
-                //LATER database.edit_lob(table, 3)?;
+                database.edit_lob(table, 3)?;
             }
         }
         Ok(())
@@ -104,7 +104,7 @@ impl Mix {
         for session in self.sessions.extract_if(.., |session| session.has_touched(pool)) {
             session.end(database, &mut self.pools)?;
         }
-        Ok(()) //LATER database.evolve(&mut self.pools[pool])
+        database.evolve(&mut self.pools[pool])
     }
 }
 

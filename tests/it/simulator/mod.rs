@@ -1,1 +1,4 @@
-//! simulator
+//! Simulated redo through `tailrace mine`, judged by the simulator's truth.
+
+pub mod truth;
+mod values;
