@@ -127,7 +127,12 @@ impl Database {
     }
 
     /// Turns the SYS rows that describe `before` into those that describe `after`.
-    fn change_catalog(&mut self, transaction: &mut Transaction, before: Option<&Table>, after: Option<&Table>) -> Result<()> {
+    fn change_catalog(
+        &mut self,
+        transaction: &mut Transaction,
+        before: Option<&Table>,
+        after: Option<&Table>,
+    ) -> Result<()> {
         let describe = |table| Description::of(table, self.settings.charset).0;
         let (before, after) = (before.map(describe).unwrap_or_default(), after.map(describe).unwrap_or_default());
         for key in before.keys().filter(|key| !after.contains_key(key)) {

@@ -176,7 +176,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 fn extreme_or(rng: &mut Rng, largest: i64, usual: i64) -> i64 {
-    let usual = rng.i64(..usual);
+    let usual = rng.i64(0..usual);
     pick(rng, &[0, largest, usual, usual, usual])
 }
 

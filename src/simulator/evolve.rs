@@ -21,7 +21,8 @@ impl Database {
     pub fn evolve(&mut self, pool: &mut Pool) -> Result<()> {
         let (before, rows) = (&*pool.table, &mut pool.rows);
         // The first two columns stay, so that there is always a key and something to update.
-        let removable = (2..before.columns.len()).filter(|&index| before.columns[index].is_visible() && !before.has_lobs());
+        let removable =
+            (2..before.columns.len()).filter(|&index| before.columns[index].is_visible() && !before.has_lobs());
         let removable = self.rng.choice(removable.collect::<Vec<_>>());
         let partitioned = !before.partitions.is_empty();
         let after = match (self.rng.u8(..16), removable) {
@@ -75,7 +76,8 @@ impl Database {
         let mut after = before.clone();
         let Column { id, name, domain, .. } = &before.columns[index];
         let hidden_name = format!("SYS_C{:05}_26030909:{:02}:00$", index + 1, id % 60);
-        after.columns[index] = Column { id: *id, visibility: Visibility::Unused, ..Column::new(hidden_name, *domain, 100) };
+        after.columns[index] =
+            Column { id: *id, visibility: Visibility::Unused, ..Column::new(hidden_name, *domain, 100) };
         self.alter_table(before, &after, &format!("SET UNUSED ({name})"))?;
         Ok(after)
     }
@@ -149,7 +151,9 @@ impl Database {
         let name = if self.chance(30) { pool.table.name.clone() } else { self.fresh_name("CREATED") };
         let lobs = [Shape::BasicfileLobs, Shape::SecurefileLobs].into_iter().find(|&shape| self.sometimes(shape, 30));
         let (table, clause) = match lobs {
-            _ if !pool.table.partitions.is_empty() => (self.partitioned(schema::people(&name)), " PARTITION BY HASH (ID) PARTITIONS 3"),
+            _ if !pool.table.partitions.is_empty() => {
+                (self.partitioned(schema::people(&name)), " PARTITION BY HASH (ID) PARTITIONS 3")
+            }
             Some(shape) => (schema::documents(&name, shape == Shape::SecurefileLobs), ""),
             None => (schema::people(&name), ""),
         };

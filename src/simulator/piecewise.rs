@@ -81,7 +81,9 @@ impl Database {
         }
         lob.version += 1;
         lob.blocks.resize(bytes.len().div_ceil(page), 0);
-        for (number, content) in bytes.chunks(page).enumerate().take(touched.end.div_ceil(page)).skip(touched.start / page) {
+        for (number, content) in
+            bytes.chunks(page).enumerate().take(touched.end.div_ceil(page)).skip(touched.start / page)
+        {
             lob.blocks[number] = self.new_blocks(1);
             self.write_page(transaction, lob, number, content)?;
         }
@@ -105,7 +107,13 @@ impl Database {
         })
     }
 
-    fn log_marker(&mut self, transaction: &Transaction, kind: u8, size: usize, fill: impl FnOnce(&mut Put)) -> Result<()> {
+    fn log_marker(
+        &mut self,
+        transaction: &Transaction,
+        kind: u8,
+        size: usize,
+        fill: impl FnOnce(&mut Put),
+    ) -> Result<()> {
         let mut fields = self.fields();
         fields.add(16).u8(10, 0x20 | kdo::LOB_MARKER).u8(11, 1);
         fields.push(&[kind]);

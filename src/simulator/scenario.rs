@@ -94,7 +94,11 @@ impl Stage<'_> {
     }
 
     /// Does some work in a transaction of its own on one thread.
-    fn alone<T>(&mut self, thread: usize, work: impl FnOnce(&mut Database, &mut Transaction, &Table) -> Result<T>) -> Result<T> {
+    fn alone<T>(
+        &mut self,
+        thread: usize,
+        work: impl FnOnce(&mut Database, &mut Transaction, &Table) -> Result<T>,
+    ) -> Result<T> {
         let mut transaction = self.database.begin_on(thread);
         let outcome = work(self.database, &mut transaction, &self.main)?;
         self.database.commit(transaction)?;

@@ -17,8 +17,21 @@ use crate::support::{Outcome, run, tailrace};
 pub type Verdict<T = ()> = Result<T, String>;
 
 const FACTS: [&str; 15] = [
-    "op", "owner", "table", "rowid", "xid", "scn", "commit_scn", "database", "command", "ddl", "user",
-    "transaction_name", "lob_column", "lob_offset", "lob_size",
+    "op",
+    "owner",
+    "table",
+    "rowid",
+    "xid",
+    "scn",
+    "commit_scn",
+    "database",
+    "command",
+    "ddl",
+    "user",
+    "transaction_name",
+    "lob_column",
+    "lob_offset",
+    "lob_size",
 ];
 
 pub struct Case {
@@ -207,7 +220,12 @@ fn compare_change(want: &Value, got: &Value) -> Verdict {
     let new_sides = if want["op"] == "UPDATE" { &["old", "new"][..] } else { &["new"] };
     for (side, sides) in [("old", &["old"][..]), ("new", new_sides)] {
         let image = |change: &Value| -> Map<String, Value> {
-            sides.iter().filter_map(|side| change[side].as_object()).flatten().map(|(k, v)| (k.clone(), v.clone())).collect()
+            sides
+                .iter()
+                .filter_map(|side| change[side].as_object())
+                .flatten()
+                .map(|(k, v)| (k.clone(), v.clone()))
+                .collect()
         };
         let (wanted, found) = (image(want), image(got));
         for (name, value) in &wanted {

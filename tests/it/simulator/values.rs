@@ -65,7 +65,8 @@ fn zoned(text: &str) -> Option<(&str, &str)> {
 
 fn same_zoned(wanted: &str, found: &str) -> bool {
     let parts = |text| zoned(text).and_then(|(local, offset)| Some((clock(local.trim_end())?, offset)));
-    let instant = |text| zoned(text).and_then(|(local, offset)| format!("{local}{offset}").parse::<jiff::Timestamp>().ok());
+    let instant =
+        |text| zoned(text).and_then(|(local, offset)| format!("{local}{offset}").parse::<jiff::Timestamp>().ok());
     // A case that gives UTC may mean only the instant.
     same(parts(wanted), parts(found)) || (wanted.ends_with('Z') && same(instant(wanted), instant(found)))
 }
