@@ -3,6 +3,7 @@
 mod admin;
 mod apply;
 mod connect;
+mod demo;
 mod health;
 mod inspect;
 mod mine;
@@ -23,6 +24,7 @@ use crate::error::Result;
 #[command(after_help = "Example:\n  tailrace demo\n\nEach command has its own --help, with examples.")]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
+    Demo(demo::Args),
     Serve(serve::Args),
     #[command(flatten)]
     Admin(admin::Command),
@@ -44,6 +46,7 @@ enum Command {
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Admin(command) => admin::run(command),
         Command::Subscribe(args) => subscribe::run(args),

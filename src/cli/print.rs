@@ -101,9 +101,13 @@ pub fn scope(owner: &str, table: &str) -> String {
     }
 }
 
-/// `NAME=value`, with text in quotes as in SQL.
 pub fn column(column: &Column) -> String {
-    let value = match &column.value {
+    format!("{}={}", column.name, value(column))
+}
+
+/// With text in quotes, as in SQL.
+pub fn value(column: &Column) -> String {
+    match &column.value {
         Some(Value::Null(_)) | None => "NULL".to_owned(),
         Some(Value::Number(text) | Value::Timestamp(text) | Value::ZonedTimestamp(text) | Value::Interval(text)) => {
             text.clone()
@@ -117,6 +121,5 @@ pub fn column(column: &Column) -> String {
         Some(Value::Boolean(truth)) => truth.to_string().to_uppercase(),
         Some(Value::Chunked(_)) => "(in pieces)".to_owned(),
         Some(Value::Unavailable(_)) => "(unavailable)".to_owned(),
-    };
-    format!("{}={value}", column.name)
+    }
 }
