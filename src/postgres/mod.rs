@@ -1,12 +1,36 @@
 //! PostgreSQL as a source, by logical replication with pgoutput.
+//!
+//! Rows come through publications that list each table and partition by itself. Event triggers (`sql/`) keep those
+//! lists up to date, and write each DDL statement with the definitions that it changed into a table that is published
+//! too. So the dictionary changes at the right place in the log, whenever that is read.
 
+mod charset;
+mod check;
 pub mod connect;
+mod connection;
+mod copy;
+mod dictionary;
 mod failure;
+mod link;
+mod message;
+mod publication;
+mod relation;
+mod row;
+mod scope;
+mod script;
+mod server;
+mod setup;
+mod source;
+mod stored;
+mod stream;
 mod tls;
 mod url;
+mod value;
 
 use std::sync::Arc;
 
+pub use self::setup::script as setup_script;
+use self::{relation::Relation, server::Server, source::Postgres, stored::Stored, url::Url};
 use crate::{
     error::{Error, Result},
     pipeline::{Source, SourceState},
@@ -21,8 +45,8 @@ pub fn hosts(url: &str) -> Result<Vec<String>> {
     Ok(parse_url(url)?.addresses.into_iter().map(|address| address.host).collect())
 }
 
-fn parse_url(text: &str) -> Result<url::Url> {
-    let url = url::Url::parse(text)?;
+fn parse_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text)?;
     if url.password.is_some() {
         return Err(Error::invalid("the PostgreSQL URL holds a password")
             .remedy("Take it out, keep it in a secret on the server, and name that as the password secret"));
@@ -32,18 +56,24 @@ fn parse_url(text: &str) -> Result<url::Url> {
 
 /// Connects, and stores the identity of a new source.
 pub fn create(
-    _settings: &proto::PostgresSource,
-    _password: Password,
-    _state: Arc<dyn SourceState>,
+    settings: &proto::PostgresSource,
+    password: Password,
+    state: Arc<dyn SourceState>,
 ) -> Result<Arc<dyn Source>> {
-    Err(Error::internal("not built yet"))
+    let (server, mut connection) = Server::meet(parse_url(&settings.url)?, password)?;
+    let scn = server::log_end(&mut connection)?.saturating_sub(1);
+    let stored = Stored::new(state);
+    stored.initialize(&server.identity, scn, &Relation::load(&mut connection, "true")?.into_iter().collect())?;
+    Ok(Arc::new(Postgres::new(server, stored)))
 }
 
 /// Opens a source that [`create`] made, without connecting.
 pub fn open(
-    _settings: &proto::PostgresSource,
-    _password: Password,
-    _state: Arc<dyn SourceState>,
+    settings: &proto::PostgresSource,
+    password: Password,
+    state: Arc<dyn SourceState>,
 ) -> Result<Arc<dyn Source>> {
-    Err(Error::internal("not built yet"))
+    let stored = Stored::new(state);
+    let server = Server::new(parse_url(&settings.url)?, password, stored.identity()?);
+    Ok(Arc::new(Postgres::new(server, stored)))
 }

@@ -1,0 +1,319 @@
+//! What the database lacks for a capture, each with the SQL that mends it.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::{
+    connection::Connection,
+    dictionary::Dictionary,
+    relation::{self, Relation},
+    setup,
+};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::{Operation, Scn},
+    pipeline::Tolerance,
+    proto::{Finding, Severity},
+    rules::{Rules, TablePlan, Truth},
+};
+
+/// A slot that holds more WAL than this is warned about.
+const MUCH_LOG: u64 = 1 << 30;
+
+fn finding(severity: Severity, reason: &str, message: impl Into<String>, sql: impl Into<String>) -> Finding {
+    let (reason, message, sql) = (reason.to_owned(), message.into(), sql.into());
+    Finding { severity: severity.into(), reason, message, sql, ..Default::default() }
+}
+
+pub fn from_error(error: &Error) -> Finding {
+    finding(Severity::Error, error.reason(), error.to_string(), "")
+}
+
+/// Settings and privileges. `is_new`: a slot is about to be made, so one has to be free.
+pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>> {
+    let row = connection.row(
+        "SELECT current_setting('wal_level'), current_setting('max_replication_slots'), \
+           (SELECT count(*) FROM pg_replication_slots), current_setting('max_wal_senders'), \
+           (SELECT count(*) FROM pg_stat_replication), current_user, rolsuper, \
+           rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'USAGE')), \
+           EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = 'tailrace' \
+             AND proname = 'add_capture' AND has_schema_privilege(n.oid, 'USAGE') AND has_function_privilege(p.oid, 'EXECUTE')), \
+           current_setting('max_slot_wal_keep_size'), current_setting('synchronous_standby_names') \
+         FROM pg_roles WHERE rolname = current_user",
+    )?;
+    let mut findings = Vec::new();
+    if row.text(0) != "logical" {
+        let message = format!("wal_level is {}, not logical; changing it needs a restart of the server", row.text(0));
+        findings.push(finding(
+            Severity::Error,
+            "WAL_LEVEL_NOT_LOGICAL",
+            message,
+            "ALTER SYSTEM SET wal_level = logical;",
+        ));
+    }
+    for (column, setting, reason) in
+        [(1, "max_replication_slots", "NO_FREE_SLOT"), (3, "max_wal_senders", "NO_FREE_WAL_SENDER")]
+    {
+        let (limit, used): (u32, u32) = (row.parse(column)?, row.parse(column + 1)?);
+        if used >= limit {
+            let message = format!(
+                "all {limit} of {setting} are in use, and each capture and each running copy needs one; raising it \
+                 needs a restart of the server"
+            );
+            let severity = if is_new { Severity::Error } else { Severity::Warning };
+            findings.push(finding(severity, reason, message, format!("ALTER SYSTEM SET {setting} = {};", limit + 10)));
+        }
+    }
+    let (user, is_superuser) = (row.text(5), row.is_true(6));
+    if !is_superuser && !row.is_true(7) {
+        let sql = format!("ALTER ROLE {} REPLICATION;", escape_identifier(user));
+        findings.push(finding(Severity::Error, "NO_REPLICATION_PRIVILEGE", format!("{user} may not replicate"), sql));
+    }
+    if !is_superuser && !setup::is_installed(connection)? {
+        let message = format!(
+            "only a superuser can install Tailrace's event triggers: have one run, in this database, the SQL that \
+             `tailrace postgres-setup --user {user}` prints"
+        );
+        findings.push(finding(Severity::Error, "SETUP_MISSING", message, ""));
+    } else if !is_superuser && !row.is_true(8) {
+        let message = format!("{user} may not call the functions in schema tailrace");
+        findings.push(finding(
+            Severity::Error,
+            "NO_SETUP_PRIVILEGE",
+            message,
+            setup::grants(user).trim().replace('\n', " "),
+        ));
+    }
+    if row.text(9) == "-1" {
+        let message = "nothing limits the WAL that a stopped or paused capture keeps on the server; with a limit, a \
+            capture that falls further behind is lost instead";
+        let sql = "ALTER SYSTEM SET max_slot_wal_keep_size = '100GB'; SELECT pg_reload_conf();";
+        findings.push(finding(Severity::Note, "UNLIMITED_LOG_RETENTION", message, sql));
+    }
+    if row.text(10).contains('*') {
+        let message = "synchronous_standby_names has *, so the server may take Tailrace for a synchronous standby and \
+            make commits wait for it; list the real standbys by name";
+        findings.push(finding(Severity::Warning, "MAY_BE_SYNCHRONOUS", message, ""));
+    }
+    Ok(findings)
+}
+
+pub fn refuse_unready(connection: &mut Connection) -> Result<()> {
+    let errors = server(connection, true)?.into_iter().filter(|finding| finding.severity() == Severity::Error);
+    let (causes, sql): (Vec<_>, Vec<_>) = errors.map(|finding| (finding.message, finding.sql)).unzip();
+    if causes.is_empty() {
+        return Ok(());
+    }
+    let error = Error::new(Class::FailedPrecondition, "POSTGRES_NOT_READY", causes.join(". And "));
+    Err(match sql.join(" ").trim().trim_end_matches(';') {
+        "" => error,
+        sql => error.remedy(format!("Have a superuser run: {sql}")),
+    })
+}
+
+pub struct Slot {
+    pub confirmed: Scn,
+    pub retained_bytes: u64,
+    /// Its WAL may go at the server's next checkpoint.
+    is_at_risk: bool,
+}
+
+impl Slot {
+    /// Fails if it is missing or invalidated.
+    pub fn read(connection: &mut Connection, capture_id: &str) -> Result<Self> {
+        let name = setup::slot_name(capture_id);
+        let rows = connection.query(&format!(
+            "SELECT coalesce(confirmed_flush_lsn, '0/0'), greatest(pg_current_wal_lsn() - restart_lsn, 0), wal_status, \
+               to_jsonb(s)->>'invalidation_reason' \
+             FROM pg_replication_slots s WHERE slot_name = {} AND database = current_database()",
+            escape_literal(&name)
+        ))?;
+        let row = rows.first().ok_or_else(|| log_lost("SLOT_MISSING", format!("replication slot {name} is gone")))?;
+        if row.text(2) == "lost" || !row.text(3).is_empty() {
+            return Err(log_lost("SLOT_INVALIDATED", format!("the server has invalidated replication slot {name}")));
+        }
+        Ok(Self { confirmed: row.lsn(0)?, retained_bytes: row.parse(1)?, is_at_risk: row.text(2) == "unreserved" })
+    }
+
+    pub fn warning(&self) -> Option<Finding> {
+        let risk =
+            if self.is_at_risk { ", more than max_slot_wal_keep_size, and is about to be invalidated" } else { "" };
+        let message = format!(
+            "the capture's replication slot keeps {} of WAL on the server{risk}. Let the capture and its subscribers \
+             catch up, end old transactions in the source, or drop the capture",
+            bytesize::ByteSize(self.retained_bytes)
+        );
+        (self.is_at_risk || self.retained_bytes > MUCH_LOG)
+            .then(|| finding(Severity::Warning, "LOG_RETAINED", message, ""))
+    }
+}
+
+pub fn log_lost(reason: &'static str, cause: String) -> Error {
+    Error::new(Class::DataLoss, reason, format!("{cause}, so changes since the capture's checkpoint cannot be read"))
+        .remedy("Drop the capture, create it again, and copy its tables again")
+}
+
+/// Fails if the publications or triggers are not as they were made. True if they are, but were changed for a time.
+pub fn was_disturbed(connection: &mut Connection, capture_id: &str) -> Result<bool> {
+    let defect = match connection.row(&format!("SELECT * FROM tailrace.audit({})", escape_literal(capture_id))) {
+        Ok(row) if row.text(0).is_empty() => return Ok(row.is_true(1)),
+        Ok(row) => row.text(0).to_owned(),
+        Err(error) if error.reason() == "POSTGRES_ERROR" => format!("schema tailrace is damaged: {}", error.cause()),
+        Err(error) => return Err(error),
+    };
+    Err(Error::new(Class::FailedPrecondition, "SETUP_CHANGED", format!("{defect}, so changes may have been missed"))
+        .remedy(
+            "Undo that and set skip_unsupported, or drop the capture and create it again; then copy its tables again",
+        ))
+}
+
+pub fn disturbance(what: &str) -> Error {
+    Error::new(Class::FailedPrecondition, "SETUP_CHANGED", format!("{what}, so changes may have been missed"))
+        .remedy("Set skip_unsupported to go on with a notice, then copy the capture's tables again")
+}
+
+pub const DISTURBED: &str = "Tailrace's publications or event triggers were changed for a time";
+
+pub fn needs_identity(plan: &TablePlan) -> bool {
+    [Operation::Update, Operation::Delete].iter().any(|operation| plan.prefilter(*operation, None) != Truth::False)
+}
+
+/// A captured table, or a partition of one, whose changes are not all in the log.
+pub struct Gap {
+    pub table: Relation,
+    pub leaf: Relation,
+}
+
+impl Gap {
+    pub fn is_keyless(&self) -> bool {
+        !self.leaf.unlogged
+    }
+
+    pub fn cause(&self) -> String {
+        let (table, leaf) = (&self.table, &self.leaf);
+        let what = if leaf.id == table.id { format!("table {table}") } else { format!("partition {leaf} of {table}") };
+        match self.is_keyless() {
+            true => format!("{what} has no usable replica identity, so its updates and deletes are not captured"),
+            false => format!("{what} is unlogged or foreign, so its changes are not captured"),
+        }
+    }
+
+    fn sql(&self) -> String {
+        let action = if self.is_keyless() { "REPLICA IDENTITY FULL" } else { "SET LOGGED" };
+        format!("ALTER TABLE {} {action}", self.leaf.quoted())
+    }
+
+    fn remedy(&self) -> String {
+        format!("{} {}", if self.is_keyless() { "Give it a primary key, or run" } else { "Run" }, self.sql())
+    }
+
+    pub fn warning(&self) -> String {
+        format!("{}. {}", self.cause(), self.remedy())
+    }
+
+    /// For a table that is not captured yet.
+    pub fn refusal(&self) -> Error {
+        Error::new(Class::FailedPrecondition, "KEYLESS_TABLE", self.cause())
+            .remedy(format!("{}; or set keyless_inserts_only to capture only its inserts", self.remedy()))
+    }
+
+    /// For a table whose changes are already being missed.
+    pub fn abort(&self) -> Error {
+        let (reason, parameter) = match self.is_keyless() {
+            true => ("KEYLESS_TABLE", "keyless_inserts_only"),
+            false => ("UNLOGGED_TABLE", "skip_unsupported"),
+        };
+        Error::new(Class::FailedPrecondition, reason, self.cause()).remedy(format!(
+            "Set {parameter} to go on with a notice. To capture it in full: {}; then copy it again",
+            self.remedy()
+        ))
+    }
+
+    pub fn finding(&self) -> Finding {
+        let reason = if self.is_keyless() { "KEYLESS_TABLE" } else { "UNLOGGED_TABLE" };
+        about(&self.table, finding(Severity::Warning, reason, self.cause(), self.sql() + ";"))
+    }
+}
+
+fn about(table: &Relation, finding: Finding) -> Finding {
+    Finding { object_owner: table.owner.clone(), object_name: table.name.clone(), ..finding }
+}
+
+pub fn gaps(connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<Gap>> {
+    let is_lacking = "NOT r.partitioned AND (r.unlogged OR r.identity IS NULL)";
+    let ids = format!("SELECT unnest(ARRAY[r.relid, r.root::oid]) FROM ({}) r WHERE {is_lacking}", relation::QUERY);
+    let dictionary: Dictionary =
+        Relation::load(connection, &format!("r.relid = ANY (ARRAY({ids}))"))?.into_iter().collect();
+    let mut gaps = Vec::new();
+    for table in dictionary.roots().filter(|table| !tolerance.skips_table(&table.owner, &table.name)) {
+        let plan = rules.plan(&dictionary.definition(table));
+        let lacking =
+            dictionary.leaves(table.id).filter(|leaf| plan.captures() && (leaf.unlogged || needs_identity(&plan)));
+        gaps.extend(lacking.map(|leaf| Gap { table: table.clone(), leaf: leaf.clone() }));
+    }
+    Ok(gaps)
+}
+
+/// Generated columns that the server cannot publish, in the tables that `is_wanted`.
+pub fn unsent_columns(connection: &mut Connection, is_wanted: impl Fn(&str, &str) -> bool) -> Result<Vec<Finding>> {
+    let tables = Relation::load(
+        connection,
+        "r.relid = ANY (ARRAY(SELECT attrelid FROM pg_attribute WHERE attgenerated <> ''))",
+    )?;
+    let mut findings = Vec::new();
+    for table in tables.iter().filter(|table| is_wanted(&table.owner, &table.name)) {
+        for column in table.columns.iter().filter(|column| !column.sent) {
+            let message = format!(
+                "generated column {} of {table} is left out: only stored ones can be captured, from PostgreSQL 18 on",
+                column.name
+            );
+            findings.push(about(table, finding(Severity::Note, "GENERATED_COLUMN", message, "")));
+        }
+    }
+    Ok(findings)
+}
+
+/// Captured tables that the source's user could not copy.
+fn uncopyable(connection: &mut Connection, rules: &Rules) -> Result<Vec<Finding>> {
+    let rows = connection.query(
+        "SELECT nspname, relname, concat_ws(' ', \
+           CASE WHEN NOT has_schema_privilege(n.oid, 'USAGE') THEN format('GRANT USAGE ON SCHEMA %I TO %I;', nspname, current_user) END, \
+           CASE WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN format('GRANT SELECT ON %I.%I TO %I;', nspname, relname, current_user) END, \
+           CASE WHEN row_security_active(c.oid) THEN format('ALTER ROLE %I BYPASSRLS;', current_user) END) \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND NOT relispartition",
+    )?;
+    let lacking = rows.iter().filter(|row| !row.text(2).is_empty() && rules.captures(row.text(0), row.text(1)));
+    let describe = |row: &super::connection::Row| {
+        let message =
+            format!("the source's user may not read every row of {}.{}, which a copy needs", row.text(0), row.text(1));
+        let (object_owner, object_name) = (row.text(0).to_owned(), row.text(1).to_owned());
+        Finding { object_owner, object_name, ..finding(Severity::Warning, "NO_COPY_PRIVILEGE", message, row.text(2)) }
+    };
+    Ok(lacking.map(describe).collect())
+}
+
+pub fn refuse_uncopyable(connection: &mut Connection, rules: &Rules, tables: &[(String, String)]) -> Result<()> {
+    let is_wanted =
+        |finding: &Finding| tables.iter().any(|t| t.0 == finding.object_owner && t.1 == finding.object_name);
+    match uncopyable(connection, rules)?.into_iter().find(is_wanted) {
+        Some(finding) => Err(Error::new(Class::FailedPrecondition, "NO_COPY_PRIVILEGE", finding.message)
+            .remedy(format!("Have a superuser run: {}", finding.sql.trim_end_matches(';')))),
+        None => Ok(()),
+    }
+}
+
+pub fn everything(connection: &mut Connection, capture_id: &str, rules: &Rules) -> Result<Vec<Finding>> {
+    let mut findings = server(connection, false)?;
+    let slot = Slot::read(connection, capture_id).map(|slot| slot.warning());
+    let setup = was_disturbed(connection, capture_id).map(|was| was.then(|| from_error(&disturbance(DISTURBED))));
+    for outcome in [slot, setup] {
+        match outcome {
+            Err(error) if error.class() == Class::Unavailable => return Err(error),
+            Err(error) => findings.push(from_error(&error)),
+            Ok(finding) => findings.extend(finding),
+        }
+    }
+    findings.extend(gaps(connection, rules, &Tolerance::default())?.iter().map(Gap::finding));
+    findings.extend(unsent_columns(connection, |owner, name| rules.captures(owner, name))?);
+    findings.extend(uncopyable(connection, rules)?);
+    Ok(findings)
+}

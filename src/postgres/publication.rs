@@ -1,0 +1,162 @@
+//! Keeps a capture's publications in step with its rules.
+//!
+//! They are widened before new rules are stored and narrowed only afterwards, by the running capture, so the log
+//! always holds at least what the stored rules need.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use postgres_protocol::escape::escape_literal;
+
+use super::{check, connection::Connection, scope::Scope};
+use crate::{
+    error::{Class, Error, Result},
+    pipeline::Tolerance,
+    rules::Rules,
+};
+
+/// How long adding a rule waits for a table's writers.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Publications {
+    pub capture_id: String,
+    /// The scope of the rules last admitted, which may not have been stored yet. Held while tables are being placed.
+    admitted: Mutex<Scope>,
+}
+
+impl Publications {
+    pub fn new(capture_id: &str) -> Self {
+        Self { capture_id: capture_id.to_owned(), admitted: Mutex::default() }
+    }
+
+    /// Returns warnings.
+    pub fn admit(&self, connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>> {
+        let mut admitted = self.admitted.lock();
+        let (before, wanted) = (self.scope(connection, None)?, scope_of(connection, rules)?);
+        refuse_partitions(connection, &before, &wanted)?;
+        let mut warnings = Vec::new();
+        for gap in check::gaps(connection, rules, tolerance)? {
+            if before.dml.covers(&gap.table.owner, &gap.table.name) {
+                continue;
+            }
+            if gap.is_keyless() && !tolerance.keyless_inserts_only {
+                return Err(gap.refusal());
+            }
+            warnings.push(gap.warning());
+        }
+        let is_new = |owner: &str, name: &str| wanted.dml.covers(owner, name) && !before.dml.covers(owner, name);
+        warnings.extend(check::unsent_columns(connection, is_new)?.into_iter().map(|finding| finding.message));
+
+        self.scope(connection, Some(&before.union(&wanted)))?;
+        let placed = wait_for_ddl(connection).and_then(|()| self.place_all(connection));
+        if placed.is_err() {
+            // Otherwise a second try would take these tables for old ones. The first error is the one to report.
+            let _ = self.scope(connection, Some(&before));
+        }
+        placed?;
+        *admitted = wanted;
+        Ok(warnings)
+    }
+
+    /// Publishes what `rules` need and is missing, and withdraws the rest. Tables that are busy are left for next time.
+    pub fn repair(&self, connection: &mut Connection, rules: &Rules) -> Result<()> {
+        let Some(admitted) = self.admitted.try_lock() else { return Ok(()) };
+        let wanted = scope_of(connection, rules)?.union(&admitted);
+        self.scope(connection, Some(&wanted))?;
+        for relation in self.unplaced(connection)? {
+            self.place(connection, relation, true)?;
+        }
+        Ok(())
+    }
+
+    fn scope(&self, connection: &mut Connection, wanted: Option<&Scope>) -> Result<Scope> {
+        let wanted = wanted.map(serde_json::to_string).transpose().map_err(|e| Error::internal(e.to_string()))?;
+        let wanted = wanted.map_or_else(|| "NULL".to_owned(), |json| escape_literal(&json));
+        let id = escape_literal(&self.capture_id);
+        connection.row(&format!("SELECT coalesce(tailrace.scope({id}, {wanted}), '{{}}')"))?.json(0)
+    }
+
+    fn unplaced(&self, connection: &mut Connection) -> Result<Vec<u32>> {
+        let rows = connection.query(&format!("SELECT tailrace.unplaced({})", escape_literal(&self.capture_id)))?;
+        rows.iter().map(|row| row.parse(0)).collect()
+    }
+
+    /// False if the table is busy.
+    fn place(&self, connection: &mut Connection, relation: u32, is_repair: bool) -> Result<bool> {
+        let id = escape_literal(&self.capture_id);
+        match connection.query(&format!("SELECT tailrace.place({id}, {relation}, {is_repair})")) {
+            Err(error) if error.reason() == "POSTGRES_LOCK_TIMEOUT" => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    fn place_all(&self, connection: &mut Connection) -> Result<()> {
+        for relation in self.unplaced(connection)? {
+            let deadline = Instant::now() + PATIENCE;
+            while !self.place(connection, relation, false)? {
+                if Instant::now() > deadline {
+                    let row = connection.row(&format!(
+                        "SELECT {relation}::regclass, string_agg(DISTINCT pid::text, ', ') FROM pg_locks \
+                         WHERE relation = {relation} AND granted AND mode NOT IN ('AccessShareLock', 'RowShareLock')"
+                    ))?;
+                    return Err(busy(format!("table {} is being written by backend {}", row.text(0), row.text(1))));
+                }
+                thread::sleep(Duration::from_millis(300));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn busy(cause: String) -> Error {
+    Error::new(Class::Unavailable, "OPEN_TRANSACTION", format!("{cause}, and has been for {} s", PATIENCE.as_secs()))
+        .remedy("Add the rule again when that transaction has ended")
+}
+
+fn scope_of(connection: &mut Connection, rules: &Rules) -> Result<Scope> {
+    let tables = connection.query(
+        "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+         WHERE relkind IN ('r', 'p') AND NOT relispartition AND c.oid >= 16384 AND relpersistence <> 't'",
+    )?;
+    let tables: Vec<_> = tables.iter().map(|row| (row.text(0).to_owned(), row.text(1).to_owned())).collect();
+    Ok(Scope::of(rules, &tables))
+}
+
+/// A rule on something that has no row changes of its own would capture nothing, in silence.
+fn refuse_partitions(connection: &mut Connection, before: &Scope, wanted: &Scope) -> Result<()> {
+    let others = connection.query(
+        "SELECT nspname, relname, pg_partition_root(c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+         WHERE relkind IN ('v', 'm', 'f') OR relkind IN ('r', 'p') AND relispartition",
+    )?;
+    let named = wanted.dml.named_tables().filter(|table| !before.dml.named_tables().any(|old| old == *table));
+    for (owner, name) in named {
+        let Some(other) = others.iter().find(|row| row.text(0) == owner && row.text(1) == name) else { continue };
+        let (what, remedy) = match other.text(2) {
+            "" => ("a view or a foreign table", "Add rules for the tables that hold its rows".to_owned()),
+            root => ("a partition", format!("Add the rule for {root}, under whose name its changes are captured")),
+        };
+        return Err(
+            Error::new(Class::FailedPrecondition, "NOT_A_TABLE", format!("{owner}.{name} is {what}")).remedy(remedy)
+        );
+    }
+    Ok(())
+}
+
+/// A transaction that is creating a table under the old scope has to commit before that table can be seen.
+fn wait_for_ddl(connection: &mut Connection) -> Result<()> {
+    const HOLDERS: &str = "SELECT virtualtransaction, pid FROM pg_locks WHERE relation = 'tailrace.events'::regclass \
+        AND mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+    let (holders, deadline) = (connection.query(HOLDERS)?, Instant::now() + PATIENCE);
+    for holder in holders {
+        while connection.query(HOLDERS)?.iter().any(|row| row.text(0) == holder.text(0)) {
+            if Instant::now() > deadline {
+                return Err(busy(format!("backend {} is in a transaction with DDL", holder.text(1))));
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! The tables that a capture's rules reach, in the form in which the triggers read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    proto::RuleKind,
+    rules::{Reach, Rules},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    pub dml: Cover,
+    ddl: Cover,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cover {
+    everything: bool,
+    schemas: BTreeSet<String>,
+    tables: Names,
+    /// Tables that a negative rule drops entirely, which the server then need not send.
+    excluded: Names,
+}
+
+/// Tables by schema.
+type Names = BTreeMap<String, BTreeSet<String>>;
+
+fn names<'a>(tables: impl Iterator<Item = (&'a String, &'a String)>) -> Names {
+    let mut names = Names::new();
+    for (owner, name) in tables {
+        names.entry(owner.clone()).or_default().insert(name.clone());
+    }
+    names
+}
+
+fn pairs(names: &Names) -> impl Iterator<Item = (&String, &String)> {
+    names.iter().flat_map(|(owner, tables)| tables.iter().map(move |name| (owner, name)))
+}
+
+impl From<Reach> for Cover {
+    fn from(reach: Reach) -> Self {
+        let tables = names(reach.tables.iter().map(|(owner, name)| (owner, name)));
+        Self { everything: reach.everything, schemas: reach.schemas, tables, excluded: Names::new() }
+    }
+}
+
+impl Cover {
+    pub fn covers(&self, owner: &str, name: &str) -> bool {
+        let lists = |names: &Names| names.get(owner).is_some_and(|tables| tables.contains(name));
+        (self.everything || self.schemas.contains(owner) || lists(&self.tables)) && !lists(&self.excluded)
+    }
+
+    pub fn named_tables(&self) -> impl Iterator<Item = (&String, &String)> {
+        pairs(&self.tables)
+    }
+
+    fn union(&self, other: &Self) -> Self {
+        let excluded = pairs(&self.excluded).chain(pairs(&other.excluded));
+        Self {
+            everything: self.everything || other.everything,
+            schemas: &self.schemas | &other.schemas,
+            tables: names(pairs(&self.tables).chain(pairs(&other.tables))),
+            excluded: names(excluded.filter(|(owner, name)| !self.covers(owner, name) && !other.covers(owner, name))),
+        }
+    }
+}
+
+impl Scope {
+    /// `existing` has the owner and name of every table.
+    pub fn of(rules: &Rules, existing: &[(String, String)]) -> Self {
+        let mut dml = Cover::from(rules.reach(RuleKind::Dml));
+        let existing = existing.iter().map(|(owner, name)| (owner, name));
+        dml.excluded = names(existing.filter(|(owner, name)| dml.covers(owner, name) && !rules.captures(owner, name)));
+        Self { dml, ddl: rules.reach(RuleKind::Ddl).into() }
+    }
+
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        Self { dml: self.dml.union(&other.dml), ddl: self.ddl.union(&other.ddl) }
+    }
+}

@@ -1,0 +1,133 @@
+//! Hands finished bodies to the output, and knows how far that has got.
+
+use std::sync::Arc;
+
+use prost_types::Timestamp;
+
+use super::{
+    Bookmark,
+    batch::{Batch, Begin, Item, LSN_WIDTH},
+    feedback::Feedback,
+    watch::Watch,
+};
+use crate::{
+    dictionary::Catalog,
+    error::Result,
+    lcr::{Scn, position},
+    pipeline::{Builder, Checkpoint, Header, Output, Progress, StateWrite},
+    postgres::{connection::spell_lsn, dictionary::Dictionary, stored},
+    proto::ReadProgress,
+};
+
+pub struct StreamBuilder<'a> {
+    bookmark: Bookmark,
+    dictionary: Dictionary,
+    /// Dictionary versions that the next checkpoint stores.
+    writes: Vec<StateWrite>,
+    open: Option<Open>,
+    scanned_time: Option<Timestamp>,
+    feedback: Arc<Feedback>,
+    watch: &'a Watch<'a>,
+}
+
+struct Open {
+    xid: u32,
+    commit_lsn: Scn,
+    /// It belongs in the stream.
+    is_wanted: bool,
+}
+
+impl<'a> StreamBuilder<'a> {
+    pub fn new(bookmark: Bookmark, dictionary: Dictionary, feedback: Arc<Feedback>, watch: &'a Watch<'a>) -> Self {
+        Self { bookmark, dictionary, writes: Vec::new(), open: None, scanned_time: None, feedback, watch }
+    }
+
+    fn begin(&mut self, begin: &Begin, output: &mut Output) -> Result<()> {
+        let (mut commit_key, mut xid) = ([0; LSN_WIDTH], itoa::Buffer::new());
+        position::write_digits(&mut commit_key, begin.commit_lsn);
+        let is_wanted = output.begin(&Header {
+            commit_key: &commit_key,
+            transaction_id: xid.format(begin.xid),
+            commit_scn: begin.commit_lsn,
+            commit_time: Some(begin.commit_time),
+            session: &begin.session,
+        })?;
+        self.open = Some(Open { xid: begin.xid, commit_lsn: begin.commit_lsn, is_wanted });
+        Ok(())
+    }
+}
+
+impl Builder<Batch> for StreamBuilder<'_> {
+    fn build(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
+        let (total, more) = (&mut output.counters, batch.counters);
+        total.found += more.found;
+        total.prefiltered += more.prefiltered;
+        total.formatted += more.formatted;
+        total.evaluated += more.evaluated;
+        total.discarded += more.discarded;
+        total.log_bytes += more.log_bytes;
+        for item in batch.items {
+            match (item, self.open.as_ref().filter(|open| open.is_wanted)) {
+                (Item::Body { key, piece, bytes }, Some(_)) => {
+                    output.change(&key.digits(), piece, &batch.bodies[bytes])?
+                }
+                (Item::Skipped, Some(_)) => output.counters.skipped_changes += 1,
+                (Item::Fault(error), Some(Open { xid, commit_lsn, .. })) => {
+                    return Err(
+                        error.at(format_args!("transaction {xid}, committed at LSN {}", spell_lsn(*commit_lsn)))
+                    );
+                }
+                (Item::Begin(begin), _) => self.begin(&begin, output)?,
+                (Item::Commit { commit_lsn, commit_time, outcome }, _) => {
+                    output.commit()?;
+                    (self.open, self.scanned_time) = (None, Some(commit_time));
+                    if let Some(outcome) = outcome {
+                        if !outcome.change.relations.is_empty() {
+                            self.writes.push(outcome.change.write(commit_lsn)?);
+                        }
+                        (self.dictionary, self.bookmark.memory) = (outcome.dictionary, outcome.memory);
+                    }
+                }
+                (Item::Reached(lsn), _) => self.bookmark.resume = lsn,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Progress for StreamBuilder<'_> {
+    fn scanned_scn(&self) -> Scn {
+        self.bookmark.resume.saturating_sub(1)
+    }
+
+    fn report(&self) -> ReadProgress {
+        let findings = self.watch.findings.lock();
+        ReadProgress {
+            scanned_scn: self.scanned_scn(),
+            scanned_time: self.scanned_time,
+            caught_up: self.open.is_none() && self.bookmark.resume >= findings.log_end,
+            retained_log_bytes: findings.retained_bytes,
+            warnings: findings.slot_warning.iter().chain(&findings.table_warnings).cloned().collect(),
+            ..Default::default()
+        }
+    }
+
+    fn catalog(&self) -> Result<Arc<dyn Catalog>> {
+        Ok(Arc::new(self.dictionary.clone()))
+    }
+
+    fn checkpoint(&mut self) -> Option<Checkpoint> {
+        if self.open.is_some() {
+            return None;
+        }
+        let (feedback, resume) = (Arc::clone(&self.feedback), self.bookmark.resume);
+        Some(Checkpoint {
+            state: stored::encode(&self.bookmark).ok()?,
+            scanned_scn: self.scanned_scn(),
+            needed_scn: self.scanned_scn(),
+            source_writes: std::mem::take(&mut self.writes),
+            when_durable: Some(Box::new(move || feedback.confirm(resume))),
+        })
+    }
+}

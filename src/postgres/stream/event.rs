@@ -1,0 +1,78 @@
+//! What the functions in schema `tailrace` write to `tailrace.events`.
+
+use serde::Deserialize;
+
+use crate::postgres::relation::Relation;
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Event {
+    Ddl {
+        statement: Statement,
+        objects: Vec<Object>,
+        dropped: Vec<u32>,
+        tables: Vec<Described>,
+    },
+    /// The statement whose event comes next is rewriting a relation.
+    Rewrite {
+        of: u32,
+        reasons: u32,
+    },
+    /// Up to the next such event, `tailrace.row` messages are rows of this relation.
+    Rows {
+        of: Option<u32>,
+    },
+    /// The service moved a relation into, out of or between a capture's publications.
+    Placed {
+        capture: String,
+        repair: bool,
+        before: Vec<String>,
+        tables: Vec<Described>,
+    },
+    /// One capture, or every one, may be missing changes from here on.
+    Fault {
+        capture: Option<String>,
+        message: String,
+    },
+}
+
+/// The bits of `pg_event_trigger_table_rewrite_reason()` that can change values.
+pub const FILLS_COLUMN: u32 = 2;
+pub const CONVERTS_COLUMN: u32 = 4;
+
+#[derive(Deserialize)]
+pub struct Statement {
+    pub tag: String,
+    /// All that the client sent. `None` if it is `long` and this transaction has logged it already.
+    pub query: Option<String>,
+    pub long: bool,
+    /// The same for all statements of one query string.
+    pub call: String,
+    pub user: String,
+    pub schema: String,
+}
+
+/// Something that a statement names.
+#[derive(Deserialize)]
+pub struct Object {
+    pub id: Option<u32>,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub owner: Option<String>,
+    pub name: Option<String>,
+    /// The relation that it is or belongs to.
+    pub base: Option<u32>,
+    /// The same by schema and name, for an object that was dropped.
+    pub table: Option<(String, String)>,
+}
+
+/// A relation as a statement left it.
+#[derive(Deserialize)]
+pub struct Described {
+    pub relation: Relation,
+    /// Sure to have no rows.
+    pub empty: bool,
+    /// Updates and deletes, by the server's statistics.
+    pub changes_in_transaction: u64,
+    pub changes_before: u64,
+}

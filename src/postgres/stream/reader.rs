@@ -1,0 +1,120 @@
+//! Cuts the replication stream into batches.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{batch::Batch, decoder::Decoder, feedback::Feedback, watch::Watch};
+use crate::{
+    error::{Error, Result},
+    pipeline::{Cut, Reader},
+    postgres::{
+        connection::{Connection, server_error},
+        failure::unavailable,
+        message::{Cursor, frame, malformed},
+    },
+};
+
+const BATCH_BYTES: usize = 1 << 20;
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+/// The longest that a change waits for others to share its batch.
+const GATHER: Duration = Duration::from_millis(10);
+/// The server writes each message by itself. A reader that slept in `read` would have to be woken for every one, at
+/// the server's expense, so after a small read it lets this much time pass.
+const NAP: Duration = Duration::from_millis(1);
+const SMALL_READ: usize = 64 << 10;
+/// An XLogData message's type, two LSNs and a time come before pgoutput's message.
+const PAYLOAD_AT: usize = 25;
+
+pub struct StreamReader<'a> {
+    connection: Connection,
+    decoder: Decoder<'a>,
+    feedback: &'a Feedback,
+    watch: &'a Watch<'a>,
+    /// Raised after what came before it has been handed on.
+    failure: Option<Error>,
+}
+
+impl<'a> StreamReader<'a> {
+    pub fn new(connection: Connection, decoder: Decoder<'a>, feedback: &'a Feedback, watch: &'a Watch<'a>) -> Self {
+        Self { connection, decoder, feedback, watch, failure: None }
+    }
+
+    fn gather(&mut self) -> Result<()> {
+        let mut count = self.connection.receive(IDLE_WAIT)?;
+        let began = Instant::now();
+        while count > 0 && began.elapsed() < GATHER && self.connection.inbox().len() < BATCH_BYTES {
+            if count < SMALL_READ {
+                thread::sleep(NAP);
+            }
+            count = self.connection.receive(NAP)?;
+        }
+        Ok(())
+    }
+
+    /// Whole messages, up to the last commit if there is one, since checkpoints are taken only between transactions.
+    fn take(&mut self) -> Result<Vec<u8>> {
+        let inbox = self.connection.inbox();
+        let (mut end, mut boundary, mut is_between) = (0, 0, false);
+        while let Some((kind, content)) = frame(inbox, end)? {
+            end = content.end;
+            if let (b'd', Some(b'w')) = (kind, inbox[content.clone()].first()) {
+                is_between = inbox[content].get(PAYLOAD_AT) == Some(&b'C');
+            }
+            if is_between || kind != b'd' {
+                boundary = end;
+            }
+        }
+        if end == 0 {
+            return Ok(Vec::new());
+        }
+        let rest = inbox.split_off(if boundary > 0 { boundary } else { end });
+        Ok(std::mem::replace(inbox, rest))
+    }
+
+    fn decode(&mut self, log: &[u8], batch: &mut Batch) -> Result<()> {
+        let (mut at, mut is_pinged) = (0, false);
+        while let Some((kind, content)) = frame(log, at)? {
+            at = content.end;
+            let mut content = Cursor::new(log, content);
+            match kind {
+                b'd' => match (content.u8()?, content.u64()?) {
+                    (b'w', lsn) => content.skip(16).and_then(|_| self.decoder.decode(lsn, content, log, batch))?,
+                    (b'k', lsn) => {
+                        self.decoder.reach(lsn, batch);
+                        is_pinged |= content.skip(8).and_then(|_| content.u8())? != 0;
+                    }
+                    _ => return Err(malformed("a replication message of an unknown kind")),
+                },
+                b'E' => return Err(server_error(content)),
+                b'c' | b'C' => return Err(unavailable("the server ended the stream")),
+                _ => {}
+            }
+        }
+        self.feedback.note_received(self.decoder.reached());
+        if is_pinged {
+            self.feedback.answer();
+        }
+        Ok(())
+    }
+}
+
+impl Reader for StreamReader<'_> {
+    type Batch = Batch;
+
+    fn cut(&mut self) -> Result<Cut<Batch>> {
+        let verdict = self.watch.findings.lock().verdict.clone().filter(|(lsn, _)| *lsn <= self.decoder.reached());
+        if let Some(error) = self.failure.take().or(verdict.map(|(_, error)| error)) {
+            return Err(error);
+        }
+        let gathered = self.gather();
+        let log = self.take()?;
+        let mut batch = Batch { session: self.decoder.session(), ..Default::default() };
+        self.failure = self.decode(&log, &mut batch).and(gathered).err();
+        self.decoder.end_batch();
+        batch.counters.log_bytes = log.len() as u64;
+        batch.log = log;
+        Ok(Cut::Batch(batch))
+    }
+}
