@@ -3,7 +3,7 @@
 use std::{borrow::Cow, cmp::Ordering, sync::Arc};
 
 use super::{
-    Comparison, Condition, Expression, Operand, Value, Variable,
+    Case, Comparison, Condition, Expression, Operand, Value, Variable,
     datum::{self, Datum},
     evaluate::{ColumnTerm, Term, Test},
     invalid,
@@ -115,12 +115,28 @@ impl<'a> Scope<'a> {
         let (left, right) = (self.side(left)?, self.side(right)?);
         let lead = if left.rank() >= right.rank() { &left } else { &right };
         lead.require_comparable(!matches!(comparison, Comparison::Equal | Comparison::NotEqual))?;
+        let is_text = |side: &Side<'_>| {
+            side.operand.case.is_some() || side.column.is_some_and(|column| column.type_name == "text")
+        };
         let mut named = [&left, &right].into_iter().filter(|side| !side.is_literal());
         let blank_padded = match self.dialect {
-            Dialect::Postgresql => named.any(Side::is_padded),
-            _ => named.all(Side::is_padded) && matches!(lead.domain, None | Some(Domain::Text)),
+            Dialect::Postgresql => named.any(|side| self.is_padded(side)) && !(is_text(&left) || is_text(&right)),
+            _ => named.all(|side| self.is_padded(side)) && matches!(lead.domain, None | Some(Domain::Text)),
         };
-        Ok(Test::Compare { left: self.term(&left, lead)?, comparison, right: self.term(&right, lead)?, blank_padded })
+        let term = |side| {
+            let mut term = self.term(side, lead)?;
+            if let Term::Column(column, _) = &mut term {
+                column.is_trimmed = self.dialect == Dialect::Postgresql && side.is_char();
+            }
+            Ok::<_, Error>(term)
+        };
+        Ok(Test::Compare { left: term(&left)?, comparison, right: term(&right)?, blank_padded })
+    }
+
+    /// PostgreSQL's UPPER and LOWER give plain text, and Oracle's keep the type.
+    fn is_padded(self, side: &Side<'_>) -> bool {
+        side.is_char()
+            && (self.dialect != Dialect::Postgresql || matches!(side.operand.case, None | Some(Case::Ignored)))
     }
 
     fn list(self, operand: &'a Operand, list: &'a [Operand]) -> Result<Test> {
@@ -130,10 +146,14 @@ impl<'a> Scope<'a> {
             return list.iter().map(equal).collect::<Result<_>>().map(Test::Any);
         }
         side.require_comparable(false)?;
-        let mut sorted: Vec<_> =
-            list.iter().map(|item| self.literal(&self.side(item)?, &side)).collect::<Result<_>>()?;
+        // In a list of several, PostgreSQL gives each item the column's type, as it does a quoted literal.
+        let item = |item| {
+            let item = self.side(item)?;
+            self.literal(&Side { domain: item.domain.filter(|_| list.len() == 1), ..item }, &side)
+        };
+        let mut sorted: Vec<_> = list.iter().map(item).collect::<Result<_>>()?;
         sorted.retain(|datum| !matches!(datum, Datum::Null));
-        let blank_padded = side.is_padded();
+        let blank_padded = self.is_padded(&side);
         sorted.sort_by(|left, right| left.compare(right, blank_padded).unwrap_or(Ordering::Equal));
         Ok(Test::In { term: self.term(&side, &side)?, has_null: sorted.len() < list.len(), sorted, blank_padded })
     }
@@ -165,7 +185,8 @@ impl<'a> Scope<'a> {
             _ if side.domain != lead.domain => Err(mismatch(side, lead)),
             Value::Column(name, image) => {
                 let is_time = side.domain == Some(Domain::LocalTime);
-                Ok(Term::Column(ColumnTerm { name: name.clone(), image: *image, is_time }, case))
+                let is_trimmed = side.is_char() && !self.is_padded(side);
+                Ok(Term::Column(ColumnTerm { name: name.clone(), image: *image, is_time, is_trimmed }, case))
             }
             Value::Variable(variable) => Ok(Term::Variable(*variable, case)),
             _ => Err(mismatch(side, lead)),
@@ -270,7 +291,7 @@ impl Side<'_> {
         (!self.is_literal(), self.domain.is_some())
     }
 
-    fn is_padded(&self) -> bool {
+    fn is_char(&self) -> bool {
         let padded = |name| matches!(name, "CHAR" | "NCHAR" | "character" | "bpchar");
         self.domain == Some(Domain::Text)
             && self.column.and_then(|column| column.type_name.split('(').next()).is_some_and(padded)

@@ -131,6 +131,8 @@ pub struct ColumnTerm {
     pub image: Option<Image>,
     /// A `typed` value is to be read as a date.
     pub is_time: bool,
+    /// Trailing blanks are dropped, as when PostgreSQL turns a `char` into text.
+    pub is_trimmed: bool,
 }
 
 /// What keeps a condition from being decided, other than the session.
@@ -234,7 +236,7 @@ impl Term {
             },
             Self::Column(column, case) => match (facts.operation?, column.image.unwrap_or(facts.image)) {
                 (Operation::Insert, Image::Old) | (Operation::Delete, Image::New) => return Some(Datum::Null),
-                (_, image) => (read(facts.row?.value(&column.name, image)?, column.is_time)?, case),
+                (_, image) => (read(facts.row?.value(&column.name, image)?, column)?, case),
             },
         };
         Some(match (datum, case) {
@@ -247,12 +249,16 @@ impl Term {
 }
 
 /// The value field of a `Column`; `None` if it only stands in for the value.
-fn read(value: Field<'_>, is_time: bool) -> Option<Datum<'_>> {
+fn read<'a>(value: Field<'a>, term: &ColumnTerm) -> Option<Datum<'a>> {
     const TYPED_TEXT: u32 = 2;
     let time = |text| Time::parse(text).map_or(Datum::Opaque, |time| Datum::Ordinal(time.ordinal()));
     Some(match (u8::try_from(value.number).ok()?, value.content) {
         (column::NULL, _) => Datum::Null,
         (column::NUMBER, Content::Delimited(digits)) => Datum::Number(Cow::Borrowed(digits)),
+        (column::TEXT, Content::Delimited(text)) if term.is_trimmed => {
+            let blanks = text.iter().rev().take_while(|byte| **byte == b' ').count();
+            Datum::Bytes(Cow::Borrowed(&text[..text.len() - blanks]))
+        }
         (column::TEXT | column::RAW, Content::Delimited(bytes)) => Datum::Bytes(Cow::Borrowed(bytes)),
         (column::TIMESTAMP | column::ZONED_TIMESTAMP, Content::Delimited(text)) => time(text),
         (column::BINARY_FLOAT, Content::Fixed32(bits)) => Datum::Float(f32::from_bits(bits).into()),
@@ -265,7 +271,7 @@ fn read(value: Field<'_>, is_time: bool) -> Option<Datum<'_>> {
                     text = bytes;
                 }
             }
-            if is_time { time(text) } else { Datum::Bytes(Cow::Borrowed(text)) }
+            if term.is_time { time(text) } else { Datum::Bytes(Cow::Borrowed(text)) }
         }
         (column::INTERVAL | column::UNDECODABLE_TEXT, _) => Datum::Opaque,
         _ => return None,

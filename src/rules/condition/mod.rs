@@ -148,6 +148,8 @@ impl Variable {
 pub enum Case {
     Upper,
     Lower,
+    /// What ILIKE does: as `Lower`, but a `char` keeps its padding.
+    Ignored,
 }
 
 impl Case {
@@ -156,7 +158,7 @@ impl Case {
         let change = |letter: char| match self {
             Self::Upper if letter.to_uppercase().len() == 1 => letter.to_uppercase().next(),
             Self::Upper => None,
-            Self::Lower => letter.to_lowercase().next(),
+            Self::Lower | Self::Ignored => letter.to_lowercase().next(),
         };
         text.chars().map(|letter| change(letter).unwrap_or(letter)).collect()
     }

@@ -159,7 +159,8 @@ impl<'a> Parser<'a> {
         } else if self.take("LIKE") {
             self.like(left, None)?
         } else if self.take("ILIKE") {
-            self.like(left, Some(Case::Lower))?
+            let case = left.case.map_or(Case::Ignored, |_| Case::Lower);
+            self.like(left, Some(case))?
         } else if negated {
             return Err(self.expected("IN, BETWEEN or LIKE"));
         } else {

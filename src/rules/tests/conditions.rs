@@ -63,7 +63,7 @@ fn numbers_are_exact() {
     assert_truths(ORACLE, "NUMBER", Value::Number("-0.50".into()), cases);
     assert_truths(POSTGRES, "numeric", Value::Number("NaN".into()), "T c = 'NaN' AND c > 'Infinity' AND c > 1e400");
     assert_truths(ORACLE, "BINARY_FLOAT", Value::BinaryFloat(0.1), "T c = 0.1");
-    assert_truths(POSTGRES, "real", Value::BinaryFloat(0.1), "T c > 0.1 AND c = '0.1'");
+    assert_truths(POSTGRES, "real", Value::BinaryFloat(0.1), "T c > 0.1 AND c = '0.1' AND c IN (0.1, 2)");
     assert_truths(ORACLE, "BINARY_DOUBLE", Value::BinaryDouble(f64::NAN), "T c = c AND c > 1e300 AND c IN (1, 'NaN')");
 }
 
@@ -116,6 +116,12 @@ fn text_compares_as_each_database_does() {
     let cases = "T c = 'EU' AND c = 'EU      ' AND c IN ('US', 'EU', 'AP') AND c <= 'EU' AND c NOT LIKE 'EU'";
     assert_truths(ORACLE, "CHAR", text("EU  "), cases);
     assert_truths(POSTGRES, "character(4)", text("EU  "), cases);
+    assert_truths(
+        POSTGRES,
+        "character(4)",
+        text("EU  "),
+        "T LOWER(c) LIKE 'eu' AND LOWER(c) <> 'eu ' AND c ILIKE 'eu__'",
+    );
     assert_truths(POSTGRES, "character varying(4)", text("EU  "), "F c = 'EU'");
 }
 

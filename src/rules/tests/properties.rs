@@ -10,7 +10,8 @@ type Values = [&'static str; 3];
 const NAMES: Values = ["REGION", "AMOUNT", "NOTE"];
 
 /// An SQL condition, and the same in Rust.
-type Predicate = (String, Box<dyn Fn(&Values) -> Option<bool>>);
+type Predicate = (String, Model);
+type Model = Box<dyn Fn(&Values) -> Option<bool>>;
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
@@ -28,7 +29,7 @@ fn spell(values: &Values, mut is_listed: impl FnMut(usize) -> bool) -> String {
 fn any_predicate(random: &mut Rng, depth: u32, extras: &[&str]) -> Predicate {
     let region = |values: &Values| Some(values[0]).filter(|text| *text != "null");
     let amount = |values: &Values| values[1].parse::<f64>().ok();
-    let leaf = |sql: &str, test: Box<dyn Fn(&Values) -> Option<bool>>| (sql.to_owned(), test);
+    let leaf = |sql: &str, test: Model| (sql.to_owned(), test);
     let choices = if depth > 0 && random.bool() { 0..3 } else { 3..9 + extras.len() };
     match random.usize(choices) {
         0 => {
