@@ -17,5 +17,5 @@ pub use self::{
         Checkpoint, CopyRequest, Database, Progress, Run, Source, SourceState, StateWrite, Supervisor, Tolerance,
     },
     spool::{Scratch, Spool},
-    stages::{Builder, Cut, Preparer, Reader, run_stages},
+    stages::{Builder, Cut, MAX_PARALLELISM, Preparer, Reader, run_stages},
 };

@@ -223,6 +223,11 @@ impl Output {
         }
     }
 
+    /// The commit SCN of the latest transaction that the stream has.
+    pub fn delivered_scn(&self) -> Scn {
+        self.sealed_scn
+    }
+
     pub fn in_transaction(&self) -> bool {
         self.open.is_some()
     }

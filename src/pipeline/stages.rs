@@ -13,6 +13,8 @@ use parking_lot::{Condvar, Mutex};
 use super::{Output, Progress, Supervisor};
 use crate::error::{Error, IoContext, Result};
 
+pub const MAX_PARALLELISM: usize = 64;
+
 pub enum Cut<B> {
     Batch(B),
     /// There will be no more.

@@ -1,0 +1,295 @@
+//! Stages whole row changes, with the values of their LOBs.
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::{
+    finish::at_change,
+    piecewise,
+    stage::{At, Stage},
+    transactions::Transaction,
+};
+use crate::{
+    error::Result,
+    lcr::{Operation, field::column, wire},
+    oracle::{
+        dictionary::{Dictionary, Object},
+        entry::Walk,
+        lob::{Content, LobId, LobIndex, LobValue, Locator, Spools},
+        redo::key::{CHANGE_WIDTH, ChangeKey},
+        row::{self, Cell, Format, RowChange, Special},
+        value::{Charset, RowId, ValueType},
+    },
+    pipeline::{LargeValue, PIECE_BYTES},
+    proto::{NoticeKind, Unavailable},
+    rules::Truth,
+};
+
+/// A change to a table with LOBs. It waits for the next, which may be Oracle filling in its empty locators.
+struct Waiting {
+    at: At,
+    /// The key of the last change that is folded into it.
+    last_key: ChangeKey,
+    format: Arc<Format>,
+    operation: Operation,
+    row_id: RowId,
+    /// Old and new: SEGCOL#, stored bytes, and whether the added default stands for them.
+    images: [Vec<(u16, Vec<u8>, bool)>; 2],
+}
+
+pub struct LobRows<'a> {
+    spools: Spools<'a>,
+    lobs: &'a mut LobIndex,
+    waiting: Option<Waiting>,
+    row: Vec<u8>,
+}
+
+impl<'a> LobRows<'a> {
+    pub fn new(spools: Spools<'a>, lobs: &'a mut LobIndex) -> Self {
+        Self { spools, lobs, waiting: None, row: Vec::new() }
+    }
+
+    pub fn add(
+        &mut self,
+        stage: &mut Stage<'_>,
+        at: &At,
+        format: &Arc<Format>,
+        change: &mut RowChange<'_>,
+    ) -> Result<()> {
+        if !format.has_lobs && format.plan.prefilter(change.operation, Some(stage.session)) == Truth::False {
+            stage.counters.prefiltered += 1;
+            return Ok(());
+        } else if !change.resolve(&format.table, format.has_defaults)? {
+            return Ok(());
+        } else if !format.has_lobs {
+            self.flush(stage)?;
+            return self.stage(stage, (at, &at.1), format, change);
+        }
+        let lob_cells = change.old.cells.iter().chain(&change.new.cells).filter(|cell| is_lob(format, cell));
+        for id in lob_cells.filter_map(|cell| Locator::id_of(cell.value)) {
+            self.lobs.unclaimed.remove(&id);
+        }
+        if !self.waiting.as_mut().is_some_and(|waiting| waiting.absorb(at, format, change)) {
+            self.flush(stage)?;
+            let own = |cells: &[Cell<'_>]| {
+                cells.iter().map(|cell| (cell.column, cell.value.to_vec(), cell.is_default)).collect()
+            };
+            let (images, format) = ([own(&change.old.cells), own(&change.new.cells)], Arc::clone(format));
+            self.waiting = Some(Waiting {
+                at: *at,
+                last_key: at.1,
+                format,
+                operation: change.operation,
+                row_id: change.row_id,
+                images,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, stage: &mut Stage<'_>) -> Result<()> {
+        let Some(Waiting { at, last_key, format, operation, row_id, images }) = self.waiting.take() else {
+            return Ok(());
+        };
+        if format.plan.prefilter(operation, Some(stage.session)) == Truth::False {
+            stage.counters.prefiltered += 1;
+            return Ok(());
+        }
+        let mut change = RowChange::default();
+        (change.operation, change.row_id) = (operation, row_id);
+        for (image, owned) in [&mut change.old, &mut change.new].into_iter().zip(&images) {
+            image.cells.extend(
+                owned.iter().map(|(column, value, is_default)| Cell::new(*column, value).or_default(*is_default)),
+            );
+        }
+        self.stage(stage, (&at, &last_key), &format, &mut change).map_err(|error| at_change(error, &format, at.0))
+    }
+
+    fn stage(
+        &mut self,
+        stage: &mut Stage<'_>,
+        (at, last_key): (&At, &ChangeKey),
+        format: &Format,
+        change: &mut RowChange<'_>,
+    ) -> Result<()> {
+        let spools = self.spools;
+        let operations = piecewise::take(self.lobs, spools, format, change, (&at.1, last_key))?;
+        let (mut large, mut unavailable, mut unsupported) = (Vec::new(), None, None);
+        self.row.clear();
+        let is_visible = format.write(change, &mut self.row, |Special { column, is_old, stored, number }, out| {
+            let (stored, charset) = match (stored, &column.value_type) {
+                (Some(stored), ValueType::Lob(charset)) => (stored, *charset),
+                (stored, _) => {
+                    let reason = column.place.and_then(|place| format.table.definition.columns.get(usize::from(place)));
+                    let reason = match reason.filter(|_| stored.is_some()) {
+                        Some(definition) => definition.unsupported_reason.as_str(),
+                        None => "the dictionary snapshot lacks the default that it was added with",
+                    };
+                    if !is_old {
+                        unsupported.get_or_insert_with(|| format!("column {} is not supported: {reason}", column.name));
+                    }
+                    return put_unavailable(out, reason);
+                }
+            };
+            // A default is stored as the value itself, not as a locator.
+            if [&change.new, &change.old][usize::from(is_old)].get(number).is_some_and(|cell| cell.is_default) {
+                return put_value(out, stored, charset);
+            }
+            let locator = match Locator::parse(stored) {
+                Ok(locator) => locator,
+                Err(flaw) => {
+                    if !is_old {
+                        unsupported.get_or_insert_with(|| format!("column {}: {}", column.name, flaw.0));
+                    }
+                    return put_unavailable(out, flaw.0);
+                }
+            };
+            let charset = text_of(&locator, charset);
+            match locator.storage {
+                crate::oracle::lob::Storage::InRow(data) => put_value(out, data, charset),
+                _ if is_old => {
+                    put_unavailable(out, "Oracle does not log the old value of a LOB that is stored outside its row")
+                }
+                _ => match content(self.lobs, spools, stored, last_key)? {
+                    Some(content) if content.length() <= PIECE_BYTES as u64 => {
+                        put_value(out, &spools.read_all(&content)?, charset)
+                    }
+                    Some(Content::Spans(id, spans)) => {
+                        large.push(LobValue::new(&column.name, spools, Content::Spans(id, spans), charset));
+                        wire::put_bytes(out, column::CHUNKED, &[]);
+                        Ok(())
+                    }
+                    _ => {
+                        unavailable.get_or_insert_with(|| column.name.clone());
+                        put_unavailable(out, "the redo holds only a part of this LOB")
+                    }
+                },
+            }
+        })?;
+        if let Some(why) = &unsupported {
+            stage.tolerate(format, "UNSUPPORTED_COLUMN", why)?;
+        }
+        if is_visible {
+            let mut large: Vec<&mut dyn LargeValue> =
+                large.iter_mut().map(|value| value as &mut dyn LargeValue).collect();
+            stage.add_row(at, &self.row, &mut large, format)?;
+        }
+        piecewise::stage(stage, at, format, change, operations, spools)?;
+        if let Some(why) = unsupported {
+            stage.skip(at, format, &why)?;
+        }
+        unavailable.map_or(Ok(()), |column| {
+            let message = format!(
+                "the redo holds only a part of a new value of {}.{column}: read it from the source",
+                format.name()
+            );
+            stage.add_notice(at, format, NoticeKind::ValueUnavailable, &message)
+        })
+    }
+
+    /// A LOB whose storage is disabled in the row can be changed without any row change, so its row is not known.
+    pub fn check_claims(
+        &mut self,
+        stage: &mut Stage<'_>,
+        transaction: &Transaction,
+        dictionary: &Dictionary,
+    ) -> Result<()> {
+        let (undone, mut offset, mut window) = (&transaction.undone, 0, Vec::new());
+        while offset < undone.len() && !self.lobs.unclaimed.is_empty() {
+            window.resize((undone.len() - offset).min(1 << 20) as usize, 0);
+            self.spools.scratch.read(undone, offset, &mut window)?;
+            for id in window.array_windows().filter(|id: &&LobId| id.starts_with(&[0, 0, 0, 1])) {
+                self.lobs.unclaimed.remove(id);
+            }
+            offset += (1 << 20) - size_of::<LobId>() as u64;
+        }
+        let mut objects: Vec<u32> = self.lobs.unclaimed.values().copied().collect();
+        objects.sort_unstable();
+        objects.dedup();
+        for (rank, object) in (0..).zip(objects) {
+            let (Object::Table(table) | Object::LobIndex(table)) = dictionary.object(object) else { continue };
+            let Some(format) = stage.format(table) else { continue };
+            // After every row, and before the commit.
+            let mut key = [b'y'; CHANGE_WIDTH];
+            crate::lcr::position::write_digits(&mut key[CHANGE_WIDTH - 3..], rank);
+            let (at, why) = ((0, key), "a LOB was changed in place, and the redo does not name its row");
+            if !stage.leaves_out(&at, &format)? {
+                stage.tolerate(&format, "UNDECODABLE_CHANGE", why)?;
+                stage.skip(&at, &format, why)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Waiting {
+    /// Takes in an update that only fills locators which this change left empty.
+    fn absorb(&mut self, at: &At, format: &Format, update: &RowChange<'_>) -> bool {
+        let is_same_row = self.row_id == update.row_id && self.format.table.object_id == format.table.object_id;
+        if !is_same_row || self.operation == Operation::Delete || update.operation != Operation::Update {
+            return false;
+        }
+        let is_changed = |cell: &&Cell<'_>| update.old.get(cell.column).is_none_or(|old| old.value != cell.value);
+        let place_of = |cell: &Cell<'_>| {
+            let is_its_own = |stored: &[u8]| {
+                Locator::parse(stored).is_ok_and(|it| it.is_empty() && Some(it.id) == Locator::id_of(cell.value))
+            };
+            self.images[1]
+                .iter()
+                .position(|(column, stored, _)| *column == cell.column && is_lob(format, cell) && is_its_own(stored))
+        };
+        let filled: Option<Vec<_>> =
+            update.new.cells.iter().filter(is_changed).map(|cell| Some((place_of(cell)?, cell.value))).collect();
+        let Some(filled) = filled.filter(|filled| !filled.is_empty()) else { return false };
+        for (place, locator) in filled {
+            self.images[1][place].1 = locator.to_vec();
+        }
+        self.last_key = at.1;
+        true
+    }
+}
+
+pub fn is_lob(format: &Format, cell: &Cell<'_>) -> bool {
+    row::stored(&format.table, cell.column).is_some_and(|column| matches!(column.value_type, ValueType::Lob(_)))
+}
+
+/// The character set of a LOB's data.
+pub fn text_of(locator: &Locator<'_>, declared: Option<Charset>) -> Option<Charset> {
+    declared.map(|declared| if locator.is_utf16 { Charset::UTF16 } else { declared })
+}
+
+/// Makes the pages that are held under a LOB's id the transaction's own.
+pub fn claim(lobs: &mut LobIndex, spools: Spools<'_>, id: LobId) -> Result<()> {
+    if let Some(loose) = spools.loose.0.get(&id).filter(|_| lobs.claimed.insert(id)) {
+        let mut walk = Walk::default();
+        while let Some((offset, entry)) = walk.next(spools.scratch, &loose.spool)? {
+            lobs.add(&entry, offset, true)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn content<'s>(
+    lobs: &mut LobIndex,
+    spools: Spools<'_>,
+    stored: &'s [u8],
+    key: &ChangeKey,
+) -> Result<Option<Content<'s>>> {
+    let locator = Locator::parse(stored)?;
+    claim(lobs, spools, locator.id)?;
+    Ok(lobs.whole(&locator, key))
+}
+
+fn put_value(out: &mut Vec<u8>, data: &[u8], charset: Option<Charset>) -> Result<()> {
+    match charset {
+        Some(charset) => charset.write(data, out),
+        None => wire::put_bytes(out, column::RAW, data),
+    }
+    Ok(())
+}
+
+fn put_unavailable(out: &mut Vec<u8>, reason: &str) -> Result<()> {
+    wire::put_bytes(out, column::UNAVAILABLE, &Unavailable { reason: reason.to_owned() }.encode_to_vec());
+    Ok(())
+}

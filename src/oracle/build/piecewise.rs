@@ -1,0 +1,170 @@
+//! Writes, trims and erases of a part of a LOB that is stored outside its row.
+
+use prost::Message;
+
+use super::{
+    lob_rows::{claim, is_lob, text_of},
+    stage::{At, Stage},
+};
+use crate::{
+    error::Result,
+    lcr::{self, Operation, position, wire},
+    oracle::{
+        lob::{Content, LobIndex, LobOperation, LobValue, Locator, Piecewise, Spools, Storage},
+        redo::key::ChangeKey,
+        row::{self, Format, RowChange},
+        value::{Charset, ValueType},
+    },
+    pipeline::LargeValue,
+    proto::{Column, CommandType, RowLcr, column::Value, lcr::Kind},
+};
+
+/// One LCR's worth, or for a long write several. Offsets and sizes are in the LOB's units.
+pub struct Step {
+    column: u16,
+    command: CommandType,
+    offset: u64,
+    size: u64,
+    data: Option<(Content<'static>, Option<Charset>)>,
+}
+
+/// Takes out of an update the LOBs whose change can be told as operations, and leaves the others to be sent whole.
+pub fn take(
+    lobs: &mut LobIndex,
+    spools: Spools<'_>,
+    format: &Format,
+    change: &mut RowChange<'_>,
+    (key, last_key): (&ChangeKey, &ChangeKey),
+) -> Result<Vec<Step>> {
+    let (mut steps, mut taken) = (Vec::new(), Vec::new());
+    for cell in change.new.cells.iter().filter(|cell| format.has_lobs && is_lob(format, cell)) {
+        let (Ok(locator), Some(column)) = (Locator::parse(cell.value), row::stored(&format.table, cell.column)) else {
+            continue;
+        };
+        let operations = lobs.take_operations(&locator.id, last_key);
+        let old = change.old.get(cell.column).map(|old| old.value);
+        if change.operation != Operation::Update || matches!(locator.storage, Storage::InRow(_)) || key != last_key {
+            continue;
+        } else if operations.is_empty() {
+            // A row that moves is logged whole, with the locators of LOBs that nothing has touched.
+            claim(lobs, spools, locator.id)?;
+            if old == Some(cell.value) && lobs.whole(&locator, key).is_none() {
+                taken.push(cell.column);
+            }
+            continue;
+        } else if old.and_then(Locator::id_of) != Some(locator.id) || column.place.is_none() {
+            continue;
+        }
+        claim(lobs, spools, locator.id)?;
+        let charset = if let ValueType::Lob(charset) = column.value_type { text_of(&locator, charset) } else { None };
+        let block_size =
+            format.table.lob_block_sizes.iter().find(|size| size.0 == cell.column).map_or(8192, |size| size.1);
+        let mut own = Vec::new();
+        let plan = |operation| plan(lobs, (&locator, block_size, charset), (cell.column, operation, key), &mut own);
+        if operations.iter().try_for_each(plan).is_some() {
+            steps.extend(own);
+            taken.push(cell.column);
+        }
+    }
+    change.old.cells.retain(|cell| !taken.contains(&cell.column));
+    change.new.cells.retain(|cell| !taken.contains(&cell.column));
+    Ok(steps)
+}
+
+/// `None` if the redo does not hold what the operation did.
+fn plan(
+    lobs: &LobIndex,
+    (locator, block_size, charset): (&Locator<'_>, u32, Option<Charset>),
+    (column, operation, key): (u16, &Piecewise, &ChangeKey),
+    steps: &mut Vec<Step>,
+) -> Option<()> {
+    let (unit, length) = (if locator.is_utf16 { 2 } else { 1 }, lobs.length(locator, block_size)?);
+    let (offset, amount) = (u64::from(operation.offset), u64::from(operation.amount));
+    let step = |command, offset, size, data| Step { column, command, offset, size, data };
+    match operation.operation {
+        LobOperation::Trim => {
+            steps.push(step(CommandType::LobTrim, 0, if amount > 0 { amount } else { length / unit }, None))
+        }
+        LobOperation::Erase if offset > 0 && amount > 0 => {
+            steps.push(step(CommandType::LobErase, offset, amount, None))
+        }
+        LobOperation::Erase => return None,
+        LobOperation::Write => {
+            let written = lobs.written(locator, block_size, &operation.key, key);
+            let start = offset.checked_sub(1)? * unit;
+            // A marker need not know the amount. The write then reaches as far as the blocks that it logged.
+            let logged_end = written.last().map(|(offset, span)| offset + u64::from(span.length))?;
+            let end = if amount > 0 { start + amount * unit } else { logged_end }.min(length);
+            let content = Content::cut(locator.id, &written, start..end).filter(|_| start < end)?;
+            steps.push(step(CommandType::LobWrite, offset, 0, Some((content, charset))));
+        }
+    }
+    Some(())
+}
+
+pub fn stage(
+    stage: &mut Stage<'_>,
+    (scn, key): &At,
+    format: &Format,
+    change: &RowChange<'_>,
+    steps: Vec<Step>,
+    spools: Spools<'_>,
+) -> Result<()> {
+    if steps.is_empty() {
+        return Ok(());
+    }
+    // The rules see the row's other logged columns, as those of an update that changes none of them.
+    let (mut plain, mut encoded) = (RowChange::default(), Vec::new());
+    (plain.operation, plain.row_id) = (Operation::Update, change.row_id);
+    let is_plain = |cell: &&row::Cell<'_>| {
+        row::stored(&format.table, cell.column)
+            .is_some_and(|it| !matches!(it.value_type, ValueType::Lob(_) | ValueType::Unsupported))
+    };
+    let current = change.old.cells.iter().map(|old| change.new.get(old.column).unwrap_or(old));
+    plain.old.cells.extend(current.filter(is_plain).filter(|cell| !cell.is_default));
+    format.write(&plain, &mut encoded, |_, _| Ok(()))?;
+    stage.counters.evaluated += 1;
+    let Some(treatment) = format.plan.judge(&encoded, stage.session)? else {
+        stage.counters.discarded += 1;
+        return Ok(());
+    };
+    let mut template = RowLcr::decode(encoded.as_slice()).map_err(|_| wire::Malformed)?;
+    let (logged, key_columns) = (std::mem::take(&mut template.old_values), &format.table.definition.primary_key);
+    template.new_values =
+        logged.into_iter().filter(|column| key_columns.is_empty() || key_columns.contains(&column.name)).collect();
+
+    let mut number = 0;
+    for Step { column, command, mut offset, size, data } in steps {
+        let name = row::stored(&format.table, column).map_or("", |column| &column.name);
+        let mut value = data.map(|(content, charset)| LobValue::new(name, spools, content, charset));
+        loop {
+            let mut row = RowLcr {
+                lob_column: name.to_owned(),
+                lob_offset: offset,
+                lob_operation_size: size,
+                piecewise: true,
+                last_chunk: true,
+                ..template.clone()
+            };
+            row.set_command_type(command);
+            if let Some((piece, is_last)) = value.as_mut().map(LobValue::next_piece).transpose()? {
+                offset +=
+                    if let Value::Text(text) = &piece { text.chars().count() } else { crate::pipeline::PIECE_BYTES }
+                        as u64;
+                row.new_values.push(Column { name: name.to_owned(), value: Some(piece) });
+                row.last_chunk = is_last;
+            }
+            let (is_last, mut treated) = (row.last_chunk, Vec::new());
+            if treatment.apply(&row.encode_to_vec(), &mut treated)? {
+                let row = RowLcr::decode(treated.as_slice()).map_err(|_| wire::Malformed)?;
+                // After the pieces of any chunked value, whose columns number below 4096.
+                stage.add(key, position::piece(true, 4096, number), &lcr::body(*scn, Kind::Row(row)))?;
+            }
+            number += 1;
+            if is_last {
+                break;
+            }
+        }
+    }
+    Ok(())
+}

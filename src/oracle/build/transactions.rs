@@ -1,0 +1,208 @@
+//! The transactions that are open, and the changes filed under them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    error::{Class, Error, Result},
+    lcr::{Scn, Session},
+    oracle::{
+        checkpoint::{Begun, Restart},
+        context::{Context, ObjectKey},
+        entry::{self, Kind, Target},
+        redo::{
+            WAYS_OUT,
+            transaction::{Slot, Xid},
+        },
+    },
+    pipeline::{Scratch, Spool},
+    proto::OpenTransaction,
+};
+
+/// More than a transaction that creates tables can have passed over.
+const MAX_PASSED_OVER: usize = 32;
+
+pub struct Transaction {
+    pub xid: Xid,
+    /// `None` if it began before the first log that was read.
+    pub begin_scn: Option<Scn>,
+    pub session: Session,
+    pub is_ddl: bool,
+    pub spool: Spool,
+    /// Where a restart must read from to find its changes again; `None` while it has none that matter.
+    pub restart: Option<Arc<Restart>>,
+    /// The context of the raw entries from each offset on.
+    pub contexts: Vec<(u64, Arc<Context>)>,
+    pub has_lob_data: bool,
+    /// It has DDL, or changes to the tables that the dictionary follows.
+    pub has_system_changes: bool,
+    /// Objects that the dictionary did not list, whose changes were not kept.
+    pub passed_over: Vec<ObjectKey>,
+    /// Reversed entries, kept while there is LOB data that their locators account for.
+    pub undone: Spool,
+    /// It counts only if the transaction commits.
+    pub failure: Option<Error>,
+}
+
+impl Transaction {
+    fn new(xid: Xid, begin_scn: Option<Scn>) -> Self {
+        let (session, spool, contexts, passed_over, undone) = Default::default();
+        let (is_ddl, has_lob_data, has_system_changes) = (false, false, false);
+        Self {
+            xid,
+            begin_scn,
+            session,
+            is_ddl,
+            spool,
+            restart: None,
+            contexts,
+            has_lob_data,
+            has_system_changes,
+            passed_over,
+            undone,
+            failure: None,
+        }
+    }
+
+    #[inline]
+    pub fn file(
+        &mut self,
+        scratch: &mut Scratch,
+        kind: Kind,
+        entries: &[u8],
+        context: &Arc<Context>,
+        restart: &Arc<Restart>,
+    ) -> Result<()> {
+        if self.restart.is_none() {
+            self.restart = Some(Arc::clone(restart));
+        }
+        if kind != Kind::Ready {
+            self.has_lob_data |= matches!(kind, Kind::LobChange | Kind::LobData);
+            if self.contexts.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, context)) {
+                self.contexts.push((self.spool.len(), Arc::clone(context)));
+            }
+        }
+        scratch.append(&mut self.spool, entries)
+    }
+
+    pub fn pass_over(&mut self, object: ObjectKey) {
+        if self.passed_over.len() < MAX_PASSED_OVER && !self.passed_over.contains(&object) {
+            self.passed_over.push(object);
+        }
+    }
+
+    /// `is_certain` says that the reversed change must have been filed.
+    pub fn reverse(&mut self, scratch: &mut Scratch, target: Target, is_row: bool, is_certain: bool) -> Result<()> {
+        let Some(length) = entry::length_after_reversal(scratch, &self.spool, target, is_row)? else {
+            if is_certain && is_row {
+                let cause =
+                    format!("a partial rollback of object {} does not match the change before it", target.object);
+                self.failure.get_or_insert_with(|| {
+                    Error::new(Class::FailedPrecondition, "UNDECODABLE_CHANGE", cause).remedy(WAYS_OUT)
+                });
+            }
+            return Ok(());
+        };
+        if self.has_lob_data && is_row {
+            // The reversed change comes first, and what lies above it is only LOB data.
+            let mut bytes = vec![0; (self.spool.len() - length).min(128 << 10) as usize];
+            scratch.read(&self.spool, length, &mut bytes)?;
+            scratch.append(&mut self.undone, &bytes)?;
+        }
+        scratch.truncate(&mut self.spool, length);
+        self.contexts.retain(|(offset, _)| *offset < length);
+        Ok(())
+    }
+
+    pub fn context_at(&self, offset: u64) -> Option<&Arc<Context>> {
+        let index = self.contexts.partition_point(|(start, _)| *start <= offset).checked_sub(1)?;
+        Some(&self.contexts[index].1)
+    }
+
+    pub fn release(self, scratch: &mut Scratch) {
+        scratch.release(self.spool);
+        scratch.release(self.undone);
+    }
+
+    pub fn describe(&self) -> OpenTransaction {
+        let (begin_scn, user_name) = (self.begin_scn.unwrap_or(0), self.session.user_name.clone());
+        OpenTransaction { transaction_id: self.xid.to_string(), begin_scn, user_name }
+    }
+}
+
+#[derive(Default)]
+pub struct Transactions {
+    /// By slot, because a reversal names nothing more.
+    open: FxHashMap<Slot, Transaction>,
+    /// Open at the checkpoint, and not yet met again. Their slots may hold earlier transactions meanwhile.
+    restored: FxHashMap<Xid, Transaction>,
+}
+
+impl Transactions {
+    pub fn restore(begun: Vec<Begun>) -> Self {
+        let restore = |Begun { xid, scn, user_name, transaction_name, is_ddl }| {
+            let session = Session { user_name, transaction_name, tag: Vec::new() };
+            (xid, Transaction { session, is_ddl, ..Transaction::new(xid, Some(scn)) })
+        };
+        Self { open: FxHashMap::default(), restored: begun.into_iter().map(restore).collect() }
+    }
+
+    pub fn begun(&self) -> Vec<Begun> {
+        let mut begun: Vec<Begun> = (self.all())
+            .filter_map(|Transaction { xid, begin_scn, session, is_ddl, .. }| {
+                let Session { user_name, transaction_name, .. } = session.clone();
+                Some(Begun { xid: *xid, scn: (*begin_scn)?, user_name, transaction_name, is_ddl: *is_ddl })
+            })
+            .collect();
+        begun.sort_by_key(|begun| begun.scn);
+        begun
+    }
+
+    #[inline]
+    pub fn get(&mut self, xid: Xid) -> Result<&mut Transaction> {
+        let restored = &mut self.restored;
+        let mut take = || restored.remove(&xid).unwrap_or_else(|| Transaction::new(xid, None));
+        let transaction = self.open.entry(xid.slot).or_insert_with(&mut take);
+        if transaction.xid != xid {
+            if !transaction.spool.is_empty() {
+                return Err(never_ended(transaction.xid, xid));
+            }
+            *transaction = take();
+        }
+        Ok(transaction)
+    }
+
+    pub fn in_slot(&mut self, slot: Slot) -> Option<&mut Transaction> {
+        self.open.get_mut(&slot)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, xid: Xid) -> Result<Transaction> {
+        match self.open.remove(&xid.slot) {
+            Some(transaction) if transaction.xid == xid => Ok(transaction),
+            Some(other) if !other.spool.is_empty() => Err(never_ended(other.xid, xid)),
+            _ => Ok(self.restored.remove(&xid).unwrap_or_else(|| Transaction::new(xid, None))),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Transaction> {
+        self.open.values().chain(self.restored.values())
+    }
+
+    /// `Scn::MAX` if none is open, and 0 if a begin is not known.
+    pub fn oldest_begin_scn(&self) -> Scn {
+        self.all().map(|transaction| transaction.begin_scn.unwrap_or(0)).min().unwrap_or(Scn::MAX)
+    }
+
+    pub fn spools(&mut self) -> impl Iterator<Item = &mut Spool> {
+        self.open.values_mut().flat_map(|transaction| [&mut transaction.spool, &mut transaction.undone])
+    }
+}
+
+#[cold]
+fn never_ended(earlier: Xid, later: Xid) -> Error {
+    let cause = format!("transaction {later} has taken the slot of {earlier}, whose end is in no log that was read");
+    Error::new(Class::FailedPrecondition, "MISSING_LOG", cause)
+        .remedy("Make sure that the logs of every redo thread are there")
+}

@@ -1,0 +1,93 @@
+//! What an Oracle database lacks for capture, as far as its snapshot and its logs show.
+
+use std::collections::BTreeSet;
+
+use super::{
+    dictionary::Facts,
+    logs::{Finder, Locations},
+};
+use crate::proto::{Finding, Severity};
+
+pub fn findings(facts: &Facts, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut add = |severity: Severity, reason: &str, message: &str, sql: &str| {
+        let (reason, message, sql) = (reason.to_owned(), message.to_owned(), sql.to_owned());
+        found.push(Finding { severity: severity.into(), reason, message, sql, ..Finding::default() });
+    };
+    let settings = [
+        (
+            facts.archivelog,
+            "NO_ARCHIVELOG",
+            "the database is not in ARCHIVELOG mode, so its redo is overwritten",
+            "SHUTDOWN IMMEDIATE\nSTARTUP MOUNT\nALTER DATABASE ARCHIVELOG;\nALTER DATABASE OPEN;",
+        ),
+        (
+            facts.force_logging,
+            "NO_FORCE_LOGGING",
+            "the database is not in FORCE LOGGING mode, so a NOLOGGING load aborts the capture",
+            "ALTER DATABASE FORCE LOGGING;",
+        ),
+        (
+            facts.minimal_supplemental_logging,
+            "NO_SUPPLEMENTAL_LOGGING",
+            "minimal supplemental logging is off, so no row change can be decoded",
+            "ALTER DATABASE ADD SUPPLEMENTAL LOG DATA;",
+        ),
+        (
+            facts.block_checksums.or(Some(true)),
+            "NO_CHECKSUMS",
+            "DB_BLOCK_CHECKSUM is off, so damage to a log cannot be detected",
+            "ALTER SYSTEM SET db_block_checksum = TYPICAL;",
+        ),
+    ];
+    for (_, reason, message, sql) in settings.iter().filter(|(is_on, ..)| *is_on == Some(false)) {
+        add(Severity::Error, reason, &format!("{message} (as of the latest dictionary snapshot)"), sql);
+    }
+    if settings.iter().any(|(is_on, ..)| is_on.is_none()) {
+        let message = "this snapshot format does not record ARCHIVELOG, FORCE LOGGING or minimal supplemental logging: see that all are on";
+        add(
+            Severity::Note,
+            "SETTINGS_UNKNOWN",
+            message,
+            "SELECT log_mode, force_logging, supplemental_log_data_min FROM v$database;",
+        );
+    }
+
+    for error in [finder.refresh().and_then(|()| finder.check_strangers()).err().as_ref(), finder.unreadable()]
+        .into_iter()
+        .flatten()
+    {
+        add(Severity::Error, error.reason(), &error.to_string(), "");
+    }
+    let logs: BTreeSet<(u16, u32)> = finder.logs().map(|log| (log.thread, log.sequence)).collect();
+    if logs.is_empty() {
+        let message = format!("there is no redo log of this database in {}", finder.searched());
+        add(Severity::Error, "MISSING_LOG", &message, "ALTER SYSTEM ARCHIVE LOG CURRENT;");
+    }
+    for (&(thread, before), &(_, after)) in
+        logs.iter().zip(logs.iter().skip(1)).filter(|(a, b)| a.0 == b.0 && a.1 + 1 != b.1)
+    {
+        let (first, last) = (before + 1, after - 1);
+        let message = format!("thread {thread} lacks the sequences {first} to {last}; a capture that needs them waits");
+        add(
+            Severity::Warning,
+            "MISSING_LOG",
+            &message,
+            &format!("-- in RMAN\nRESTORE ARCHIVELOG SEQUENCE BETWEEN {first} AND {last} THREAD {thread};"),
+        );
+    }
+    let is_rac = facts.threads.as_ref().is_some_and(|threads| threads.len() > 1)
+        || logs.first().map(|log| log.0) != logs.last().map(|log| log.0);
+    if locations.online.is_empty() && facts.archive_lag_target.map_or(is_rac, |seconds| seconds == 0) {
+        let (severity, effect) = if is_rac {
+            (Severity::Warning, "a quiet thread holds all others back")
+        } else {
+            (Severity::Note, "changes wait")
+        };
+        let message = format!(
+            "no online log is read and nothing is known to force a log switch, so {effect} until its log fills"
+        );
+        add(severity, "NO_ARCHIVE_LAG_TARGET", &message, "ALTER SYSTEM SET archive_lag_target = 900 SID = '*';");
+    }
+    found
+}

@@ -1,0 +1,89 @@
+//! What an Oracle capture stores to go on after a restart, and what a source stores to start new captures.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    logs::Cursor,
+    prepare::FaultKind,
+    redo::{key::RecordKey, transaction::Xid},
+};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::Scn,
+};
+
+const FORMAT_VERSION: u8 = 1;
+
+/// The start of a batch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Restart {
+    pub cursor: Cursor,
+    /// The latest commit before it, which tells the dictionary's version there.
+    pub commit: RecordKey,
+    /// Every record before it has at most this SCN.
+    pub scn: Scn,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct State {
+    pub restart: Restart,
+    /// Commits up to this one are done with: their LCRs are queued and their dictionary versions stored.
+    pub last_commit: RecordKey,
+    pub scanned_scn: Scn,
+    /// Their begins may lie before the restart point.
+    pub open: Vec<Begun>,
+    /// Thread and session number, serial number, and user.
+    pub sessions: Vec<((u16, u32), u16, String)>,
+    /// Faults in segments that the dictionary did not list when they were read.
+    pub orphans: Vec<(u32, FaultKind)>,
+}
+
+/// What a transaction's first records say.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Begun {
+    pub xid: Xid,
+    /// It also tells which version of the rules judges the transaction.
+    pub scn: Scn,
+    pub user_name: String,
+    pub transaction_name: String,
+    pub is_ddl: bool,
+}
+
+/// A version byte, then JSON.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = vec![FORMAT_VERSION];
+    // Writing plain data to a vector cannot fail.
+    let _ = serde_json::to_writer(&mut bytes, value);
+    bytes
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    match bytes.split_first() {
+        Some((&FORMAT_VERSION, json)) => serde_json::from_slice(json).map_err(|error| {
+            Error::new(
+                Class::DataLoss,
+                "CORRUPT_STORE",
+                format!("the stored state of an Oracle source is damaged: {error}"),
+            )
+            .remedy("Restore the data directory from a backup")
+        }),
+        _ => Err(Error::new(
+            Class::FailedPrecondition,
+            "NEWER_FORMAT",
+            "a later release of Tailrace wrote this source's state",
+        )
+        .remedy("Run that release, or a later one")),
+    }
+}
+
+/// A source's marks say that its dictionary is complete up to an SCN, and that no transaction open at that SCN began
+/// below another. A capture that starts later can begin reading there.
+pub const MARK_PREFIX: &[u8] = b"mark/";
+
+pub fn mark_key(scn: Scn) -> Vec<u8> {
+    [MARK_PREFIX, &scn.to_be_bytes()].concat()
+}
+
+pub fn mark_scn(key: &[u8]) -> Scn {
+    key.last_chunk().map_or(0, |scn| Scn::from_be_bytes(*scn))
+}

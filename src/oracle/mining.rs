@@ -1,0 +1,73 @@
+//! One pass over given logs, with no store and no waiting.
+
+use std::path::PathBuf;
+
+pub use super::build::LeftOut;
+use super::{
+    build::{Builder, Start},
+    checkpoint::State,
+    dictionary::Snapshot,
+    logs::{Finder, Locations, LogReader, Origin, ReaderSettings},
+    redo::key::POSITION_WIDTH,
+    source,
+};
+use crate::{
+    error::Result,
+    pipeline::{Output, Run, Sink, Supervisor, Window, run_stages},
+    proto::Counters,
+};
+
+pub struct Mining {
+    snapshot: Snapshot,
+    finder: Finder,
+}
+
+pub struct Outcome {
+    /// The ids of transactions that had changed a captured table and were still open when the logs ended.
+    pub open_transactions: Vec<String>,
+    pub left_out: LeftOut,
+    pub counters: Counters,
+}
+
+impl Mining {
+    /// `logs` are files and directories.
+    pub fn new(snapshot: Snapshot, logs: Vec<PathBuf>, checksums: bool) -> Result<Self> {
+        let mut finder =
+            Finder::new(Locations { archives: logs, online: Vec::new(), checksums }, source::identity(&snapshot.facts));
+        finder.refresh()?;
+        Ok(Self { snapshot, finder })
+    }
+
+    pub fn log_bytes(&self) -> u64 {
+        self.finder.logs().filter_map(|log| Some(u64::from(log.end?.blocks) * log.block_size as u64)).sum()
+    }
+
+    /// With `partial`, the logs need not reach back to the snapshot or to the begin of every transaction.
+    pub fn run(
+        self,
+        run: &Run,
+        partial: bool,
+        (sink, window): (Box<dyn Sink>, Window),
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<Outcome> {
+        let Snapshot { facts, dictionary, .. } = self.snapshot;
+        let mut output = Output::new(sink, &facts.source_database, POSITION_WIDTH, window);
+        let settings = ReaderSettings {
+            origin: if partial { Origin::Earliest } else { Origin::EarliestBefore(facts.scn) },
+            threads: facts.threads.clone().filter(|_| !partial),
+            delivered_scn: 0,
+            follow: false,
+            on_identity: Box::new(|_| Ok(())),
+        };
+        let (state, later, complete_scn) = (State::default(), Vec::new(), facts.scn);
+        let mut builder =
+            Builder::new(Start { facts, state, dictionary, later, complete_scn, partial, is_durable: false }, run);
+        let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
+        run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
+        Ok(Outcome {
+            open_transactions: builder.open_transactions(),
+            left_out: builder.left_out,
+            counters: output.counters,
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! The prefilter's first half: whether changes to an object matter, worked out once for each object.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Scope;
+use crate::{
+    lcr::Operation,
+    oracle::{
+        context::{Context, ObjectKey},
+        dictionary::{Object, Table},
+        row::{Format, Formats},
+    },
+    rules::Truth,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Rows,
+    LobData,
+    LobIndex,
+    /// The object is not listed, so it could be any of them.
+    Unknown,
+}
+
+/// An object whose changes matter.
+pub struct Interest {
+    pub part: Part,
+    pub scope: Scope,
+    /// Its index, and not a table segment, holds its rows.
+    pub is_unsupported: bool,
+    /// Set if a preparer can finish its single-piece changes.
+    pub direct: Option<Direct>,
+}
+
+pub struct Direct {
+    pub format: Arc<Format>,
+    verdicts: [Truth; 3],
+}
+
+impl Direct {
+    #[inline]
+    pub fn verdict(&self, operation: Operation) -> Truth {
+        self.verdicts[operation as usize - 1]
+    }
+}
+
+#[derive(Default)]
+pub struct Interests {
+    context: Option<Arc<Context>>,
+    formats: Formats,
+    /// With the number of the batch that last asked.
+    known: FxHashMap<ObjectKey, (u64, Option<Interest>)>,
+    batch: u64,
+    seen: Vec<ObjectKey>,
+}
+
+impl Interests {
+    pub fn start_batch(&mut self, context: &Arc<Context>) {
+        self.batch += 1;
+        if let Some(earlier) =
+            self.context.replace(Arc::clone(context)).filter(|earlier| !Arc::ptr_eq(earlier, context))
+        {
+            self.known.clear();
+            if !Arc::ptr_eq(&earlier.rules, &context.rules) {
+                self.formats.clear();
+            }
+        }
+    }
+
+    pub fn take_seen(&mut self) -> Vec<ObjectKey> {
+        std::mem::take(&mut self.seen)
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: ObjectKey) -> Option<&Interest> {
+        let context = self.context.as_deref()?;
+        let (batch, interest) = self.known.entry(key).or_insert_with(|| (0, work_out(context, key, &mut self.formats)));
+        if *batch != self.batch {
+            *batch = self.batch;
+            self.seen.push(key);
+        }
+        interest.as_ref()
+    }
+}
+
+#[cold]
+fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Option<Interest> {
+    let deferred = |part, scope| Some(Interest { part, scope, is_unsupported: false, direct: None });
+    let (part, table): (Part, &Arc<Table>) = match context.look_up(key) {
+        Object::Other => return None,
+        Object::Unknown => return deferred(Part::Unknown, Scope::Unlisted(key)),
+        Object::System(_) => return deferred(Part::Rows, Scope::System),
+        Object::Table(table) => (Part::Rows, table),
+        Object::LobSegment(table) => (Part::LobData, table),
+        Object::LobIndex(table) => (Part::LobIndex, table),
+    };
+    if matches!(context.dictionary.object(table.object_id), Object::System(_)) {
+        return deferred(part, Scope::System);
+    }
+    let versions: Vec<Arc<Format>> = context.rules.iter().map(|version| formats.get(table, &version.rules)).collect();
+    let scope = match versions.iter().filter(|format| format.plan.captures()).count() {
+        0 => return None,
+        count if count == versions.len() => Scope::Captured,
+        _ => Scope::Contested(key),
+    };
+    let verdicts_of = |format: &Format| Operation::ALL.map(|operation| format.plan.prefilter(operation, None));
+    let format = Arc::clone(versions.last()?);
+    let verdicts = verdicts_of(&format);
+    // A preparer knows neither a transaction's session nor its version of the rules.
+    let can_judge = versions.iter().all(|other| verdicts_of(other) == verdicts)
+        && (!verdicts.contains(&Truth::Maybe) || (versions.len() == 1 && !format.plan.needs_session()));
+    let definition = &table.definition;
+    let is_unsupported = !definition.unsupported_reason.is_empty();
+    let is_skipped = context.tolerance.skips_table(&definition.object_owner, &definition.object_name);
+    let is_direct = part == Part::Rows && can_judge && !format.has_lobs && !is_unsupported && !is_skipped;
+    Some(Interest { part, scope, is_unsupported, direct: is_direct.then_some(Direct { format, verdicts }) })
+}

@@ -1,0 +1,102 @@
+//! The pipeline's preparer: checks a batch, sorts its records, and turns them into events for the builder.
+
+mod event;
+mod interest;
+mod record;
+mod row;
+
+use std::sync::Arc;
+
+pub use self::event::{Event, Fault, FaultKind, Filing, Prepared, Scope, SessionEvent};
+use self::{interest::Interests, record::RecordWalk};
+use super::{
+    context::{Context, SharedContext},
+    logs::{Batch, Group},
+    redo::group::Records,
+    row::RowChange,
+};
+use crate::{error::Result, pipeline};
+
+pub struct Preparer {
+    shared: SharedContext,
+    interests: Interests,
+    records: Records,
+    change: RowChange<'static>,
+    row: Vec<u8>,
+    spare: event::Spares,
+}
+
+impl Clone for Preparer {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.shared))
+    }
+}
+
+impl pipeline::Preparer<Batch> for Preparer {
+    type Prepared = Prepared;
+
+    fn prepare(&mut self, batch: Batch) -> Prepared {
+        let context = Arc::clone(&self.shared.lock());
+        let mut prepared = Prepared::new(Arc::new(batch), context, &self.spare);
+        self.fill(&mut prepared);
+        prepared
+    }
+}
+
+impl Preparer {
+    pub fn new(shared: SharedContext) -> Self {
+        let (interests, records, change, row, spare) = Default::default();
+        Self { shared, interests, records, change, row, spare }
+    }
+
+    /// For a batch that was prepared ahead of a change to the dictionary or the rules.
+    pub fn prepare_again(&mut self, earlier: &Prepared, context: Arc<Context>) -> Prepared {
+        let mut prepared = Prepared::new(Arc::clone(&earlier.batch), context, &self.spare);
+        self.fill(&mut prepared);
+        prepared
+    }
+
+    fn fill(&mut self, prepared: &mut Prepared) {
+        let batch = Arc::clone(&prepared.batch);
+        self.interests.start_batch(&prepared.context);
+        // Windows of several threads are sorted as one; a single thread's groups each on their own.
+        let sorted_together = if batch.window.is_some() { batch.groups.len().max(1) } else { 1 };
+        for groups in batch.groups.chunks(sorted_together) {
+            let sound = (prepared.events.len(), prepared.high_scn);
+            if let Err(error) = self.add_groups(&batch, groups, prepared) {
+                prepared.events.truncate(sound.0);
+                (prepared.high_scn, prepared.failure) = (sound.1, Some(error));
+                break;
+            }
+        }
+        prepared.objects = self.interests.take_seen();
+    }
+
+    fn add_groups(&mut self, batch: &Batch, groups: &[Group], prepared: &mut Prepared) -> Result<()> {
+        self.records.clear();
+        for group in groups {
+            let (log, bytes) = (&group.log, batch.bytes(group));
+            let added = self.records.add(bytes, (log.header.thread, group.block), &log.blocks, log.header.layout);
+            added.map_err(|damage| log.damaged(damage))?;
+            prepared.counters.log_bytes += bytes.len() as u64;
+        }
+        if let Some(window) = &batch.window {
+            self.records.list.retain(|record| window.contains(&record.key.scn));
+        }
+        self.records.sort();
+
+        let change = std::mem::take(&mut self.change).recycle();
+        let mut walk = RecordWalk::new(prepared, &mut self.interests, change, &mut self.row);
+        for record in &self.records.list {
+            if let Err(flaw) = walk.record(record.key, self.records.vectors(record)) {
+                let is_its_log = |group: &&Group| {
+                    (group.log.header.thread, group.log.header.sequence) == (record.key.thread, record.key.sequence)
+                };
+                let log = &groups.iter().find(is_its_log).unwrap_or(&groups[0]).log;
+                return Err(log.damaged((record.key.block, flaw)));
+            }
+        }
+        self.change = walk.finish().recycle();
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! LWN groups, each one flush of the log writer, and the records in them.
+
+use super::{
+    Flaw, Parsed,
+    block::{Blocks, HEADER_BYTES},
+    bytes::{Bytes, Layout},
+    key::RecordKey,
+    vector::Vectors,
+};
+use crate::lcr::Scn;
+
+const RECORD_HEADER_BYTES: usize = 24;
+const PART_HEADER_BYTES: usize = 68;
+const HAS_CHANGES: u8 = 0x01;
+const OPENS_PART: u8 = 0x04;
+/// A group is held whole to be sorted. Oracle's are at most the size of its log buffer.
+const MAX_GROUP_BYTES: usize = 1 << 30;
+
+/// A flaw and the number of the block that has it.
+pub type Damage = (u32, Flaw);
+
+/// A group has a part for each redo strand, and each part starts a block.
+struct Part {
+    part_count: u16,
+    block_count: u32,
+    low_scn: Scn,
+}
+
+impl Part {
+    fn parse(block: Bytes<'_>) -> Parsed<Self> {
+        if block.u8(HEADER_BYTES + 4)? & OPENS_PART == 0 {
+            return Err(Flaw("no LWN header stands where one must"));
+        }
+        let part = Self {
+            part_count: block.u16(HEADER_BYTES + 26)?.max(1),
+            block_count: block.u32(HEADER_BYTES + 28)?,
+            low_scn: block.scn(HEADER_BYTES + 40)?.unwrap_or(0),
+        };
+        if part.block_count == 0 { Err(Flaw("an LWN claims no blocks")) } else { Ok(part) }
+    }
+}
+
+pub enum Extent {
+    /// The group has this many bytes, and no record below this SCN.
+    Whole { bytes: usize, low_scn: Scn, parts: u16 },
+    /// At least this many bytes are needed to tell.
+    Needs(usize),
+}
+
+/// Finds the end of the group that `data` starts with. Checks only the blocks whose lengths it follows.
+pub fn measure(data: &[u8], first_block: u32, blocks: &Blocks) -> Result<Extent, Damage> {
+    let (mut bytes, mut low_scn, mut parts, mut seen) = (0, Scn::MAX, 1, 0);
+    while seen < parts {
+        let number = first_block.wrapping_add((bytes / blocks.size) as u32);
+        let Some(block) = data.get(bytes..bytes + blocks.size) else { return Ok(Extent::Needs(bytes + blocks.size)) };
+        let part = blocks.check(block, number).and_then(|()| Part::parse(blocks.order.of(block)));
+        let part = part.map_err(|flaw| (number, flaw))?;
+        if seen == 0 {
+            parts = part.part_count;
+        } else if part.part_count != parts {
+            return Err((number, Flaw("the parts of an LWN disagree on their number")));
+        }
+        seen += 1;
+        low_scn = low_scn.min(part.low_scn);
+        bytes += part.block_count as usize * blocks.size;
+        if bytes > MAX_GROUP_BYTES {
+            return Err((number, Flaw("an LWN claims over 1 GiB, the limit")));
+        }
+    }
+    Ok(if bytes <= data.len() { Extent::Whole { bytes, low_scn, parts } } else { Extent::Needs(bytes) })
+}
+
+#[derive(Clone, Copy)]
+pub struct Record {
+    pub key: RecordKey,
+    pub flags: u8,
+    pub layout: Layout,
+    /// Where its vectors are in the payload.
+    start: usize,
+    end: usize,
+}
+
+/// The records of one or more groups, freed of block headers.
+#[derive(Clone, Default)]
+pub struct Records {
+    payload: Vec<u8>,
+    pub list: Vec<Record>,
+}
+
+impl Records {
+    pub fn clear(&mut self) {
+        self.payload.clear();
+        self.list.clear();
+    }
+
+    /// Checks every block of a group that [`measure`] found whole, and adds its records in file order.
+    pub fn add(&mut self, group: &[u8], first: (u16, u32), blocks: &Blocks, layout: Layout) -> Result<(), Damage> {
+        let (thread, mut number) = first;
+        let mut rest = group;
+        while !rest.is_empty() {
+            let part = Part::parse(blocks.order.of(rest)).map_err(|flaw| (number, flaw))?;
+            let split = rest.split_at_checked(part.block_count as usize * blocks.size);
+            let (data, later) = split.ok_or((number, Flaw("an LWN runs past its end")))?;
+            let start = self.payload.len();
+            for (index, block) in data.chunks_exact(blocks.size).enumerate() {
+                let number = number.wrapping_add(index as u32);
+                blocks.check(block, number).map_err(|flaw| (number, flaw))?;
+                self.payload.extend_from_slice(&block[HEADER_BYTES..]);
+            }
+            let key = RecordKey { thread, sequence: blocks.sequence, block: number, ..RecordKey::default() };
+            self.split(start, key, blocks.size - HEADER_BYTES, layout)?;
+            (rest, number) = (later, number.wrapping_add(part.block_count));
+        }
+        Ok(())
+    }
+
+    /// Lists the records of the part that fills the payload from `at` on. `room` is the payload of one block.
+    fn split(&mut self, mut at: usize, mut key: RecordKey, room: usize, layout: Layout) -> Result<(), Damage> {
+        let mut within = 0;
+        while at < self.payload.len() {
+            let mut length = room - within;
+            if length >= RECORD_HEADER_BYTES {
+                key.offset = (HEADER_BYTES + within) as u16;
+                let parsed = parse_record(layout.order.of(&self.payload[at..]), at, key, layout);
+                let Some(record) = parsed.map_err(|flaw| (key.block, flaw))? else {
+                    // Only the part's last block may be cut short: anything else would drop records unseen.
+                    let is_last = self.payload.len() - at <= room;
+                    return if is_last { Ok(()) } else { Err((key.block, Flaw("an LWN ends before its last block"))) };
+                };
+                length = record.end - at;
+                self.list.push(record);
+            }
+            at += length;
+            within += length;
+            while within >= room {
+                within -= room;
+                key.block = key.block.wrapping_add(1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the records in the order in which their changes were made.
+    pub fn sort(&mut self) {
+        if !self.list.is_sorted_by(|a, b| a.key <= b.key) {
+            self.list.sort_by_key(|record| record.key);
+        }
+    }
+
+    #[inline]
+    pub fn vectors(&self, record: &Record) -> Vectors<'_> {
+        Vectors::new(&self.payload[record.start..record.end], record.layout)
+    }
+}
+
+#[inline]
+fn parse_record(bytes: Bytes<'_>, at: usize, mut key: RecordKey, layout: Layout) -> Parsed<Option<Record>> {
+    let (length, flags, wrap) = (bytes.u32(0)? as usize, bytes.u8(4)?, bytes.u16(6)?);
+    let header = if flags & OPENS_PART == 0 { RECORD_HEADER_BYTES } else { PART_HEADER_BYTES };
+    if length == 0 {
+        return Ok(None);
+    } else if length < header || length > bytes.data.len() {
+        return Err(Flaw("a record's length does not fit its LWN"));
+    } else if wrap >= 0x8000 && flags & HAS_CHANGES != 0 {
+        return Err(Flaw("a record has an SCN of 2^47 or more, whose layout is not known"));
+    }
+    key.scn = (u64::from(wrap & 0x7FFF) << 32) | u64::from(bytes.u32(8)?);
+    key.sub_scn = bytes.u16(12)?;
+    let end = at + length.next_multiple_of(4).min(bytes.data.len());
+    let start = if flags & HAS_CHANGES == 0 { end } else { at + header };
+    Ok(Some(Record { key, flags, layout, start, end }))
+}

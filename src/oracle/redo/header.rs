@@ -1,0 +1,130 @@
+//! The first two blocks of a log, which say what it is.
+
+use super::{
+    Flaw, Parsed,
+    block::{self, Blocks},
+    bytes::{Layout, Order},
+};
+use crate::lcr::Scn;
+
+/// Enough for both blocks at any block size.
+pub const BYTES: usize = 8192;
+pub const FIRST_DATA_BLOCK: u32 = 2;
+const SIZE_CODES: [u8; 3] = [0x22, 0x42, 0x82];
+const BLOCK_SIZES: [usize; 3] = [512, 1024, 4096];
+const MAX_THREAD: u16 = 4095;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub layout: Layout,
+    pub block_size: usize,
+    pub dbid: u32,
+    pub database_name: String,
+    pub resetlogs_id: u32,
+    pub resetlogs_scn: Scn,
+    pub thread: u16,
+    pub sequence: u32,
+    pub first_scn: Scn,
+    pub first_time: u32,
+    /// `None` while the log is being written.
+    pub end: Option<End>,
+    /// The SCN at which the thread was enabled: no log of it starts earlier.
+    pub enabled_scn: Scn,
+    /// The thread was disabled at the end of this log.
+    pub disabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    /// Blocks in use, these two included.
+    pub blocks: u32,
+    pub next_scn: Scn,
+}
+
+/// Whether either of the two blocks starts as a log's does, so that one damaged byte cannot hide a log.
+pub fn resembles_redo(start: &[u8]) -> bool {
+    let is_block_0 = matches!(start, [0, code, ..] if SIZE_CODES.contains(code));
+    let is_block_1 = |size: &usize| match start.get(*size..) {
+        Some([1, code, 0, 0, 1, 0, 0, 0, ..] | [1, code, 0, 0, 0, 0, 0, 1, ..]) => SIZE_CODES.contains(code),
+        _ => false,
+    };
+    is_block_0 || BLOCK_SIZES.iter().any(is_block_1)
+}
+
+impl Header {
+    /// `None` for an online log that has never been used. An error comes with the number of its block.
+    pub fn parse(start: &[u8], checksums: bool) -> Result<Option<Self>, (u32, Flaw)> {
+        let (order, block_size) = file_header(start).map_err(|flaw| (0, flaw))?;
+        let block = start.get(block_size..2 * block_size).ok_or((1, TRUNCATED))?;
+        Self::log_header(block, order, checksums).map_err(|flaw| (1, flaw))
+    }
+
+    fn log_header(block: &[u8], order: Order, checksums: bool) -> Parsed<Option<Self>> {
+        if checksums && !block::checksum_holds(block) {
+            return Err(block::BAD_CHECKSUM);
+        }
+        let bytes = order.of(block);
+        let (version, thread) = (bytes.u32(20)?, bytes.u16(176)?);
+        if bytes.u8(0)? != 1 {
+            return Err(Flaw("the log header was never written"));
+        } else if version == 0 || bytes.u32(8)? == 0 {
+            return Ok(None);
+        } else if version < 0x0B20_0000 {
+            return Err(Flaw("its compatibility version is below 11.2, the oldest that can be read"));
+        } else if thread > MAX_THREAD {
+            return Err(Flaw("its thread number is above 4095"));
+        }
+        let blocks = bytes.u32(156)?;
+        let end = bytes.scn(192)?.filter(|_| blocks != u32::MAX).map(|next_scn| End { blocks, next_scn });
+        if end.is_some() && blocks < FIRST_DATA_BLOCK {
+            return Err(Flaw("it claims fewer than two blocks"));
+        }
+        let name = String::from_utf8_lossy(bytes.slice(28, 8)?);
+        Ok(Some(Self {
+            layout: Layout { order, version },
+            block_size: block.len(),
+            dbid: bytes.u32(24)?,
+            database_name: name.trim_end_matches(['\0', ' ']).escape_debug().to_string(),
+            resetlogs_id: bytes.u32(160)?,
+            resetlogs_scn: bytes.scn(164)?.unwrap_or(0),
+            thread,
+            sequence: bytes.u32(8)?,
+            first_scn: bytes.scn(180)?.unwrap_or(0),
+            first_time: bytes.u32(188)?,
+            end,
+            enabled_scn: bytes.scn(208)?.unwrap_or(0),
+            disabled: bytes.u8(205)? != 0,
+        }))
+    }
+
+    pub fn blocks(&self, checksums: bool) -> Blocks {
+        Blocks { size: self.block_size, order: self.layout.order, sequence: self.sequence, checksums }
+    }
+
+    /// Such as `19.0` or `11.2.0.4`.
+    pub fn release(&self) -> String {
+        match self.layout.version.to_be_bytes() {
+            [major @ 18..=255, update, ..] => format!("{major}.{update}"),
+            [major, minor, patch, _] => format!("{major}.{}.{}.{patch}", minor >> 4, minor & 15),
+        }
+    }
+}
+
+pub const TRUNCATED: Flaw = Flaw("the file is truncated");
+
+fn file_header(start: &[u8]) -> Parsed<(Order, usize)> {
+    let order = match start.get(28..32).ok_or(TRUNCATED)? {
+        [0x7D, 0x7C, 0x7B, 0x7A] => Order::Little,
+        [0x7A, 0x7B, 0x7C, 0x7D] => Order::Big,
+        _ => return Err(Flaw("it lacks the byte-order mark of a redo log")),
+    };
+    let size = order.of(start).u32(20)? as usize;
+    if BLOCK_SIZES.contains(&size) { Ok((order, size)) } else { Err(Flaw("its block size is not 512, 1024 or 4096")) }
+}
+
+/// A redo timestamp, which is the server's wall clock, in ISO 8601.
+pub fn wall_clock(time: u32) -> String {
+    let (days, seconds) = (time / 86_400, time % 86_400);
+    let (year, month, day) = (1988 + days / 372, days / 31 % 12 + 1, days % 31 + 1);
+    format!("{year}-{month:02}-{day:02}T{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}

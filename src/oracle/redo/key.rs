@@ -1,0 +1,65 @@
+//! The order of redo records, and its spelling in positions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::lcr::{
+    Scn,
+    position::{PIECE_WIDTH, write_digits},
+};
+
+const RECORD_WIDTH: usize = 25;
+pub const COMMIT_WIDTH: usize = 6 + RECORD_WIDTH;
+pub const CHANGE_WIDTH: usize = RECORD_WIDTH + 5;
+pub const POSITION_WIDTH: usize = COMMIT_WIDTH + CHANGE_WIDTH + PIECE_WIDTH;
+
+pub type CommitKey = [u8; COMMIT_WIDTH];
+pub type ChangeKey = [u8; CHANGE_WIDTH];
+
+/// Sorts records as their changes were made. The order of the fields is that order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RecordKey {
+    pub scn: Scn,
+    pub sub_scn: u16,
+    pub thread: u16,
+    pub sequence: u32,
+    pub block: u32,
+    pub offset: u16,
+}
+
+impl RecordKey {
+    /// 48 bits of SCN, then 16, 12, 32, 32 and 10 bits: records start at multiples of four.
+    #[inline]
+    fn spell(&self, digits: &mut [u8]) {
+        let middle = (u64::from(self.sub_scn) << 44) | (u64::from(self.thread) << 32) | u64::from(self.sequence);
+        write_digits(&mut digits[..8], self.scn);
+        write_digits(&mut digits[8..18], middle);
+        write_digits(&mut digits[18..RECORD_WIDTH], (u64::from(self.block) << 10) | u64::from(self.offset >> 2));
+    }
+
+    /// The resetlogs id leaves the top four of its 36 bits free, so a later layout can sort after this one.
+    pub fn commit_key(&self, resetlogs_id: u32) -> CommitKey {
+        let mut key = [0; COMMIT_WIDTH];
+        write_digits(&mut key[..6], resetlogs_id.into());
+        self.spell(&mut key[6..]);
+        key
+    }
+
+    #[inline]
+    pub fn change_key(&self, vector: u16) -> ChangeKey {
+        let mut key = [0; CHANGE_WIDTH];
+        self.spell(&mut key);
+        write_digits(&mut key[RECORD_WIDTH..], u64::from(vector) << 12);
+        key
+    }
+}
+
+/// The key of one of a vector's rows. No block holds 4096.
+pub fn with_row(mut key: ChangeKey, row: u16) -> ChangeKey {
+    write_digits(&mut key[CHANGE_WIDTH - 2..], row.into());
+    key
+}
+
+/// A key that sorts before every row of a transaction, for what its DDL gives.
+pub fn before_rows(rank: u16) -> ChangeKey {
+    RecordKey::default().change_key(rank)
+}

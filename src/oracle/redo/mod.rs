@@ -1,0 +1,33 @@
+//! The layout of redo, from blocks down to the fields of a change vector. No I/O, and no dictionary.
+
+pub mod block;
+pub mod bytes;
+pub mod ddl;
+pub mod group;
+pub mod header;
+pub mod key;
+pub mod transaction;
+pub mod vector;
+
+use std::fmt;
+
+use crate::error::{Class, Error};
+
+/// What is wrong with some bytes. Whoever knows where they are makes an [`Error`] of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flaw(pub &'static str);
+
+pub type Parsed<T> = Result<T, Flaw>;
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        Self::new(Class::FailedPrecondition, "UNDECODABLE_CHANGE", flaw.0).remedy(WAYS_OUT)
+    }
+}
+
+pub const WAYS_OUT: &str = "To go on without the change, skip the transaction or the table, then copy the table again";
+
+pub fn corrupt(place: impl fmt::Display, flaw: Flaw) -> Error {
+    Error::new(Class::DataLoss, "CORRUPT_LOG", format!("{place} is corrupt: {}", flaw.0))
+        .remedy("Restore the file from a backup or another archive destination, and start again; nothing is lost")
+}

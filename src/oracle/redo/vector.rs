@@ -1,0 +1,188 @@
+//! Change vectors and their fields.
+
+use super::{
+    Flaw, Parsed,
+    bytes::{Bytes, Layout, Order},
+};
+
+/// A layer and a code, as in 5.1.
+pub type Opcode = (u8, u8);
+
+#[derive(Clone, Copy)]
+pub struct Vector<'a> {
+    /// The whole vector, header included.
+    pub encoded: &'a [u8],
+    pub layout: Layout,
+    header: &'a [u8; 24],
+    fields: Fields<'a>,
+}
+
+impl<'a> Vector<'a> {
+    /// The vector that `bytes` start with.
+    #[inline]
+    pub fn parse(bytes: &'a [u8], layout: Layout) -> Parsed<Self> {
+        const OVERRUN: Flaw = Flaw("a change vector runs past the end of its record");
+        let order = layout.order;
+        let header_bytes = header_bytes(layout);
+        let header = bytes.first_chunk().ok_or(OVERRUN)?;
+        let list_bytes = usize::from(order.of(bytes).u16(header_bytes).map_err(|_| OVERRUN)?);
+        let lengths = bytes.get(header_bytes + 2..header_bytes + list_bytes).ok_or(OVERRUN)?.as_chunks().0;
+        let start = header_bytes + padded(list_bytes);
+        let end = start + lengths.iter().map(|length| padded(order.u16(*length).into())).sum::<usize>();
+        let encoded = bytes.get(..end).ok_or(OVERRUN)?;
+        Ok(Self { encoded, layout, header, fields: Fields { lengths, data: &encoded[start..], order } })
+    }
+
+    #[inline]
+    pub fn opcode(&self) -> Opcode {
+        (self.header[0], self.header[1])
+    }
+
+    #[inline]
+    fn u16(&self, at: usize) -> u16 {
+        self.layout.order.u16([self.header[at], self.header[at + 1]])
+    }
+
+    /// For a change to an undo segment's header or blocks.
+    pub fn undo_segment(&self) -> u16 {
+        self.u16(2).wrapping_sub(15) / 2
+    }
+
+    pub fn data_object(&self) -> u32 {
+        (u32::from(self.u16(6)) << 16) | u32::from(self.u16(22))
+    }
+
+    pub fn block(&self) -> u32 {
+        self.layout.order.of(self.header).u32(8).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn is_encrypted(&self) -> bool {
+        self.header[21] & 0x80 != 0
+    }
+
+    /// 0 outside a container database.
+    #[inline]
+    pub fn container(&self) -> u16 {
+        if self.layout.has_containers() { self.layout.order.of(self.encoded).u16(24).unwrap_or_default() } else { 0 }
+    }
+
+    #[inline]
+    pub fn fields(&self) -> Fields<'a> {
+        self.fields
+    }
+
+    /// Fields count from 1, as in Oracle's dumps.
+    pub fn field(&self, number: usize) -> Parsed<Bytes<'a>> {
+        self.fields().nth(number - 1).ok_or(MISSING_FIELD)
+    }
+
+    /// Appends a vector with this one's header and other fields.
+    pub fn write_with(&self, fields: &[Vec<u8>], out: &mut Vec<u8>) -> Parsed<()> {
+        let spell = |length: usize| u16::try_from(length).map(|length| self.layout.order.u16_bytes(length));
+        let start = out.len();
+        let pad = |out: &mut Vec<u8>| out.resize(start + padded(out.len() - start), 0);
+        out.extend_from_slice(&self.encoded[..header_bytes(self.layout)]);
+        for length in std::iter::once(2 + 2 * fields.len()).chain(fields.iter().map(Vec::len)) {
+            out.extend_from_slice(&spell(length).map_err(|_| Flaw("a joined undo record is too large"))?);
+        }
+        pad(out);
+        for field in fields {
+            out.extend_from_slice(field);
+            pad(out);
+        }
+        Ok(())
+    }
+}
+
+const MISSING_FIELD: Flaw = Flaw("a change vector has fewer fields than its layout");
+
+#[inline]
+fn header_bytes(layout: Layout) -> usize {
+    if layout.has_containers() { 32 } else { 24 }
+}
+
+#[inline]
+fn padded(length: usize) -> usize {
+    (length + 3) & !3
+}
+
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    lengths: &'a [[u8; 2]],
+    data: &'a [u8],
+    order: Order,
+}
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub fn required(&mut self) -> Parsed<Bytes<'a>> {
+        self.next().ok_or(MISSING_FIELD)
+    }
+
+    #[inline]
+    pub fn next_length(&self) -> Option<usize> {
+        self.lengths.first().map(|length| self.order.u16(*length).into())
+    }
+
+    #[inline]
+    pub fn skip_empty(&mut self) {
+        while let [[0, 0], rest @ ..] = self.lengths {
+            self.lengths = rest;
+        }
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Bytes<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Bytes<'a>> {
+        let (length, lengths) = self.lengths.split_first()?;
+        let length = usize::from(self.order.u16(*length));
+        let (field, data) = self.data.split_at_checked(padded(length))?;
+        (self.lengths, self.data) = (lengths, data);
+        Some(self.order.of(&field[..length]))
+    }
+}
+
+/// The vectors of a record.
+#[derive(Clone)]
+pub struct Vectors<'a> {
+    rest: &'a [u8],
+    layout: Layout,
+}
+
+impl<'a> Vectors<'a> {
+    pub fn new(bytes: &'a [u8], layout: Layout) -> Self {
+        Self { rest: bytes, layout }
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Parsed<Option<Vector<'a>>> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let vector = Vector::parse(self.rest, self.layout)?;
+        self.rest = &self.rest[vector.encoded.len()..];
+        Ok(Some(vector))
+    }
+
+    pub fn find(&mut self, opcode: Opcode) -> Parsed<Option<Vector<'a>>> {
+        while let Some(vector) = self.take()? {
+            if vector.opcode() == opcode {
+                return Ok(Some(vector));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next vector, if its opcode is a `wanted` one.
+    #[inline]
+    pub fn take_if(&mut self, wanted: impl FnOnce(Opcode) -> bool) -> Parsed<Option<Vector<'a>>> {
+        match self.rest {
+            [layer, code, ..] if wanted((*layer, *code)) => self.take(),
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Writes a resolved row change as the wire bytes of a `RowLcr`.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Cell, RowChange, stored};
+use crate::{
+    error::{Class, Error, Result},
+    lcr::{
+        Operation,
+        field::{column, row},
+        wire,
+    },
+    oracle::{
+        dictionary::{StoredColumn, Table},
+        redo::WAYS_OUT,
+        value::ValueType,
+    },
+    rules::{Rules, TablePlan},
+};
+
+/// Names this short are copied as one fixed-size block, which needs no call.
+const SHORT_NAME_BYTES: usize = 32;
+
+/// All that can be worked out once for a version of a table and a version of the rules.
+pub struct Format {
+    pub table: Arc<Table>,
+    pub plan: TablePlan,
+    pub has_defaults: bool,
+    /// Its rows can only be finished at commit.
+    pub has_lobs: bool,
+    /// The fields that name the table.
+    names: Vec<u8>,
+    /// For each stored column: room for a key and a length, then the field that names it. Empty if it is hidden.
+    starts: Vec<(Vec<u8>, usize)>,
+}
+
+/// A value that its stored bytes alone do not give.
+pub struct Special<'a> {
+    pub column: &'a StoredColumn,
+    pub number: u16,
+    pub is_old: bool,
+    /// A locator, or a value of an unsupported type. `None` for a default that the dictionary lacks.
+    pub stored: Option<&'a [u8]>,
+}
+
+impl Format {
+    fn new(table: &Arc<Table>, rules: &Rules) -> Self {
+        let mut names = Vec::new();
+        wire::put_bytes(&mut names, row::OBJECT_OWNER, table.definition.object_owner.as_bytes());
+        wire::put_bytes(&mut names, row::OBJECT_NAME, table.definition.object_name.as_bytes());
+        let start = |stored: &StoredColumn| {
+            let mut start = vec![0, 0];
+            wire::put_bytes(&mut start, column::NAME, stored.name.as_bytes());
+            let length = if stored.place.is_some() { start.len() } else { 0 };
+            start.resize(start.len().max(SHORT_NAME_BYTES), 0);
+            (start, length)
+        };
+        Self {
+            plan: rules.plan(&table.definition),
+            has_defaults: table.columns.iter().any(|column| column.added_default.is_some()),
+            has_lobs: table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))),
+            names,
+            starts: table.columns.iter().map(start).collect(),
+            table: Arc::clone(table),
+        }
+    }
+
+    /// `OWNER.TABLE`, for messages.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.table.definition.object_owner, self.table.definition.object_name)
+    }
+
+    /// `special` appends the value field of what needs more than its stored bytes. Returns false if the change
+    /// touches only hidden columns.
+    #[inline]
+    pub fn write(
+        &self,
+        change: &RowChange<'_>,
+        out: &mut Vec<u8>,
+        mut special: impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<bool> {
+        wire::put_uint(out, row::COMMAND_TYPE, change.operation as u64);
+        out.extend_from_slice(&self.names);
+        wire::put_bytes(out, row::ROW_ID, &change.row_id.text());
+        self.write_cells(&change.old.cells, row::OLD_VALUES, out, &mut special)?;
+        let length = out.len();
+        self.write_cells(&change.new.cells, row::NEW_VALUES, out, &mut special)?;
+        Ok(change.operation != Operation::Update || out.len() > length)
+    }
+
+    #[inline]
+    fn write_cells(
+        &self,
+        cells: &[Cell<'_>],
+        field: u8,
+        out: &mut Vec<u8>,
+        special: &mut impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        for (place, cell) in cells.iter().enumerate() {
+            let index = usize::from(cell.column).wrapping_sub(1);
+            let (Some(column), Some((start, length))) = (self.table.columns.get(index), self.starts.get(index)) else {
+                if cell.value.is_empty() {
+                    continue;
+                }
+                return Err(self.unknown_column(cell.column));
+            };
+            if matches!(column.value_type, ValueType::Unsupported) && !self.stands_for_its_column(cells, place) {
+                continue;
+            }
+            let at = out.len();
+            match (length, <&[u8; SHORT_NAME_BYTES]>::try_from(start.as_slice())) {
+                (0, _) => continue,
+                (_, Ok(short)) => out.extend_from_slice(short),
+                (_, Err(_)) => out.extend_from_slice(start),
+            }
+            out.truncate(at + length);
+            out[at] = wire::delimited_key(field);
+            let stored = if cell.is_default {
+                column.added_default.as_ref().and_then(|it| it.stored.as_deref())
+            } else {
+                Some(cell.value)
+            };
+            match (stored, &column.value_type) {
+                (Some([]), _) => wire::put_uint(out, column::NULL, 1),
+                (None, _) | (_, ValueType::Lob(_) | ValueType::Unsupported) => {
+                    special(Special { column, number: cell.column, is_old: field == row::OLD_VALUES, stored }, out)?;
+                }
+                (Some(stored), value_type) => {
+                    value_type.write(stored, out).map_err(|error| in_column(error, column))?
+                }
+            }
+            wire::close(out, at + 2);
+        }
+        Ok(())
+    }
+
+    /// An object column is stored as several. The first part that is not NULL stands for all, or else the first.
+    #[cold]
+    fn stands_for_its_column(&self, cells: &[Cell<'_>], index: usize) -> bool {
+        let place = |cell: &Cell<'_>| stored(&self.table, cell.column).and_then(|column| column.place);
+        let parts = cells.iter().enumerate().filter(|(_, cell)| place(cell) == place(&cells[index]));
+        parts.min_by_key(|(_, cell)| cell.value.is_empty()).is_some_and(|(first, _)| first == index)
+    }
+
+    #[cold]
+    fn unknown_column(&self, number: u16) -> Error {
+        let cause = format!("the row has a column {number}, and the dictionary knows of {}", self.table.columns.len());
+        Error::new(Class::FailedPrecondition, "STALE_DICTIONARY", cause)
+            .remedy("Load a fresh dictionary snapshot and move the start SCN to it, or skip the table")
+    }
+}
+
+#[cold]
+fn in_column(error: Error, column: &StoredColumn) -> Error {
+    error.at(format_args!("column {}", column.name)).remedy(WAYS_OUT)
+}
+
+/// Formats by table and rules. Each thread keeps its own.
+#[derive(Clone, Default)]
+pub struct Formats(FxHashMap<(u32, usize), (Arc<Rules>, Arc<Format>)>);
+
+impl Formats {
+    pub fn get(&mut self, table: &Arc<Table>, rules: &Arc<Rules>) -> Arc<Format> {
+        // The entry holds the rules, so no others can come to have their address.
+        let key = (table.object_id, Arc::as_ptr(rules).addr());
+        match self.0.get(&key) {
+            Some((_, format)) if Arc::ptr_eq(&format.table, table) => Arc::clone(format),
+            _ => {
+                let format = Arc::new(Format::new(table, rules));
+                self.0.insert(key, (Arc::clone(rules), Arc::clone(&format)));
+                format
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}

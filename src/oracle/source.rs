@@ -1,0 +1,236 @@
+//! An Oracle database as its captures see it.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use super::{
+    build::{Builder, Start},
+    check,
+    checkpoint::{self, MARK_PREFIX, Restart, State},
+    dictionary::{Facts, History},
+    logs::{Finder, Identity, Locations, LogReader, Origin, ReaderSettings},
+    redo::key::{POSITION_WIDTH, RecordKey},
+};
+use crate::{
+    dictionary::Catalog,
+    error::{Class, Error, Result},
+    lcr::Scn,
+    pipeline::{Database, Output, Run, Source, SourceState, Supervisor, Tolerance, run_stages},
+    proto::{self, Dialect, DictionaryVersion, Finding},
+    rules::Rules,
+};
+
+/// The DBID and name that the first log gave, for a snapshot that has no DBID.
+const IDENTITY_KEY: &[u8] = b"identity";
+const MAX_LOCATIONS: usize = 256;
+
+/// Stores a new source's first dictionary, from a snapshot file in either format.
+pub fn create(settings: &proto::OracleSource, snapshot: &[u8], state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
+    let (locations, threads) = read_settings(settings)?;
+    let history = History::create(Arc::clone(&state), snapshot, &settings.character_set)?;
+    Ok(Arc::new(Oracle { locations, threads, history, state }))
+}
+
+/// Opens a source that [`create`] made. It touches no log until a capture runs.
+pub fn open(settings: &proto::OracleSource, state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
+    let (locations, threads) = read_settings(settings)?;
+    let history = History::open(Arc::clone(&state), &settings.character_set)?;
+    Ok(Arc::new(Oracle { locations, threads, history, state }))
+}
+
+fn read_settings(settings: &proto::OracleSource) -> Result<(Locations, Vec<u16>)> {
+    if settings.archive_dirs.is_empty() {
+        return Err(Error::invalid("an Oracle source has no archive directory")
+            .remedy("Name the directory that the database archives to; online logs alone are overwritten"));
+    } else if settings.archive_dirs.len() + settings.online_logs.len() > MAX_LOCATIONS {
+        return Err(Error::new(
+            Class::LimitExceeded,
+            "TOO_MANY_LOCATIONS",
+            format!("a source can have {MAX_LOCATIONS} log locations"),
+        ));
+    }
+    let thread = |number: &u32| {
+        let thread = u16::try_from(*number).ok().filter(|thread| (1..4096).contains(thread));
+        thread.ok_or_else(|| Error::invalid(format!("{number} is not a redo thread: they are numbered from 1 to 4095")))
+    };
+    let paths = |paths: &[String]| paths.iter().map(PathBuf::from).collect();
+    let locations = Locations {
+        archives: paths(&settings.archive_dirs),
+        online: paths(&settings.online_logs),
+        checksums: !settings.no_checksums,
+    };
+    Ok((locations, settings.threads.iter().map(thread).collect::<Result<_>>()?))
+}
+
+pub fn identity(facts: &Facts) -> Identity {
+    Identity { database: facts.dbid.map(|dbid| (dbid, facts.database_name.clone())), resetlogs_id: facts.resetlogs_id }
+}
+
+/// Where the log is read from for a capture that starts at a snapshot.
+pub fn origin(facts: &Facts) -> Origin {
+    facts.oldest_open_scn.map_or(Origin::EarliestBefore(facts.scn), |scn| Origin::Scn(scn.min(facts.scn)))
+}
+
+struct Oracle {
+    locations: Locations,
+    /// Overrides the snapshot's list, unless it is empty.
+    threads: Vec<u16>,
+    history: History,
+    state: Arc<dyn SourceState>,
+}
+
+impl Oracle {
+    fn identity(&self) -> Result<Identity> {
+        let mut identity = identity(&self.history.facts(Scn::MAX));
+        if identity.database.is_none() {
+            identity.database = self.state.get(IDENTITY_KEY)?.map(|stored| checkpoint::decode(&stored)).transpose()?;
+        }
+        Ok(identity)
+    }
+
+    fn finder(&self) -> Result<Finder> {
+        Ok(Finder::new(self.locations.clone(), self.identity()?))
+    }
+
+    fn marks(&self) -> Result<Vec<Scn>> {
+        Ok(self.state.keys(MARK_PREFIX)?.iter().map(|key| checkpoint::mark_scn(key)).collect())
+    }
+
+    /// The latest point, at or below `start_scn`, up to which the dictionary is complete and from which every later
+    /// commit can be read whole: a snapshot, or a mark that a capture has left.
+    fn beginning(&self, start_scn: Scn) -> Result<(Scn, Origin)> {
+        let facts = self.history.facts(start_scn);
+        let mark = self.marks()?.into_iter().rfind(|scn| (facts.scn..start_scn).contains(scn));
+        match mark.map(|scn| Ok::<_, Error>((scn, self.state.get(&checkpoint::mark_key(scn))?))).transpose()? {
+            Some((scn, Some(read_from))) => Ok((scn, Origin::Scn(checkpoint::decode(&read_from)?))),
+            _ => Ok((facts.scn, origin(&facts))),
+        }
+    }
+
+    fn refuse_before_first(&self, start_scn: Scn) -> Result<()> {
+        let first_scn = self.history.first_scn();
+        if start_scn >= first_scn {
+            return Ok(());
+        }
+        let cause =
+            format!("SCN {start_scn} is before the oldest dictionary that the source holds, at SCN {first_scn}");
+        Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_DICTIONARY", cause)
+            .remedy("Start at that SCN or later, or create a source from an older snapshot"))
+    }
+}
+
+impl Source for Oracle {
+    fn database(&self) -> Database {
+        let identifier = self.identity().ok().and_then(|identity| identity.database).map(|(dbid, _)| dbid.to_string());
+        Database {
+            dialect: Dialect::Oracle,
+            name: self.history.facts(Scn::MAX).source_database,
+            identifier: identifier.unwrap_or_default(),
+            first_scn: self.history.first_scn(),
+            position_width: POSITION_WIDTH,
+        }
+    }
+
+    fn catalog(&self, as_of: Option<Scn>) -> Result<Arc<dyn Catalog>> {
+        as_of.map_or(Ok(()), |scn| self.refuse_before_first(scn))?;
+        Ok(self.history.as_of(as_of.unwrap_or(Scn::MAX))?.catalog())
+    }
+
+    fn dictionary_versions(&self) -> Result<Vec<DictionaryVersion>> {
+        self.history.versions()
+    }
+
+    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn> {
+        self.history.add_snapshot(snapshot)
+    }
+
+    fn prune(&self, needed: Scn) -> Result<()> {
+        // Only up to a mark, so that a capture can still begin at the oldest version that is left.
+        let marks = self.marks()?;
+        let Some(mark) = marks.iter().rfind(|scn| **scn < needed) else { return Ok(()) };
+        let Some(read_from) = self.state.get(&checkpoint::mark_key(*mark))? else { return Ok(()) };
+        self.history.prune(checkpoint::decode::<Scn>(&read_from)?.saturating_sub(1).min(*mark))?;
+        let first_scn = self.history.first_scn();
+        let unused = &marks[..marks.partition_point(|scn| *scn < first_scn).saturating_sub(1)];
+        if unused.is_empty() {
+            Ok(())
+        } else {
+            self.state.write(unused.iter().map(|scn| (checkpoint::mark_key(*scn), None)).collect())
+        }
+    }
+
+    fn add_capture(&self, _capture_id: &str, start_scn: Option<Scn>) -> Result<Scn> {
+        let start_scn = start_scn.unwrap_or_else(|| self.history.facts(Scn::MAX).scn.max(self.history.first_scn()));
+        self.refuse_before_first(start_scn).map(|()| start_scn)
+    }
+
+    fn remove_capture(&self, _capture_id: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_start(&self, _current: Scn, wanted: Scn) -> Result<()> {
+        self.refuse_before_first(wanted)
+    }
+
+    /// Oracle logs everything, whatever the rules.
+    fn admit_rules(&self, _capture_id: &str, _rules: &Rules, _tolerance: &Tolerance) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn check(&self, _capture_id: &str, _rules: &Rules) -> Result<Vec<Finding>> {
+        Ok(check::findings(&self.history.facts(Scn::MAX), &self.locations, self.finder()?))
+    }
+
+    fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
+        let (complete_scn, beginning) = self.beginning(run.start_scn)?;
+        let stored: Option<State> = run.checkpoint.as_deref().map(checkpoint::decode).transpose()?;
+        // A checkpoint that the start SCN has been moved past is of no use, and its logs may be gone.
+        let (state, origin) = match stored.filter(|state| state.scanned_scn >= complete_scn) {
+            Some(state) => (state.clone(), Origin::Cursor(state.restart.cursor)),
+            None => {
+                let read_from = if let Origin::Scn(scn) = beginning { scn.saturating_sub(1) } else { 0 };
+                let restart =
+                    Restart { commit: RecordKey { scn: read_from, ..RecordKey::default() }, ..Restart::default() };
+                (State { restart, ..State::default() }, beginning)
+            }
+        };
+        let facts = self.history.facts(run.start_scn.max(state.scanned_scn));
+        let as_of = state.restart.commit.scn.saturating_sub(1).max(self.history.facts(run.start_scn).scn);
+        let (dictionary, later) = (self.history.as_of(as_of)?, self.history.after(as_of)?);
+
+        let (stored_state, mut finder) = (Arc::clone(&self.state), self.finder()?);
+        finder.refresh()?;
+        let rebuild_sequences = rebuild_sequences(&finder, &self.beginning(self.history.first_scn())?.1);
+        let settings = ReaderSettings {
+            origin,
+            threads: if self.threads.is_empty() { facts.threads.clone() } else { Some(self.threads.clone()) },
+            delivered_scn: state.last_commit.scn.max(output.delivered_scn()),
+            follow: true,
+            on_identity: Box::new(move |identity| {
+                stored_state.write(vec![(IDENTITY_KEY.to_vec(), identity.database.as_ref().map(checkpoint::encode))])
+            }),
+        };
+        let complete_scn = complete_scn.max(facts.scn);
+        let mut builder = Builder::new(
+            Start { facts, state, dictionary, later, complete_scn, partial: false, is_durable: true },
+            &run,
+        );
+        builder.rebuild_sequences = rebuild_sequences;
+        let (reader, preparer) = (LogReader::new(finder, settings), builder.preparer());
+        run_stages(run.parallelism, reader, preparer, &mut builder, output, supervisor, &run.stop)
+    }
+}
+
+/// For each thread, the log that holds the origin's SCN, or else the oldest one there is.
+fn rebuild_sequences(finder: &Finder, origin: &Origin) -> Vec<(u16, u32)> {
+    let scn = if let Origin::Scn(scn) = origin { *scn } else { 0 };
+    let mut logs: Vec<_> = finder.logs().collect();
+    logs.sort_by_key(|log| log.sequence);
+    let mut sequences = BTreeMap::new();
+    for log in logs {
+        let sequence = sequences.entry(log.thread).or_insert(log.sequence);
+        if log.first_scn <= scn {
+            *sequence = log.sequence;
+        }
+    }
+    sequences.into_iter().collect()
+}
