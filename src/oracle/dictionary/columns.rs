@@ -142,9 +142,11 @@ fn added_default(row: &Row, kind: &ValueType, default: Option<&Row>, guard: Opti
     let stored = match default.bytes.as_deref() {
         // Once a table has a guard column, columns added without a default get a bit in it too.
         Some([]) if bit.is_some() && !declared => return None,
+        // A default is only kept here for a column that refuses NULL or has a guard bit. This one is left over.
+        _ if !declared && bit.is_none() && !refuses_null(row) => return None,
         Some([]) | None => None,
         // Without the guard, a row's own NULL could be taken for the default.
-        Some(_) if bit.is_some() && guard.is_none() => None,
+        Some(_) if guard.zip(bit).is_none() && !refuses_null(row) => None,
         Some(_) if matches!(kind, ValueType::Lob(_)) => None,
         Some(stored) => Some(stored.to_vec()),
     };
@@ -156,6 +158,10 @@ fn encode_default(column: &StoredColumn) -> Option<Vec<u8>> {
     let mut encoded = Vec::new();
     wire::put_bytes(&mut encoded, column::NAME, column.name.as_bytes());
     column.value_type.write(stored, &mut encoded).ok().map(|()| encoded)
+}
+
+fn refuses_null(row: &Row) -> bool {
+    row.get::<i64>(col::NOT_NULL).is_some_and(|constraint| constraint != 0)
 }
 
 fn is_national(row: &Row) -> bool {
@@ -248,7 +254,7 @@ fn define(row: &Row, settings: &Settings) -> ColumnDefinition {
         length: declared_length(row, settings).filter(|_| matches!(code, 1 | 23 | 96 | 208)),
         precision: row.get(col::PRECISION).filter(|_| matches!(value_type, Number | YearToMonth | DayToSecond)),
         scale: row.get(col::SCALE).filter(|_| scaled),
-        not_null: row.get::<i64>(col::NOT_NULL).is_some_and(|constraint| constraint != 0),
+        not_null: refuses_null(row),
         lob: matches!(value_type, Lob(_)),
         column_id: lasting_id(row),
         added_default: Vec::new(),

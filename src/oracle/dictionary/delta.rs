@@ -133,6 +133,27 @@ impl Dictionary {
         Ok(row)
     }
 
+    /// For a fresh snapshot: gives its columns the ids that they have in the version that it takes over from.
+    pub(super) fn with_column_ids_of(mut self, earlier: &Self) -> Self {
+        let tables: Vec<u32> = self.tables.keys().copied().filter(|id| earlier.tables.contains_key(id)).collect();
+        for table in tables {
+            let [old, new] = [earlier, &self].map(|version| version.rows.of(Sys::Col, table).collect::<Vec<_>>());
+            let same = |(old, new): (&Row, &Row)| old.name() == new.name() && lasting_id(old) == lasting_id(new);
+            if old.len() == new.len() && old.iter().zip(&new).all(same) {
+                continue;
+            }
+            let mut edits: Vec<Edit> = old.iter().map(|row| (row.row_id, None)).collect();
+            edits.extend(new.into_iter().map(Row::into_owned).map(|mut row| {
+                row.set(col::LASTING_ID, None);
+                (row.row_id, Some(row))
+            }));
+            earlier.identify_columns(table, &mut edits);
+            self.rows.edit((Sys::Col, table), &edits);
+            self.tables.insert(table, Arc::default());
+        }
+        self
+    }
+
     /// Gives each inserted COL$ row the id of the row that it replaces, or else one that the table is not using.
     fn identify_columns(&self, table: u32, edits: &mut [Edit]) {
         let before: Vec<Row> = self.rows.of(Sys::Col, table).collect();

@@ -183,9 +183,8 @@ impl History {
         self.headers.lock().values().try_for_each(|held| check_same_database(&held.facts, &new.facts))?;
 
         let (previous, newer) = (self.header(scn), "Take a new snapshot and load that");
-        if previous == *new
-            && self.base(&mut cache, scn)?.dictionary.rows.groups().eq(snapshot.dictionary.rows.groups())
-        {
+        // Two snapshots of one database with the same scope and SCN are the same.
+        if previous == *new {
             return Ok(scn);
         }
         if previous.facts.scn >= scn {
@@ -202,7 +201,8 @@ impl History {
                 format!("the snapshot has another scope and is as of SCN {scn}, before a change at SCN {later}");
             return Err(refuse("SNAPSHOT_TOO_OLD", cause).remedy(newer));
         }
-        self.store_base(&mut cache, snapshot, Vec::new())?;
+        let dictionary = snapshot.dictionary.with_column_ids_of(&self.version(&mut cache, scn)?);
+        self.store_base(&mut cache, Snapshot { dictionary, ..snapshot }, Vec::new())?;
         Ok(scn)
     }
 

@@ -28,7 +28,7 @@ impl Dictionary {
 
     pub fn object(&self, object_id: u32) -> Object<'_> {
         let Some((table, part)) = self.rows.home(object_id) else {
-            return if self.rows.one(Sys::Obj, object_id).is_some() { Object::Other } else { Object::Unknown };
+            return if self.rows.exists(object_id) { Object::Other } else { Object::Unknown };
         };
         let table = match (part, self.built(table)) {
             (Part::Rows, Some(Built::System(table))) => return Object::System(table),
@@ -73,9 +73,10 @@ impl Dictionary {
     }
 
     /// Whether an object that is not listed may be one that a transaction is creating: OBJ$ is followed, and the id
-    /// is above all in the snapshot.
+    /// is above all in the snapshot, or the snapshot left nothing out (Oracle reuses the ids of dropped objects).
     pub fn may_be_new(&self, object_id: u32) -> bool {
-        object_id > self.settings.header.highest_object_id && self.describes(Sys::Obj)
+        let header = &self.settings.header;
+        (header.scope.is_none() || object_id > header.highest_object_id) && self.describes(Sys::Obj)
     }
 
     /// Whether a SYS table's columns are known, without which its changes cannot be followed.

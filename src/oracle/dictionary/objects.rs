@@ -7,8 +7,10 @@ use super::{
 };
 
 /// Values of OBJ$.TYPE#.
+const NEXT_OBJECT: u16 = 0;
 const INDEX: u16 = 1;
 pub const TABLE: u16 = 2;
+const NON_EXISTENT: u16 = 10;
 const TABLE_PARTITION: u16 = 19;
 const INDEX_PARTITION: u16 = 20;
 const LOB: u16 = 21;
@@ -63,6 +65,11 @@ impl Rows {
             },
         };
         Some((self.overflowing_table(table).unwrap_or(table), part))
+    }
+
+    /// OBJ$ also has rows that only hold a place: for a name that code refers to, and for the next id to hand out.
+    pub fn exists(&self, id: u32) -> bool {
+        self.one(Sys::Obj, id).is_some_and(|object| !matches!(object.get(obj::TYPE), Some(NEXT_OBJECT | NON_EXISTENT)))
     }
 
     pub fn is_table(&self, id: u32) -> bool {

@@ -80,6 +80,12 @@ fn added_defaults_have_their_value_and_guard() {
         |stored: Option<&str>, guard| Some(AddedDefault { stored: stored.map(|it| hex::decode(it).unwrap()), guard });
     let expected = [default(Some("C108"), None), None, default(Some(&long), Some((5, 0))), None, default(None, None)];
     assert!(table.columns[3..].iter().map(|column| &column.added_default).eq(&expected));
+    // Without a guard bit, a NULL in a nullable column could be the row's own.
+    db.update(Col, "OBJ#=1000 NAME=N", "NULL$=0").commit();
+    assert_eq!(db.table(1000).columns[3].added_default, default(None, None));
+    db.update(Col, "OBJ#=1000 NAME=N", "PROPERTY=0").commit();
+    assert_eq!(db.table(1000).columns[3].added_default, None);
+
     let encoded = Column::decode(&table.definition.columns[3].added_default[..]).unwrap();
     assert_eq!(encoded, Column { name: "N".into(), value: Some(Value::Number("7".into())) });
 }

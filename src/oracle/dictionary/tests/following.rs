@@ -40,7 +40,9 @@ fn a_table_stays_the_same_until_it_changes() {
 #[test]
 fn a_table_is_created_truncated_renamed_dropped_and_purged() {
     let mut db = Database::new();
-    assert!(db.dictionary.may_be_new(2000) && !db.dictionary.may_be_new(999));
+    db.insert(Obj, "OBJ#=1 DATAOBJ#=2000 OWNER#=0 TYPE#=0 NAME=_NEXT_OBJECT").commit();
+    assert_eq!(show(db.dictionary.segment(2000)), "unknown");
+    assert!(db.dictionary.may_be_new(2000) && db.dictionary.may_be_new(999));
     db.insert(User, "USER#=102 NAME=NEW").commit();
     assert_eq!(db.create(102, 2000, "U", "A").commit(), ">U");
     db.update(Obj, "OBJ#=2000", "DATAOBJ#=2001").update(Tab, "OBJ#=2000", "DATAOBJ#=2001");
@@ -138,6 +140,7 @@ fn a_change_that_cannot_be_followed_is_an_error() {
 fn what_a_scope_left_out_is_ignored_unless_it_comes_into_it() {
     let mut db = Database::new();
     db.narrow();
+    assert!(db.dictionary.may_be_new(2000) && !db.dictionary.may_be_new(999));
     assert_eq!(db.create(101, 2000, "OUTSIDE", "A").commit(), "");
     assert_eq!(db.show(2000), "other");
 

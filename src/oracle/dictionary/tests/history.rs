@@ -8,11 +8,11 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::database::Database;
+use super::{columns, database::Database};
 use crate::{
     error::{Error, Result},
     lcr::Scn,
-    oracle::dictionary::{History, Later, history::MIN_DELTAS_TO_FOLD},
+    oracle::dictionary::{History, Later, history::MIN_DELTAS_TO_FOLD, sys::Sys},
     pipeline::{SourceState, StateWrite},
 };
 
@@ -115,6 +115,17 @@ fn a_fresh_snapshot_takes_over_above_its_scn() {
     history.prune(125).unwrap();
     assert_eq!((history.first_scn(), history.facts(0).oldest_open_scn), (120, Some(90)));
     assert_eq!(state.keys(b"").unwrap().len(), 3);
+}
+
+#[test]
+fn a_fresh_snapshot_keeps_the_ids_of_columns() {
+    let (mut db, state, history) = start();
+    db.delete(Sys::Col, "OBJ#=1000 NAME=V").update(Sys::Col, "OBJ#=1000 NAME=W", "COL#=2 SEGCOL#=2 INTCOL#=2");
+    db.column(1000, 3, "X", "").commit();
+    history.add_snapshot(db.spool().as_bytes()).unwrap();
+    for history in [history, History::open(state, "").unwrap()] {
+        assert_eq!(columns(history.as_of(db.scn).unwrap().user_table(1000).unwrap()), "ID:1 W:3 X:4");
+    }
 }
 
 #[test]
