@@ -12,6 +12,7 @@ mod end_file;
 pub mod faulty;
 mod format;
 mod recovery;
+mod retention;
 mod syncer;
 #[cfg(test)]
 pub mod tests;
@@ -163,42 +164,6 @@ impl Queue {
 
     pub fn pause(&self) -> Option<Pause> {
         *self.pause.lock()
-    }
-
-    /// Deletes the segments that lie wholly below `offset`, now and as later ones begin. A lower offset than before
-    /// keeps what is still there.
-    pub fn release(&self, offset: u64) {
-        let mut released = self.released.lock();
-        *released = offset;
-        self.delete_below(*released);
-    }
-
-    fn delete_released(&self) {
-        // Never waits for a deletion that is under way: a paused appender asks again.
-        if let Some(released) = self.released.try_lock() {
-            self.delete_below(*released);
-        }
-    }
-
-    fn delete_below(&self, offset: u64) {
-        loop {
-            let base = {
-                let mut bases = self.bases.lock();
-                let is_needless = bases.get(1).is_some_and(|next| *next <= offset);
-                let Some(base) = bases.pop_front_if(|_| is_needless) else { return };
-                base
-            };
-            // One at a time, so that a crash cannot leave a hole.
-            let name = format::segment_name(base);
-            let removed = match self.disk.remove(&name) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                other => other,
-            };
-            if let Err(error) = removed.and_then(|()| self.disk.sync_names()) {
-                tracing::warn!("cannot delete {}: {error}", self.disk.path(&name).display());
-                return self.bases.lock().push_front(base);
-            }
-        }
     }
 
     fn first_base(&self) -> Result<u64> {

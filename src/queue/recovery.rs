@@ -48,6 +48,7 @@ pub fn prepare_for_writing(queue: &Queue, checkpoint_end: u64) -> Result<(EndFil
     if end < needed {
         return Err(queue.damaged("", format_args!("ends at offset {end}, but was written up to {needed}")));
     }
+    queue.check_start()?;
     let bases: Vec<u64> = queue.bases.lock().iter().copied().collect();
     let suspect = queue.damage.lock().as_ref().map(|(base, _)| *base);
     let mut last = None;

@@ -130,12 +130,12 @@ fn any_flipped_byte_is_reported_and_nothing_is_cut() {
 
 #[test]
 fn a_lost_or_shortened_file_stops_the_writer() {
-    for victim in 0..5 {
+    for victim in 0..6 {
         let (dir, paths) = three_segments();
         match victim {
-            0 | 1 => fs::remove_file(&paths[victim + 1]).unwrap(),
-            2 => fs::File::options().write(true).open(&paths[2]).unwrap().set_len(MARK_BYTES as u64 + 632).unwrap(),
-            3 => fs::remove_file(dir.path().join(end_file::NAME)).unwrap(),
+            0..3 => fs::remove_file(&paths[victim]).unwrap(),
+            3 => fs::File::options().write(true).open(&paths[2]).unwrap().set_len(MARK_BYTES as u64 + 632).unwrap(),
+            4 => fs::remove_file(dir.path().join(end_file::NAME)).unwrap(),
             _ => fs::remove_dir_all(dir.path()).unwrap(),
         }
         let queue = Queue::open(dir.path()).unwrap();

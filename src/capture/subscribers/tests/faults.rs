@@ -83,12 +83,12 @@ impl World {
             }
         }
         subscribers.set_state(CaptureState::Running);
-        let (stop, truth) = (&Arc::new(AtomicBool::new(false)), &self.truth);
+        let (stop, truth, disk) = (&Arc::new(AtomicBool::new(false)), &self.truth, &self.disk);
         Ok(thread::scope(|scope| {
             let readers = self.clients.each_mut().map(|client| {
                 let random = self.random.fork();
                 scope.spawn(move || {
-                    let verdict = client.follow(subscribers, truth, random);
+                    let verdict = client.follow(subscribers, disk, truth, random);
                     stop.store(true, Relaxed);
                     verdict
                 })
@@ -143,7 +143,7 @@ fn capture(
 }
 
 impl Client {
-    fn follow(&mut self, subscribers: &Arc<Subscribers>, truth: &[Lcr], mut random: Rng) -> Verdict {
+    fn follow(&mut self, subscribers: &Arc<Subscribers>, disk: &FaultyDisk, truth: &[Lcr], mut random: Rng) -> Verdict {
         let last = |received: usize| truth[..received].last().map_or("", |lcr| &lcr.position);
         loop {
             self.acknowledged = subscribers.acknowledge(self.name, last(self.received), 1)?;
@@ -164,7 +164,8 @@ impl Client {
                     Delivery::Other(heartbeat) => {
                         promise!(heartbeat.position == last(self.received));
                         promise!(truth.get(self.received).is_none_or(|next| next.commit_scn > heartbeat.scanned_scn));
-                        if heartbeat.capture_stopped {
+                        // A crash that only a deletion meets leaves the appender paused, and so stops nothing.
+                        if heartbeat.capture_stopped || disk.has_crashed() {
                             return Ok(Ok(()));
                         }
                     }
@@ -213,7 +214,7 @@ fn power_can_fail_at_every_step() {
 
 #[test]
 fn the_simulation_notices_each_missing_sync() {
-    for ignored in [".lcr", "end", "directory", "store"] {
+    for ignored in [".lcr", "end", "start", "directory", "store"] {
         assert!((0..200).any(|seed| simulate(seed, Some(ignored)).is_err()), "{ignored}");
     }
 }
