@@ -25,7 +25,6 @@ impl Service {
             }
             Err(error) => vec![unreachable_source(&error)],
         };
-        findings.extend(capture.idle_warning().map(|message| finding(Severity::Warning, "NO_RULES", message)));
         if let Some(error) = &capture.durable().record.error {
             let message = format!("the capture has aborted: {}. {}", error.message, error.remedy);
             findings.push(finding(Severity::Warning, "CAPTURE_ABORTED", message));

@@ -1,1 +1,15 @@
-//! admin
+//! Capture administration through the gRPC API of a running server, on simulated Oracle redo.
+
+#[macro_use]
+mod rig;
+
+mod check;
+mod damage;
+mod dictionary;
+mod docs;
+mod instantiation;
+mod life;
+mod limits;
+mod rules;
+mod scns;
+mod sources;
