@@ -19,6 +19,8 @@ mod source_entry;
 mod status;
 pub mod subscribers;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod uploads;
 mod worker;
 

@@ -8,7 +8,11 @@ fn check(rig: &Rig, apply_side: ApplySide) -> CheckCaptureResponse {
 
 #[track_caller]
 fn finding<'a>(report: &'a CheckCaptureResponse, reason: &str) -> &'a Finding {
-    report.findings.iter().find(|finding| finding.reason == reason).unwrap_or_else(|| panic!("no {reason} in {report:#?}"))
+    report
+        .findings
+        .iter()
+        .find(|finding| finding.reason == reason)
+        .unwrap_or_else(|| panic!("no {reason} in {report:#?}"))
 }
 
 fn strings(names: &[&str]) -> Vec<String> {
@@ -17,7 +21,9 @@ fn strings(names: &[&str]) -> Vec<String> {
 
 #[test]
 fn updates_carry_the_old_values_that_the_log_groups_ask_for() {
-    for (shape, has_key, has_rest) in [("minimal-logging", false, false), ("key-logging", true, false), ("locks", true, true)] {
+    for (shape, has_key, has_rest) in
+        [("minimal-logging", false, false), ("key-logging", true, false), ("locks", true, true)]
+    {
         let rig = Rig::new(&["--rows", "200", "--shape", shape]);
         rig.feed_all();
         rig.run("c", Default::default());
@@ -57,10 +63,17 @@ fn a_check_names_each_missing_group_with_its_statement() {
     ];
     for (reason, words, always) in needs {
         let sql = &finding(&report, reason).sql;
-        assert!(sql.contains("ADD SUPPLEMENTAL LOG") && sql.contains(words) && sql.contains("ALWAYS") == always, "{sql}");
+        assert!(
+            sql.contains("ADD SUPPLEMENTAL LOG") && sql.contains(words) && sql.contains("ALWAYS") == always,
+            "{sql}"
+        );
     }
     let tables = vec![ApplyTable { handler_columns: strings(&["PRODUTC"]), ..orders }];
-    let misspelt = call!(rig, check_capture, CheckCaptureRequest { name: "c", apply_side: ApplySide { tables, ..Default::default() } });
+    let misspelt = call!(
+        rig,
+        check_capture,
+        CheckCaptureRequest { name: "c", apply_side: ApplySide { tables, ..Default::default() } }
+    );
     assert!(refused(misspelt, Code::InvalidArgument).1.contains("PRODUCT"));
 }
 
@@ -69,7 +82,8 @@ fn database_level_logging_is_enough_until_tables_are_exported() {
     let rig = Rig::without_source(&["--rows", "20", "--shape", "minimal-logging"], &[]);
     let mut dictionary = rig.dictionary_json();
     dictionary["supp-log-db-primary"] = 1.into();
-    call!(rig, create_source, CreateSourceRequest { source: rig.source(SOURCE), dictionary: snapshot(&dictionary) }).unwrap();
+    call!(rig, create_source, CreateSourceRequest { source: rig.source(SOURCE), dictionary: snapshot(&dictionary) })
+        .unwrap();
     rig.feed_all();
     rig.create("c", &[schema_rule()]);
     let about_orders = |export_import| {

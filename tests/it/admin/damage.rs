@@ -103,7 +103,9 @@ fn an_abort_can_be_left_by_skipping_the_transaction_the_table_or_all_that_is_uns
         match way {
             "transaction" => {
                 let words = error.message.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
-                parameters.skipped_transactions.extend(words.filter(|word| word.split('.').count() == 3).map(Into::into));
+                parameters
+                    .skipped_transactions
+                    .extend(words.filter(|word| word.split('.').count() == 3).map(Into::into));
             }
             "table" => {
                 let (object_owner, object_name) = (table.object_owner.clone(), table.object_name.clone());

@@ -11,7 +11,8 @@ fn columns_as_of(rig: &Rig, scn: u64) -> Result<String, tonic::Status> {
 }
 
 fn version_scns(rig: &Rig) -> Vec<u64> {
-    let versions = call!(rig, list_dictionary_versions, ListDictionaryVersionsRequest { source: SOURCE }).unwrap().versions;
+    let versions =
+        call!(rig, list_dictionary_versions, ListDictionaryVersionsRequest { source: SOURCE }).unwrap().versions;
     versions.iter().map(|version| version.scn).collect()
 }
 
@@ -65,7 +66,9 @@ fn two_captures_that_meet_the_same_ddl_at_once_record_it_once() {
 #[test]
 fn pruning_keeps_what_any_capture_needs() {
     let mut rig = Rig::new(CHANGING_COLUMNS);
-    let prune = |rig: &Rig| call!(rig, prune_dictionary, PruneDictionaryRequest { source: SOURCE }).unwrap().source.unwrap().first_scn;
+    let prune = |rig: &Rig| {
+        call!(rig, prune_dictionary, PruneDictionaryRequest { source: SOURCE }).unwrap().source.unwrap().first_scn
+    };
     rig.feed_all();
     rig.run("done", Default::default());
     rig.create("unstarted", &[schema_rule()]);

@@ -54,7 +54,8 @@ fn every_example_works_and_prints_what_the_page_shows() {
 #[test]
 fn the_page_names_every_call() {
     for file in ["capture_service", "lcr_service"] {
-        let proto = fs::read_to_string(format!("{}/proto/tailrace/v1/{file}.proto", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let proto =
+            fs::read_to_string(format!("{}/proto/tailrace/v1/{file}.proto", env!("CARGO_MANIFEST_DIR"))).unwrap();
         for call in proto.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next()) {
             assert!(PAGE.contains(&format!("`{call}`")), "{call} is not in docs/api.md");
         }

@@ -11,7 +11,11 @@ fn states(rig: &Rig, name: &str) -> Vec<PreparationState> {
 }
 
 fn prepare(rig: &Rig, name: &str, owner: &str, table: &str) -> Result<Preparation, tonic::Status> {
-    let reply = call!(rig, prepare_instantiation, PrepareInstantiationRequest { capture: name, object_owner: owner, object_name: table });
+    let reply = call!(
+        rig,
+        prepare_instantiation,
+        PrepareInstantiationRequest { capture: name, object_owner: owner, object_name: table }
+    );
     Ok(reply?.preparation.unwrap())
 }
 
@@ -23,7 +27,12 @@ fn before_anything_is_read_a_prepare_is_ready_at_the_start_and_leads_the_stream(
     let cases = [("APP", "T", "TABLES=APP.T", 1), ("APP", "", "SCHEMAS=APP", 2), ("", "", "FULL=YES", 2)];
     for (index, (owner, table, what, table_count)) in cases.into_iter().enumerate() {
         let name = format!("c{index}");
-        call!(rig, add_rules, AddRulesRequest { capture: &name, source: SOURCE, rules: [schema_rule()], skip_prepare: true }).unwrap();
+        call!(
+            rig,
+            add_rules,
+            AddRulesRequest { capture: &name, source: SOURCE, rules: [schema_rule()], skip_prepare: true }
+        )
+        .unwrap();
         let preparation = prepare(&rig, &name, owner, table).unwrap();
         assert_eq!((preparation.state(), preparation.prepared_scn), (PreparationState::Ready, scn));
         assert!(preparation.data_pump_command.starts_with(&format!("expdp {what} FLASHBACK_SCN={scn} ")));
@@ -34,7 +43,10 @@ fn before_anything_is_read_a_prepare_is_ready_at_the_start_and_leads_the_stream(
         rig.server.restart();
         let lcrs = rig.finish(&name);
         assert_eq!(definitions(&lcrs), definitions(&lcrs[..table_count]));
-        assert_eq!(definitions(&lcrs).iter().map(|table| table.prepared_scn).collect::<Vec<_>>(), vec![scn; table_count]);
+        assert_eq!(
+            definitions(&lcrs).iter().map(|table| table.prepared_scn).collect::<Vec<_>>(),
+            vec![scn; table_count]
+        );
         assert_eq!(changes(&lcrs), rig.truth());
     }
     let (_, message) = refused(prepare(&rig, "c0", "APP", "OTHRE"), Code::NotFound);
@@ -125,7 +137,9 @@ fn adding_or_changing_a_rule_needs_a_new_prepare_which_sends_the_new_shape() {
     rig.feed_all();
     let lcrs = rig.finish("c");
     let shapes = lcrs.iter().filter_map(|lcr| match lcr.kind.as_ref()? {
-        Kind::Table(table) if table.object_name == "T" && table.prepared_scn != 0 => Some(format!("table {}", table.columns[1].name)),
+        Kind::Table(table) if table.object_name == "T" && table.prepared_scn != 0 => {
+            Some(format!("table {}", table.columns[1].name))
+        }
         Kind::Row(row) => Some(format!("row {}", row.new_values[1].name)),
         _ => None,
     });

@@ -119,12 +119,19 @@ fn a_creation_that_fails_leaves_nothing() {
     let mut rig = Rig::without_source(&["--rows", "20"], &[]);
     let create = |capture: Capture, rules: &[Rule]| {
         let (source, dictionary) = (rig.source(SOURCE), rig.dictionary());
-        call!(rig, create_capture, CreateCaptureRequest { capture: capture, new_source: source, dictionary: dictionary, rules: rules })
+        call!(
+            rig,
+            create_capture,
+            CreateCaptureRequest { capture: capture, new_source: source, dictionary: dictionary, rules: rules }
+        )
     };
     for name in ["", "../up", "a b", "-x", &"n".repeat(64)] {
         refused(create(capture(name), &[]), Code::InvalidArgument);
     }
-    refused(create(capture("c"), &[Rule { condition: "amount >".into(), ..table_rule("ORDERS") }]), Code::InvalidArgument);
+    refused(
+        create(capture("c"), &[Rule { condition: "amount >".into(), ..table_rule("ORDERS") }]),
+        Code::InvalidArgument,
+    );
     create(Capture { start_scn: 5, ..capture("c") }, &[schema_rule()]).unwrap_err();
     let parameters = Some(CaptureParameters { parallelism: 65, ..Default::default() });
     refused(create(Capture { parameters, ..capture("c") }, &[]), Code::InvalidArgument);

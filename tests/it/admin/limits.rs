@@ -35,7 +35,8 @@ fn an_update_changes_what_its_mask_names_and_refuses_the_rest() {
     let with = |parameters| Capture { parameters: Some(parameters), ..capture("c") };
     rig.alter(with(CaptureParameters { message_limit: 7, maximum_scn: 9, ..Default::default() }), &[]).unwrap();
     let patch = with(CaptureParameters { parallelism: 5, message_limit: 8, ..Default::default() });
-    let altered = rig.alter(patch.clone(), &["parameters.parallelism", "parameters.maximum_scn"]).unwrap().capture.unwrap();
+    let altered =
+        rig.alter(patch.clone(), &["parameters.parallelism", "parameters.maximum_scn"]).unwrap().capture.unwrap();
     let parameters = altered.parameters.clone().unwrap();
     assert_eq!((parameters.parallelism, parameters.message_limit, parameters.maximum_scn), (5, 7, 0));
     assert_eq!(rig.alter(patch.clone(), &["parameters.parallelism"]).unwrap().capture.unwrap().etag, altered.etag);
@@ -140,7 +141,8 @@ fn a_full_queue_pauses_for_the_slowest_subscriber_and_can_be_stopped() {
 fn the_server_keeps_to_its_ceiling_its_memory_and_its_spill_directory() {
     let spill = tempfile::tempdir().unwrap();
     let flags = ["--max-captures", "1", "--memory", "16MiB", "--spill-dir", &arg(spill.path())];
-    let rig = Rig::without_source(&["--scenario", "large-transaction", "--rows", "15000", "--log-size", "1MiB"], &flags);
+    let rig =
+        Rig::without_source(&["--scenario", "large-transaction", "--rows", "15000", "--log-size", "1MiB"], &flags);
     rig.create_source();
     let info = call!(rig, get_server_info, GetServerInfoRequest {}).unwrap().server.unwrap();
     assert_eq!((info.max_captures, info.memory_bytes, info.spill_dir), (1, 16 << 20, arg(spill.path())));
@@ -154,7 +156,9 @@ fn the_server_keeps_to_its_ceiling_its_memory_and_its_spill_directory() {
     });
     assert!(spilled.any(|capture| capture.counters.unwrap().spilled_bytes > 0));
     if let Ok(files) = fs::read_dir(format!("/proc/{}/fd", rig.server.process.id())) {
-        assert!(files.filter_map(|file| fs::read_link(file.ok()?.path()).ok()).any(|path| path.starts_with(spill.path())));
+        assert!(
+            files.filter_map(|file| fs::read_link(file.ok()?.path()).ok()).any(|path| path.starts_with(spill.path()))
+        );
     }
     rig.feed_all();
     assert!(changes(&rig.finish("c")) == rig.truth());

@@ -305,12 +305,15 @@ pub fn changes(lcrs: &[Lcr]) -> Vec<Change> {
 }
 
 pub fn definitions(lcrs: &[Lcr]) -> Vec<&TableDefinition> {
-    let tables = lcrs.iter().filter_map(|lcr| if let Some(Kind::Table(table)) = &lcr.kind { Some(table) } else { None });
+    let tables =
+        lcrs.iter().filter_map(|lcr| if let Some(Kind::Table(table)) = &lcr.kind { Some(table) } else { None });
     tables.filter(|table| table.prepared_scn != 0).collect()
 }
 
 pub fn notices(lcrs: &[Lcr]) -> Vec<NoticeKind> {
-    lcrs.iter().filter_map(|lcr| if let Some(Kind::Notice(notice)) = &lcr.kind { Some(notice.kind()) } else { None }).collect()
+    lcrs.iter()
+        .filter_map(|lcr| if let Some(Kind::Notice(notice)) = &lcr.kind { Some(notice.kind()) } else { None })
+        .collect()
 }
 
 pub fn names(columns: &[Column]) -> Vec<&str> {

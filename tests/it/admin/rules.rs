@@ -55,7 +55,10 @@ fn the_counters_follow_the_six_steps() {
     assert!(0 < kept && kept < orders && orders < all);
     // Work that is rolled back is found and formatted too.
     assert!(counters.found >= all && counters.prefiltered >= all - orders, "{counters:?}");
-    assert!(counters.formatted >= orders && counters.formatted <= counters.found - counters.prefiltered, "{counters:?}");
+    assert!(
+        counters.formatted >= orders && counters.formatted <= counters.found - counters.prefiltered,
+        "{counters:?}"
+    );
     assert!(counters.evaluated >= orders && counters.discarded >= orders - kept, "{counters:?}");
     assert!(counters.evaluated - counters.discarded >= kept, "{counters:?}");
     assert_eq!(counters.enqueued, lcrs.len() as u64);
@@ -66,13 +69,20 @@ fn the_simple_way_creates_and_prepares_and_the_flexible_way_does_neither() {
     let rig = Rig::new(ORDERS);
     let rules = [table_rule("ORDERS")];
     refused(rig.add_rules("simple", &rules), Code::NotFound);
-    call!(rig, add_rules, AddRulesRequest { capture: "simple", source: SOURCE, rules: &rules[..], validate_only: true }).unwrap();
+    call!(
+        rig,
+        add_rules,
+        AddRulesRequest { capture: "simple", source: SOURCE, rules: &rules[..], validate_only: true }
+    )
+    .unwrap();
     refused(call!(rig, get_capture, GetCaptureRequest { name: "simple" }), Code::NotFound);
-    let simple = call!(rig, add_rules, AddRulesRequest { capture: "simple", source: SOURCE, rules: &rules[..] }).unwrap();
+    let simple =
+        call!(rig, add_rules, AddRulesRequest { capture: "simple", source: SOURCE, rules: &rules[..] }).unwrap();
     assert_eq!(simple.preparations[0].state(), PreparationState::Ready);
 
     rig.create("flexible", &[]);
-    let flexible = call!(rig, add_rules, AddRulesRequest { capture: "flexible", rules: &rules[..], skip_prepare: true });
+    let flexible =
+        call!(rig, add_rules, AddRulesRequest { capture: "flexible", rules: &rules[..], skip_prepare: true });
     assert_eq!(flexible.unwrap().preparations[0].state(), PreparationState::Needed);
 
     rig.feed_all();
@@ -103,16 +113,32 @@ fn adding_a_rule_again_changes_nothing_and_a_failed_batch_adds_none() {
         let (_, message) = refused(rig.add_rules("c", &[schema_rule(), bad]), Code::InvalidArgument);
         assert!(message.contains("rules[1]"), "{message}");
     }
-    refused(rig.add_rules("c", &[Rule { object_owner: "UNLISTED".into(), ..Default::default() }]), Code::FailedPrecondition);
+    refused(
+        rig.add_rules("c", &[Rule { object_owner: "UNLISTED".into(), ..Default::default() }]),
+        Code::FailedPrecondition,
+    );
     let names = vec!["big".to_owned(), "bug".to_owned()];
     refused(call!(rig, remove_rules, RemoveRulesRequest { capture: "c", names: names }), Code::NotFound);
     rig.server.restart();
     assert_eq!((rig.show("c"), rig.rules("c")), (before, listed));
 
-    let replaced = call!(rig, add_rules, AddRulesRequest { capture: "c", rules: [changed.clone()], replace: true }).unwrap();
-    assert_eq!((replaced.added_count, replaced.removed_count, &rig.rules("c")[1].condition), (1, 0, &changed.condition));
-    let declare = || call!(rig, add_rules, AddRulesRequest { capture: "c", rules: [changed.clone(), schema_rule()], remove_others: true });
-    assert_eq!([declare(), declare()].map(|reply| reply.map(|reply| (reply.added_count, reply.removed_count)).unwrap()), [(1, 1), (0, 0)]);
+    let replaced =
+        call!(rig, add_rules, AddRulesRequest { capture: "c", rules: [changed.clone()], replace: true }).unwrap();
+    assert_eq!(
+        (replaced.added_count, replaced.removed_count, &rig.rules("c")[1].condition),
+        (1, 0, &changed.condition)
+    );
+    let declare = || {
+        call!(
+            rig,
+            add_rules,
+            AddRulesRequest { capture: "c", rules: [changed.clone(), schema_rule()], remove_others: true }
+        )
+    };
+    assert_eq!(
+        [declare(), declare()].map(|reply| reply.map(|reply| (reply.added_count, reply.removed_count)).unwrap()),
+        [(1, 1), (0, 0)]
+    );
     let names: Vec<_> = rig.rules("c").into_iter().map(|rule| rule.name).collect();
     let removed = call!(rig, remove_rules, RemoveRulesRequest { capture: "c", names: names }).unwrap();
     assert!(removed.removed_count == 2 && removed.warnings[0].contains("captures nothing"));
@@ -122,7 +148,8 @@ fn adding_a_rule_again_changes_nothing_and_a_failed_batch_adds_none() {
 fn ten_thousand_rules_go_in_one_call() {
     let mut rig = Rig::new(ORDERS);
     rig.create("c", &[]);
-    let rules: Vec<_> = (1..10_000).map(|number| table_rule(&format!("T{number}"))).chain([table_rule("ORDERS")]).collect();
+    let rules: Vec<_> =
+        (1..10_000).map(|number| table_rule(&format!("T{number}"))).chain([table_rule("ORDERS")]).collect();
     let added = rig.add_rules("c", &rules).unwrap();
     assert_eq!((added.added_count, added.warnings.len()), (10_000, 101));
     rig.server.restart();
@@ -145,7 +172,9 @@ fn a_change_of_rules_does_not_cut_an_open_transaction() {
             assert_eq!(rig.wait_past(name, 1).progress.unwrap().open_transactions, 1);
         }
         let names = [rig.rules("losing")[0].name.clone()];
-        assert!(call!(rig, remove_rules, RemoveRulesRequest { capture: "losing", names: names }).unwrap().above_scn > 0);
+        assert!(
+            call!(rig, remove_rules, RemoveRulesRequest { capture: "losing", names: names }).unwrap().above_scn > 0
+        );
         rig.add_rules("gaining", &[table_rule("T")]).unwrap();
         if is_killed {
             rig.server.restart();
@@ -165,7 +194,9 @@ fn rules_that_change_under_load_judge_each_transaction_whole() {
     for sequence in 1..=rig.log_count() {
         match sequence % 4 {
             1 => drop(rig.add_rules("c", std::slice::from_ref(&rule)).unwrap()),
-            3 => drop(call!(rig, remove_rules, RemoveRulesRequest { capture: "c", names: [rule.name.clone()] }).unwrap()),
+            3 => {
+                drop(call!(rig, remove_rules, RemoveRulesRequest { capture: "c", names: [rule.name.clone()] }).unwrap())
+            }
             _ if sequence % 3 == 0 => rig.server.restart(),
             _ => {}
         }
@@ -217,7 +248,8 @@ fn explain_names_the_rule_that_decides() {
     let condition = ":command_type = 'DELETE'".into();
     let no_deletes = Rule { name: "no_deletes".into(), negative: true, condition, ..table_rule("ORDERS") };
     rig.create("c", &[Rule { name: "all".into(), ..schema_rule() }, no_deletes]);
-    let reply = call!(rig, explain_rules, ExplainRulesRequest { capture: "c", object_owner: "APP", object_name: "ORDERS" });
+    let reply =
+        call!(rig, explain_rules, ExplainRulesRequest { capture: "c", object_owner: "APP", object_name: "ORDERS" });
     let explanations = reply.unwrap().explanations;
     let verdicts: Vec<_> = explanations.iter().map(|one| (one.change(), one.verdict(), one.rule.as_str())).collect();
     let expected = [

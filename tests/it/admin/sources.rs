@@ -80,7 +80,8 @@ fn a_source_outside_a_narrowed_policy_aborts_its_captures_and_can_be_mended() {
 
     let oracle = OracleSource { archive_dirs: vec![root], ..Default::default() };
     let source = Source { kind: Some(source::Kind::Oracle(oracle)), ..rig.source(SOURCE) };
-    call!(rig, update_source, UpdateSourceRequest { source: source, update_mask: mask(&["oracle.archive_dirs"]) }).unwrap();
+    call!(rig, update_source, UpdateSourceRequest { source: source, update_mask: mask(&["oracle.archive_dirs"]) })
+        .unwrap();
     rig.start("c");
     assert_eq!(changes(&rig.finish("c")), rig.truth());
 }
