@@ -98,6 +98,8 @@ pub struct Table {
     pub columns: Vec<StoredColumn>,
     /// How many of the first columns are the cluster key, which rows do not store.
     pub cluster_columns: u16,
+    /// ROWDEPENDENCIES: each stored row holds an SCN before its columns.
+    pub has_row_scn: bool,
     /// The block size of each LOB column's tablespace, by SEGCOL#.
     pub lob_block_sizes: Vec<(u16, u32)>,
 }

@@ -22,7 +22,8 @@ const OBJECT_TABLE: u32 = 0;
 const NESTED_TABLE: u32 = 13;
 const GLOBAL_TEMPORARY: u32 = 22;
 const EXTERNAL: u32 = 31;
-/// A bit of TAB$.FLAGS.
+/// Bits of TAB$.FLAGS.
+const ROW_DEPENDENCIES: u32 = 23;
 const IOT_MAPPING: u32 = 29;
 
 #[derive(Clone, PartialEq)]
@@ -88,6 +89,7 @@ impl Dictionary {
             object_id: id,
             definition: Arc::new(definition),
             columns: columns.stored,
+            has_row_scn: storage.as_ref().is_some_and(|row| row.bit(tab::FLAGS, ROW_DEPENDENCIES)),
             cluster_columns: storage.and_then(|row| row.get(tab::CLUCOLS)).unwrap_or(0),
             lob_block_sizes,
         });

@@ -143,3 +143,10 @@ fn a_cluster_leads_to_one_of_its_tables() {
     assert_eq!(show(db.dictionary.segment(2000)), "table MEMBER");
     assert_eq!(db.table(2001).cluster_columns, 1);
 }
+
+#[test]
+fn a_table_with_row_dependencies_says_so() {
+    let mut db = Database::new();
+    db.create(100, 2000, "R", "A").update(Tab, "OBJ#=2000", "FLAGS=8388609").commit();
+    assert_eq!([1000, 2000].map(|id| db.table(id).has_row_scn), [false, true]);
+}
