@@ -76,7 +76,7 @@ impl LobIndex {
                     .insert((block, self.writes.len()), Write { key, id: None, page: None, whole: false, at, span });
             }
             Fact::Leaf { id, first_page, data } if is_loose => {
-                drop(self.leaves.entry((id, first_page)).or_insert(data))
+                self.leaves.entry((id, first_page)).or_insert(data);
             }
             Fact::Leaf { id, first_page, data } => {
                 self.leaves.insert((id, first_page), data);

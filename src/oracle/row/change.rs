@@ -146,7 +146,7 @@ impl<'a> RowChange<'a> {
             }
             Operation::Delete => {
                 new.cells.clear();
-                if old.compressed && supplemental.is_empty() {
+                if old.compressed && old.cells.is_empty() && supplemental.is_empty() {
                     return Err(COMPRESSED);
                 }
                 old.apply_defaults(table, has_defaults);
@@ -162,9 +162,6 @@ impl<'a> RowChange<'a> {
                 merge(&mut old.cells, supplemental);
                 if [&old, &new].iter().any(|image| image.compressed && !image.has_every_column(table)) {
                     return Err(COMPRESSED);
-                }
-                if old.compressed {
-                    new.add_unstored(&old.cells);
                 }
                 return Ok(!new.cells.is_empty());
             }

@@ -311,8 +311,12 @@ impl<'a> Piece<'a> {
         change.old.compressed |= old.compressed;
         change.new.compressed |= new.compressed;
 
-        let is_new_image = new.compressed && !old.compressed && undo.kind == kind::DELETE;
-        let cells = if is_new_image { &mut change.new.cells } else { &mut change.supplemental };
+        // Beside a compressed image they stand in for it, and are not common to both states.
+        let cells = match (old.compressed, new.compressed && undo.kind == kind::DELETE) {
+            (true, _) => &mut change.old.cells,
+            (_, true) => &mut change.new.cells,
+            _ => &mut change.supplemental,
+        };
         read_supplemental(header.u16(2)?, flags, rest, cells)?;
 
         let (block, slot) = if redo_flags & flag::HEAD != 0 && operation == Operation::Insert {

@@ -1,1 +1,5 @@
-//! oracle
+//! The Oracle source: real bytes, damaged and awkward logs, and online logs.
+
+mod corpus;
+mod damage;
+mod online;
