@@ -6,6 +6,7 @@ mod apply;
 mod cli;
 mod oracle;
 mod postgres;
+mod rules;
 mod simulator;
 mod stream;
 mod support;

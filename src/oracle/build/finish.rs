@@ -212,7 +212,7 @@ fn stage_entry(
         return pieces.add(entry, &format.table, &mut |at, change| rows.add(stage, at, format, change));
     }
     let (vector, _) = entry.vectors()?;
-    let (mut image, mut change) = (PackedRows::image(&vector, false)?, RowChange::default());
+    let (mut image, mut change) = (PackedRows::image(&vector, format.table.has_row_scn)?, RowChange::default());
     while let Some(row) = image.read(&mut change)? {
         stage.counters.found += 1;
         rows.add(stage, &(at.0, key::with_row(at.1, row)), format, &mut change)?;
