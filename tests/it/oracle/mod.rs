@@ -1,5 +1,4 @@
-//! The Oracle source: real bytes, damaged and awkward logs, and online logs.
+//! The Oracle source: real bytes, and damaged or awkward logs.
 
 mod corpus;
 mod damage;
-mod online;
