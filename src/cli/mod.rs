@@ -34,6 +34,13 @@ enum Command {
     Mine(mine::Args),
     Inspect(inspect::Args),
     Simulate(simulate::Args),
+    /// Print the SQL with which a PostgreSQL superuser lets a role capture a database
+    #[command(after_help = "Example:\n  tailrace postgres-setup --user tailrace | psql -U postgres shop")]
+    PostgresSetup {
+        /// The role that the source's URL names, exactly as there
+        #[arg(long, value_name = "ROLE")]
+        user: String,
+    },
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(tailrace completions bash)")]
     Completions {
@@ -55,12 +62,13 @@ pub fn main() -> ExitCode {
         Command::Mine(args) => mine::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::PostgresSetup { user } => print::line(crate::postgres::setup_script(&user).trim_end()),
         Command::Completions { shell } => completions(shell),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader has all that it wanted, as `head` does.
-        Err(error) if error.reason() == "BROKEN_PIPE" => ExitCode::SUCCESS,
+        // The reader has all that it wanted, as `head` does. A socket that broke is a failure.
+        Err(error) if error.reason() == "BROKEN_PIPE" && error.cause().contains("standard output") => ExitCode::SUCCESS,
         Err(error) => {
             print::aside(format_args!("error: {error}"));
             ExitCode::FAILURE

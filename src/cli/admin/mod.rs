@@ -12,6 +12,7 @@ mod subscriber;
 
 use std::path::Path;
 
+use indicatif::{ProgressIterator, ProgressStyle};
 use prost::Message;
 use tokio::io::AsyncReadExt;
 use tonic::{Response, Status};
@@ -168,7 +169,11 @@ impl Admin {
 
     async fn upload(&mut self, dictionary: Option<&Path>) -> Result<Option<DictionarySnapshot>> {
         let Some(path) = dictionary else { return Ok(None) };
-        let upload = reply(self.captures.upload_dictionary(tokio_stream::iter(dictionary_pieces(path).await?)).await)?;
+        let pieces = dictionary_pieces(path).await?.into_iter();
+        // Drawn only on a terminal.
+        let style = ProgressStyle::with_template("Uploading the dictionary {wide_bar} {pos}/{len} MiB");
+        let pieces = pieces.progress().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let upload = reply(self.captures.upload_dictionary(tokio_stream::iter(pieces)).await)?;
         Ok(Some(DictionarySnapshot { content: Some(Content::UploadId(upload.upload_id)) }))
     }
 }

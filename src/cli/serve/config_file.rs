@@ -30,9 +30,13 @@ fn parse(bytes: &[u8]) -> Result<Options> {
     // The parser's own display would quote the line, which may hold a password that someone put there.
     toml::from_str(&text).map_err(|error| {
         let explained = unknown_key(error.message()).unwrap_or_else(|| Error::invalid(error.message().trim()));
-        match error.span().and_then(|span| text.get(..span.start)) {
-            Some(before) => explained.at(format_args!("line {}", before.matches('\n').count() + 1)),
-            None => explained,
+        let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return explained };
+        let index = before.matches('\n').count();
+        let pasted = ['\u{a0}', '\u{200b}', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
+        let explained = explained.at(format_args!("line {}", index + 1));
+        match text.lines().nth(index).is_some_and(|line| line.contains(pasted)) {
+            true => explained.remedy("The line holds curly quotes or a special space: type plain ones in their place"),
+            false => explained,
         }
     })
 }
@@ -76,6 +80,13 @@ mod tests {
         assert_eq!(refusal("\nSpill-Dir = 'x'"), "line 2: unknown key `Spill-Dir`. Perhaps you meant `spill_dir`.");
         assert!(refusal("[[captures.a.rules]]\ntabel = 'x'").ends_with("meant `table`."));
         assert!(refusal("[captures.a]\nzzz = 1").contains("source, start_scn, start, parameters, rules"));
+    }
+
+    #[test]
+    fn what_a_word_processor_did_is_named() {
+        for text in ["data =\u{a0}'x'", "data = \u{201c}x\u{201d}"] {
+            assert!(refusal(text).contains("curly quotes or a special space"), "{}", refusal(text));
+        }
     }
 
     #[test]
