@@ -28,8 +28,8 @@ use crate::{
         access::{Credentials, Reach},
     },
     proto::{
-        Capture, Column, CommandType, CreateCaptureRequest, DictionarySnapshot, Lcr, OracleSource, RowLcr, Rule,
-        Source, SubscribeRequest, dictionary_snapshot::Content, lcr::Kind, source,
+        Capture, CommandType, CreateCaptureRequest, DictionarySnapshot, Lcr, OracleSource, RowLcr, Rule, Source,
+        SubscribeRequest, dictionary_snapshot::Content, lcr::Kind, source,
     },
     simulator::{self, Live},
 };
@@ -140,7 +140,10 @@ fn capture_request(database: &Live) -> Result<CreateCaptureRequest> {
 }
 
 fn introduction(address: SocketAddr) -> String {
-    let program = std::env::args().next().unwrap_or_else(|| "tailrace".to_owned());
+    let mut program = std::env::args().next().unwrap_or_else(|| "tailrace".to_owned());
+    if program.contains(|letter: char| !letter.is_alphanumeric() && !"/._-".contains(letter)) {
+        program = format!("'{}'", program.replace('\'', r"'\''"));
+    }
     format!(
         r#"This demo's redo is simulated: no Oracle database is running. A simulator writes redo logs in Oracle's format,
 and the real server reads them as they are written and streams the changes from {address}.
@@ -194,7 +197,7 @@ fn change(row: &RowLcr, coloured: bool) -> String {
     let (verb, colour, values): (_, _, Vec<_>) = match row.command_type() {
         CommandType::Insert => ("INSERT", 32, row.new_values.iter().map(print::column).collect()),
         CommandType::Delete => ("DELETE", 31, row.old_values.iter().map(print::column).collect()),
-        _ => ("UPDATE", 33, row.old_values.iter().map(|old| updated(old, &row.new_values)).collect()),
+        _ => ("UPDATE", 33, updated(row)),
     };
     let mut text = print::printable(&format!("{}.{}  {}", row.object_owner, row.object_name, values.join(" ")));
     if let Some((end, _)) = text.char_indices().nth(LINE_WIDTH - "  UPDATE ...".len()) {
@@ -203,9 +206,11 @@ fn change(row: &RowLcr, coloured: bool) -> String {
     if coloured { format!("\x1b[{colour}m{verb}\x1b[0m {text}") } else { format!("{verb} {text}") }
 }
 
-fn updated(old: &Column, new_values: &[Column]) -> String {
-    match new_values.iter().find(|new| new.name == old.name && new.value != old.value) {
-        Some(new) => format!("{}->{}", print::column(old), print::value(new)),
-        None => print::column(old),
-    }
+/// The key, which is the table's first column, and what changed.
+fn updated(row: &RowLcr) -> Vec<String> {
+    let changes = row.old_values.iter().filter_map(|old| {
+        let new = row.new_values.iter().find(|new| new.name == old.name && new.value != old.value)?;
+        Some(format!("{}->{}", print::column(old), print::value(new)))
+    });
+    row.old_values.first().map(print::column).into_iter().chain(changes).collect()
 }

@@ -13,7 +13,8 @@ use crate::{
     error::{Error, Result},
     proto::{
         Capture, CaptureParameters, CreateCaptureRequest, DeleteCaptureRequest, DeleteSourceRequest, GetCaptureRequest,
-        ListCapturesRequest, Source, StartCaptureRequest, StopCaptureRequest, UpdateCaptureRequest,
+        GetSourceRequest, ListCapturesRequest, LoadDictionaryRequest, Source, StartCaptureRequest, StopCaptureRequest,
+        UpdateCaptureRequest,
     },
 };
 
@@ -145,7 +146,7 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
 }
 
 async fn create(args: Create, mut admin: Admin) -> Result<()> {
-    let (dialect, new_source) = match &args.source {
+    let (dialect, mut new_source) = match &args.source {
         _ if args.new_source.is_given() => {
             let kind = Some(args.new_source.new_kind()?);
             (dialect_of(kind.as_ref()), Some(Source { kind, ..Default::default() }))
@@ -160,12 +161,22 @@ async fn create(args: Create, mut admin: Admin) -> Result<()> {
     args.parameters.apply(dialect, &mut parameters)?;
     let capture = Capture {
         name: args.name.clone(),
-        source: args.source.unwrap_or_default(),
+        source: args.source.unwrap_or_else(|| args.name.clone()),
         start_scn: args.start_scn.map_or(0, |scn| scn.0),
         parameters: Some(parameters),
         ..Default::default()
     };
-    let dictionary = admin.upload(args.new_source.dictionary.as_deref()).await?;
+    let mut dictionary = admin.upload(args.new_source.dictionary.as_deref()).await?;
+    if let Some(wanted) = &new_source
+        && is_left_over(&mut admin, &capture.source, wanted).await
+    {
+        new_source = None;
+        if dictionary.is_some() {
+            let request = LoadDictionaryRequest { source: capture.source.clone(), dictionary: dictionary.take() };
+            let leftover = |error: Error| error.at(format_args!("source {} exists already", capture.source));
+            reply(admin.captures.load_dictionary(request).await).map_err(leftover)?;
+        }
+    }
     let request = CreateCaptureRequest { capture: Some(capture), new_source, dictionary, ..Default::default() };
     let response = reply(admin.captures.create_capture(request).await)?;
     print::warnings(&response.warnings);
@@ -175,6 +186,13 @@ async fn create(args: Create, mut admin: Admin) -> Result<()> {
          tailrace rule add {name} --table OWNER.TABLE\n  tailrace capture start {name}"
     );
     admin.show(&response, text)
+}
+
+/// Dropping a capture leaves its source, which must not keep the same command from creating the capture again.
+async fn is_left_over(admin: &mut Admin, name: &str, wanted: &Source) -> bool {
+    let found = reply(admin.captures.get_source(GetSourceRequest { name: name.to_owned() }).await);
+    let found = found.ok().and_then(|response| response.source);
+    found.is_some_and(|source| source.captures.is_empty() && source.kind == wanted.kind)
 }
 
 async fn alter(args: Alter, mut admin: Admin) -> Result<()> {

@@ -32,7 +32,7 @@ pub fn details(capture: &Capture) -> String {
         ("Capture", format!("{} ({})", capture.name, capture.process_name)),
         ("Source", format!("{} (database {})", capture.source, capture.database_name)),
         ("Status", format!("{} since {}", status(capture), print::time(capture.status_time))),
-        ("State", listed(": ", [state(capture), capture.state_message.clone()])),
+        ("State", if capture.state_message.is_empty() { state(capture) } else { capture.state_message.clone() }),
         ("Error", error.as_ref().map(|error| format!("{}: {}", error.reason, error.message)).unwrap_or_default()),
         ("Remedy", error.map(|error| error.remedy).unwrap_or_default()),
         ("Rules", capture.rule_count.to_string()),

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use super::{ROWS, all_rows, create_orders, field, json, say, start_orders, words, workplace};
-use crate::support::{Process, Server, run, tailrace, wait_until};
+use crate::support::{Process, Server, run, simulate, tailrace, wait_until};
 
 fn server() -> Server {
     Server::start_in(workplace(&[]), &[], &[])
@@ -30,6 +30,10 @@ fn a_capture_goes_from_create_to_drop() {
     let by_grpcurl = server.grpcurl("tailrace.v1.CaptureService/GetSource", r#"{"name":"orders"}"#).succeeded();
     assert_eq!(json(&server, "source show orders"), by_grpcurl.json());
 
+    say(&server, "capture drop orders");
+    start_orders(&server);
+    let positions = |rows: &[Value]| rows.iter().map(|row| row["position"].clone()).collect::<Value>();
+    assert_eq!(positions(&all_rows(&server)), positions(&rows));
     say(&server, "capture drop orders --with-source");
     say(&server, "capture drop orders --if-exists");
     server.try_cli(&words("capture drop orders")).failed_with("orders");
@@ -130,7 +134,8 @@ fn prepare_gives_the_data_pump_command() {
 
 #[test]
 fn check_fails_with_the_sql_that_the_apply_side_needs() {
-    let server = server();
+    let server = Server::start();
+    simulate(&server.dir().join("db"), &words("--rows 10 --shape key-logging"));
     start_orders(&server);
     assert!(say(&server, "check orders").contains("passed the check"));
     let failed =

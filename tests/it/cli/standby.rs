@@ -66,7 +66,7 @@ fn killing_owners_under_load_loses_and_repeats_nothing() {
     let mined = run(tailrace().args(["mine", "--dictionary", &arg(db.join("dictionary.json")), &arg(db.join("redo"))]));
     let expected = changes(&mined.succeeded().stdout);
     let rows = expected.iter().filter(|lcr| lcr.get("row").is_some()).count();
-    assert_eq!(rows, fs::read_to_string(db.join("expected.jsonl")).unwrap().matches("COMMAND_TYPE_").count());
+    assert_eq!(rows, fs::read_to_string(db.join("expected.jsonl")).unwrap().lines().count());
     let last = expected.last().unwrap()["position"].to_string();
     wait_until("the last commit", || subscriber.stdout().ends_with('\n') && subscriber.stdout().contains(&last));
     assert!(changes(&subscriber.stdout()) == expected, "the stream differs from the logs");
