@@ -164,7 +164,7 @@ impl<'a> Applier<'a> {
         let (table, kind) = (TableName::new(dialect, &name.0, &name.1), notice.kind());
         let (phase, covered) = (self.state.tables.get(&name).map(|it| it.phase), self.is_covered(&name, dialect, scn));
         let followed = match kind {
-            _ if self.options.ignored_notices.contains(&kind) => Ok(warn(notice)),
+            _ if self.options.ignored_notices.contains(&kind) => warn(notice),
             NoticeKind::TableDropped if phase == Some(Phase::Uncopied) => {
                 self.state.remove(&mut self.destination, &name).await
             }
@@ -172,14 +172,19 @@ impl<'a> Applier<'a> {
             NoticeKind::TableDropped if covered && self.state.copy_scn().is_none() => {
                 self.state.remove(&mut self.destination, &name).await
             }
+            NoticeKind::TableRenamed if !covered || phase == Some(Phase::Uncopied) => {
+                self.renames.noticed.push(name);
+                return Ok(());
+            }
             _ if covered => Ok(()),
             NoticeKind::TableDropped if phase.is_none() && self.state.copy_scn().is_some() => Ok(()),
             NoticeKind::TableDropped => self.drop_table(&name, &table).await,
-            NoticeKind::TableRenamed => Ok(self.renames.noticed.push(name)),
             _ if phase.is_some_and(|phase| phase != Phase::Following) => Ok(()),
             NoticeKind::TableTruncated => self.truncate(&name, dialect, scn).await,
             // The row that has the value stops apply, and can say its key.
-            NoticeKind::ValueUnavailable | NoticeKind::DictionaryLoaded => Ok(warn(notice)),
+            NoticeKind::ValueUnavailable | NoticeKind::DictionaryLoaded => warn(notice),
+            // The destination does not have the table, and will get it only by a copy.
+            _ if phase.is_none() && self.state.copy_scn().is_some() && !notice.object_name.is_empty() => warn(notice),
             _ => {
                 let cause = format!("the stream lacks changes: {}", notice.message.trim_end_matches('.'));
                 let accept =
@@ -229,13 +234,18 @@ impl<'a> Applier<'a> {
         let namesake = self.state.tables.get(&name);
         let known = namesake.filter(same_object).or_else(|| self.state.tables.values().find(same_object));
         let known = known.or(namesake.filter(|table| table.definition.object_id == 0 || new.object_id == 0)).cloned();
+        let is_taken = namesake.is_some_and(|table| table.phase != Phase::Uncopied);
         let in_first_copy = self.state.copy_scn() >= Some(scn);
         let is_loaded = by_hand || self.state.is_instantiated(|| TableName::of(&new), scn);
 
         let table = match &known {
+            // The table that had the name when the copy was made is the one that counts.
+            Some(old) if old.phase == Phase::Uncopied && in_first_copy && is_taken => {
+                return self.state.remove(&mut self.destination, &stream_name(&old.definition)).await;
+            }
             Some(old) if old.phase == Phase::Uncopied => Table::new(new, Phase::Uncopied),
-            // The copy has every table that existed then, except for one that a rule added while it was beginning.
-            _ if in_first_copy && (known.is_some() || namesake.is_some() || new.prepared_scn == 0) => return Ok(()),
+            // One that is unknown was created, or got its rule, while the copy was beginning; or it is gone.
+            _ if in_first_copy && (known.is_some() || is_taken) => return Ok(()),
             Some(old) if old.phase == Phase::Stale => {
                 schema::rename(&mut self.destination, &old.definition, &new).await?;
                 renamed(old, name)
@@ -319,6 +329,10 @@ fn renamed(table: &Table, (object_owner, object_name): StreamName) -> Table {
     Table { definition: TableDefinition { object_owner, object_name, ..table.definition.clone() }, ..table.clone() }
 }
 
-fn warn(notice: &Notice) {
-    tracing::warn!("{} notice: {}", notice_name(notice.kind()), notice.message);
+/// Goes on past a notice.
+fn warn(notice: &Notice) -> Result<()> {
+    let Notice { object_owner: owner, object_name: table, message, .. } = notice;
+    let subject = if table.is_empty() { String::new() } else { format!(" for {owner:?}.{table:?}") };
+    tracing::warn!("{} notice{subject}: {message}", notice_name(notice.kind()));
+    Ok(())
 }

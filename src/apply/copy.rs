@@ -19,7 +19,7 @@ use super::{
 use crate::{
     client::{CopyEvent, TableCopy},
     error::Result,
-    proto::{CopyCompletion, RowLcr, TableDefinition, lcr::Kind},
+    proto::{RowLcr, TableDefinition, lcr::Kind},
 };
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -42,12 +42,13 @@ struct CopyStatement {
     buffer: Vec<u8>,
 }
 
-/// Loads all that follows `event`, and leaves the transaction open. With `replace`, tables lose the rows they have.
+/// Loads a copy from its first event on, leaves the transaction open, and gives the copy's SCN. With `replace`, tables
+/// lose the rows that they have.
 pub async fn load(
     applier: &mut Applier<'_>,
-    (mut event, copy): (CopyEvent, &mut TableCopy),
+    (mut event, mut copy): (CopyEvent, TableCopy),
     replace: bool,
-) -> Result<CopyCompletion> {
+) -> Result<u64> {
     let (mut loading, mut loaded) = (None::<Loading>, Vec::new());
     let completion = loop {
         match event {
@@ -56,10 +57,6 @@ pub async fn load(
                 Some(Kind::Row(row)) => {
                     if let Some(table) = &mut loading {
                         table.add(applier, row).await.map_err(|error| error.at(copying(&table.definition)))?;
-                    } else if loaded.is_empty()
-                        && !applier.state.tables.contains_key(&(row.object_owner, row.object_name))
-                    {
-                        return Err(broken_stream("a copied row precedes its table's definition"));
                     }
                 }
                 Some(Kind::Table(definition)) => {
@@ -78,7 +75,7 @@ pub async fn load(
         let table = Table { copy_scn: completion.scn, ..Table::new(definition, Phase::Following) };
         applier.state.put(&mut applier.destination, table).await?;
     }
-    Ok(completion)
+    Ok(completion.scn)
 }
 
 fn copying(definition: &TableDefinition) -> String {

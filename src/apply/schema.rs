@@ -214,12 +214,9 @@ async fn choose_type(
 ) -> Result<String> {
     const EXISTS: &str = "SELECT to_regtype($1) IS NOT NULL";
     let (preferred, name) = (types::preferred(table.dialect(), column), TableName::of(table));
-    if types::is_rounded(column) {
+    if types::loses_digits(column) {
         let digits = types::MOST_FRACTIONAL_DIGITS;
-        tracing::warn!(
-            "column {:?} of {name} is rounded to {digits} fractional digits; as text it keeps all",
-            column.name
-        );
+        tracing::warn!("column {:?} of {name} is cut to {digits} fractional digits; as text it keeps all", column.name);
     }
     if table.dialect() != Dialect::Postgresql {
         return Ok(preferred);

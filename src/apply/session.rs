@@ -20,13 +20,18 @@ use super::{
 };
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
-    error::{Error, Result},
-    proto::{CopiedTable, CopyTablesRequest, Dialect, SubscribeRequest, TableDefinition, lcr::Kind},
+    error::{Class, Error, Result},
+    proto::{CopiedTable, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, lcr::Kind},
 };
 
 /// While more is waiting, a batch ends at the first commit past either limit.
 const BATCH_LCRS: usize = 10_000;
 const BATCH_TIME: Duration = Duration::from_millis(500);
+/// A transaction outlasts a brief outage, or a long one might never get through a proxy that limits streams. Past
+/// this it is rolled back, to free the destination's locks.
+const LONGEST_WAIT_IN_TRANSACTION: Duration = Duration::from_secs(30);
+const FIRST_COPY_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_COPY_PAUSE: Duration = Duration::from_secs(300);
 
 /// Returns when the stream is idle.
 pub(super) async fn run(options: &Options, memory: &mut Memory) -> Result<()> {
@@ -36,7 +41,7 @@ pub(super) async fn run(options: &Options, memory: &mut Memory) -> Result<()> {
         true => State::empty(options),
         false => State::load(&mut destination, options).await?,
     };
-    let mut session = Session { applier: Applier::new(options, destination, state), options, memory };
+    let mut session = Session { applier: Applier::new(options, destination, state), options, memory, copy_again: None };
     let ended = session.work().await;
     session.memory.suspect = session.applier.destination.suspect;
     ended
@@ -46,6 +51,8 @@ struct Session<'a> {
     applier: Applier<'a>,
     options: &'a Options,
     memory: &'a mut Memory,
+    /// When to ask again for the tables that the source would not copy, and how long the pause until then is.
+    copy_again: Option<(Instant, Duration)>,
 }
 
 /// Whole transactions, and perhaps a part of one more, that the destination has not committed.
@@ -63,7 +70,7 @@ impl Session<'_> {
             self.memory.initialized = true;
         }
         loop {
-            // This comes first to have the server check the epoch and the position, before a copy that would be in vain.
+            // First, so that the server checks the epoch and the position before a copy that would be in vain.
             let mut subscription = self.subscribe().await?;
             if self.copy_awaited_tables().await? {
                 subscription = self.subscribe().await?;
@@ -83,19 +90,23 @@ impl Session<'_> {
 
     /// Gives a new subscriber its state, and stores what the options say about tables.
     async fn initialize(&mut self) -> Result<()> {
-        if self.applier.state.progress.is_none() && !(self.options.copy && self.copy_everything().await?) {
-            let start = self.subscribe().await?.start().clone();
-            if self.options.copy && !start.position.is_empty() {
+        if self.applier.state.progress.is_none() {
+            let Heartbeat { capture_id, epoch, position, .. } = self.subscribe().await?.start().clone();
+            let copy = if self.options.copy { self.begin_first_copy().await? } else { None };
+            if self.options.copy && copy.is_none() && !position.is_empty() {
                 let cause =
                     "the destination has no stored position, and this subscriber's stream is past its beginning";
                 return Err(stop("CHANGES_LOST", cause).remedy(
                     "Load the tables as of an SCN and give --instantiation-scn, or go on from here with --no-copy",
                 ));
             }
-            let Applier { destination, state, .. } = &mut self.applier;
-            let (capture_id, epoch, position) = (start.capture_id, start.epoch, start.position);
-            state.clear(destination).await?;
-            state.begin(destination, Progress { capture_id, epoch, position, copy_scn: None }).await?;
+            self.applier.state.clear(&mut self.applier.destination).await?;
+            let copy_scn = match copy {
+                Some(copy) => Some(copy::load(&mut self.applier, copy, self.options.start_over).await?),
+                None => None,
+            };
+            let progress = Progress { capture_id, epoch, position, copy_scn };
+            self.applier.state.begin(&mut self.applier.destination, progress).await?;
         }
         for name in &self.options.recopy {
             let table = self.stale(name)?;
@@ -126,18 +137,19 @@ impl Session<'_> {
         }
     }
 
-    /// False if the source cannot be copied.
-    async fn copy_everything(&mut self) -> Result<bool> {
-        let (first, mut copy) = match self.begin_copy(&[]).await {
-            Err(error) if error.reason().as_deref() == Some("COPY_UNSUPPORTED") => return Ok(false),
-            begun => begun?,
-        };
-        self.applier.state.clear(&mut self.applier.destination).await?;
-        let completion = copy::load(&mut self.applier, (first, &mut copy), self.options.start_over).await?;
-        let (capture_id, epoch, copy_scn) = (completion.capture_id, completion.epoch, Some(completion.scn));
-        let progress = Progress { capture_id, epoch, position: String::new(), copy_scn };
-        self.applier.state.begin(&mut self.applier.destination, progress).await?;
-        Ok(true)
+    /// `None` if the source cannot be copied.
+    async fn begin_first_copy(&self) -> Result<Option<(CopyEvent, TableCopy)>> {
+        match self.begin_copy(&[]).await {
+            Ok(copy) => Ok(Some(copy)),
+            Err(error) => match error.reason().as_deref() {
+                Some("COPY_UNSUPPORTED") => Ok(None),
+                Some("TABLE_NOT_FOUND") => {
+                    let cause = format!("the capture has yet to read a drop or a rename: {error}");
+                    Err(Error::new(Class::Unavailable, "TABLES_CHANGING", cause))
+                }
+                _ => Err(error.into()),
+            },
+        }
     }
 
     /// False if no table awaits a copy.
@@ -149,8 +161,8 @@ impl Session<'_> {
         let mut groups = vec![awaited.as_slice()];
         while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
             match (self.begin_copy(group).await, group) {
-                (Ok((first, mut copy)), _) => {
-                    copy::load(&mut self.applier, (first, &mut copy), false).await?;
+                (Ok(copy), _) => {
+                    copy::load(&mut self.applier, copy, false).await?;
                     self.applier.destination.commit().await?;
                 }
                 (Err(error), _) if error.status().map(Status::code) != Some(Code::NotFound) => return Err(error.into()),
@@ -159,21 +171,23 @@ impl Session<'_> {
                 (Err(_), _) => groups.extend(group.chunks(group.len().div_ceil(2))),
             }
         }
+        let pause = self.copy_again.map_or(FIRST_COPY_PAUSE, |(_, pause)| LONGEST_COPY_PAUSE.min(pause * 2));
+        let is_done = self.applier.state.tables.values().all(|table| table.phase == Phase::Following);
+        self.copy_again = (!is_done).then(|| (Instant::now() + pause, pause));
         Ok(!awaited.is_empty())
     }
 
     /// Returns once the source has given its snapshot.
-    async fn begin_copy(&mut self, tables: &[StreamName]) -> Result<(CopyEvent, TableCopy), client::Error> {
+    async fn begin_copy(&self, tables: &[StreamName]) -> Result<(CopyEvent, TableCopy), client::Error> {
         let table = |(owner, name): &StreamName| CopiedTable { object_owner: owner.clone(), object_name: name.clone() };
         let request = CopyTablesRequest {
             capture: self.options.capture.clone(),
             subscriber: self.options.subscriber.clone(),
-            create_subscriber: tables.is_empty(),
+            create_subscriber: false,
             tables: tables.iter().map(table).collect(),
             client_keeps_instantiations: true,
         };
         let mut copy = self.options.connection.copy_tables(request).await?;
-        self.memory.reached = true;
         Ok((copy.next().await?, copy))
     }
 
@@ -189,15 +203,20 @@ impl Session<'_> {
             capture_id,
             ..Default::default()
         };
-        let subscription = self.options.connection.subscribe(request).await.map_err(|error| {
-            let is_gap = matches!(
-                error.reason().as_deref(),
-                Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED")
-            );
-            let cause =
-                format!("the stream does not continue the destination: {}", error.to_string().trim_end_matches('.'));
-            if is_gap { stop("CHANGES_LOST", cause).remedy("Begin again with --start-over") } else { error.into() }
-        })?;
+        let gap = |cause: &str| {
+            let cause = format!("the stream does not continue the destination: {}", cause.trim_end_matches('.'));
+            stop("CHANGES_LOST", cause).remedy("Begin again with --start-over")
+        };
+        let subscription =
+            self.options.connection.subscribe(request).await.map_err(|error| match error.reason().as_deref() {
+                Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED") => gap(&error.to_string()),
+                _ => error.into(),
+            })?;
+        // The empty position asks for what follows the acknowledged one, which the server cannot know to be wrong.
+        let is_at_beginning = self.applier.state.progress.as_ref().is_some_and(|stored| stored.position.is_empty());
+        if is_at_beginning && !subscription.start().position.is_empty() {
+            return Err(gap("someone else has acknowledged for this subscriber, or deleted it"));
+        }
         self.memory.reached = true;
         Ok(subscription)
     }
@@ -231,19 +250,22 @@ impl Session<'_> {
                     let closes = matches!(lcr.kind, Some(Kind::Commit(_))) || lcr.transaction_id.is_empty();
                     (batch.lcr_count, batch.end) = (batch.lcr_count + 1, closes.then(|| lcr.position.clone()));
                     self.memory.uncommitted.get_or_insert_default().clone_from(&lcr.position);
-                    drained = false;
                     self.applier.apply(lcr).await?;
+                    (active, drained) = (Instant::now(), false);
                 }
                 Event::Heartbeat(heartbeat) if heartbeat.end_of_queue && batch.is_none() => {
                     self.memory.outage = None;
                     drained = heartbeat.abort_reason.is_empty();
+                    self.applier.wants_copy |= self.copy_again.is_some_and(|(due, _)| Instant::now() >= due);
                     // Past commits that the subscriber's stored instantiation SCNs leave out.
                     if heartbeat.position.as_str() > self.applier.state.position() {
                         self.commit(&heartbeat.position, subscription).await?;
                     }
                 }
                 Event::Heartbeat(_) => {}
-                // Waiting for the rest of a transaction would hold the destination's locks for the whole outage.
+                Event::Disconnected(error) if batch.is_some() && active.elapsed() < LONGEST_WAIT_IN_TRANSACTION => {
+                    tracing::warn!("trying again: {error}");
+                }
                 Event::Disconnected(error) => return Err(error.into()),
             }
         }

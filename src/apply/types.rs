@@ -44,7 +44,7 @@ pub fn general(column: &ColumnDefinition) -> &'static str {
     }
 }
 
-pub fn is_rounded(column: &ColumnDefinition) -> bool {
+pub fn loses_digits(column: &ColumnDefinition) -> bool {
     matches!(column.kind(), ValueKind::Timestamp | ValueKind::ZonedTimestamp | ValueKind::Interval)
         && column.scale.is_some_and(|digits| digits > MOST_FRACTIONAL_DIGITS)
 }

@@ -1,8 +1,11 @@
 //! An LCR's value as PostgreSQL reads it.
 
+use std::borrow::Cow;
+
 use bytes::BytesMut;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
+use super::types::MOST_FRACTIONAL_DIGITS;
 use crate::{
     error::{Class, Error, Result},
     proto::column::Value,
@@ -43,8 +46,8 @@ impl Parameter {
             Value::Unavailable(_) if substitutes.unavailable => return Ok(Self::Null),
             Value::Raw(bytes) if storage == Storage::Bytes => return Ok(Self::Bytes(bytes.clone())),
             Value::UndecodableText(text) if storage == Storage::Bytes => return Ok(Self::Bytes(text.data.clone())),
-            Value::Timestamp(text) | Value::ZonedTimestamp(text) if parsed => timestamp(text),
-            Value::Interval(text) if parsed => interval(text),
+            Value::Timestamp(text) | Value::ZonedTimestamp(text) if parsed => timestamp(&to_microseconds(text)),
+            Value::Interval(text) if parsed => interval(&to_microseconds(text)),
             Value::Number(text) | Value::Text(text) => text.clone(),
             Value::Timestamp(text) | Value::ZonedTimestamp(text) | Value::Interval(text) => text.clone(),
             Value::Typed(typed) => typed.text.clone(),
@@ -128,6 +131,16 @@ impl ToSql for Parameter {
 
 fn unusable(problem: &str, remedy: &str) -> Error {
     Error::new(Class::FailedPrecondition, "VALUE_UNUSABLE", format!("the value {problem}")).remedy(remedy)
+}
+
+/// PostgreSQL would round instead, which takes the last instant of a day, or of the year 9999, into the next.
+fn to_microseconds(text: &str) -> Cow<'_, str> {
+    let Some((whole, fraction)) = text.split_once('.') else { return Cow::Borrowed(text) };
+    let digits = fraction.bytes().take_while(u8::is_ascii_digit).count();
+    match MOST_FRACTIONAL_DIGITS as usize {
+        most if digits > most => Cow::Owned(format!("{whole}.{}{}", &fraction[..most], &fraction[digits..])),
+        _ => Cow::Borrowed(text),
+    }
 }
 
 /// PostgreSQL has no year 0 and no signed years, and needs only the offset of a zone.

@@ -1,10 +1,12 @@
 //! `tailrace apply`.
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{env, fs, path::PathBuf};
 
 use super::{
     connect::ClientArgs,
-    subscribe::{LONGEST_OUTAGE, parse_duration, until_signalled},
+    serve::logging::{self, LogFormat, LogLevel},
+    spec::values::{Interval, Scn},
+    subscribe::{LONGEST_OUTAGE, until_signalled},
 };
 use crate::{
     apply::{self, Options, TableName},
@@ -32,8 +34,14 @@ pub struct Args {
     #[arg(long, value_name = "WHO", default_value = "apply")]
     subscriber: String,
     /// Exit once the queue is drained and no LCR has come for this long, such as 2s or 500ms
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    idle_exit: Option<Duration>,
+    #[arg(long, value_name = "DURATION")]
+    idle_exit: Option<Interval>,
+    /// How the log on standard error is written
+    #[arg(long, env = "TAILRACE_LOG_FORMAT", value_name = "FORMAT", ignore_case = true, default_value = "text")]
+    log_format: LogFormat,
+    /// The least that is logged
+    #[arg(long, env = "TAILRACE_LOG_LEVEL", value_name = "LEVEL", ignore_case = true, default_value = "info")]
+    log_level: LogLevel,
 
     /// On the first run, take the destination's tables as they are, and from then on copy no table unasked
     #[arg(long, help_heading = EXISTING_ROWS)]
@@ -69,6 +77,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    logging::start(args.log_format, args.log_level);
     let password = match &args.password_file {
         Some(path) => {
             let text = fs::read_to_string(path).doing(|| format!("read {}", path.display()))?;
@@ -82,7 +91,7 @@ pub fn run(args: Args) -> Result<()> {
         subscriber: args.subscriber,
         url: args.to,
         password,
-        idle_exit: args.idle_exit,
+        idle_exit: args.idle_exit.map(|idle| idle.0),
         longest_outage: args.idle_exit.map(|_| LONGEST_OUTAGE),
         copy: !args.no_copy && args.instantiation_scn.is_empty(),
         instantiations: args.instantiation_scn,
@@ -102,13 +111,10 @@ fn parse_table(text: &str) -> Result<TableName> {
 
 fn parse_instantiation(text: &str) -> Result<(TableName, u64)> {
     let (table, scn) = match text.rsplit_once('=') {
-        Some((table, scn)) => (parse_table(table)?, scn.trim()),
-        None => (TableName::default(), text.trim()),
+        Some((table, scn)) => (parse_table(table)?, scn),
+        None => (TableName::default(), text),
     };
-    let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
-    let lsn = || scn.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
-    let number = scn.parse().ok().or_else(lsn);
-    Ok((table, number.ok_or_else(|| Error::invalid(format!("{scn:?} is neither an SCN nor an LSN")))?))
+    Ok((table, scn.parse::<Scn>().map_err(Error::invalid)?.0))
 }
 
 fn parse_notice_kind(text: &str) -> Result<NoticeKind> {

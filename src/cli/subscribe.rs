@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::connect::ClientArgs;
+use super::{connect::ClientArgs, print::aside, spec::values::Interval};
 use crate::{
     client::{Connection, CopyFrame, Frame, Subscription},
     error::{Error, IoContext, Result},
@@ -38,8 +38,8 @@ pub struct Args {
     #[arg(long, value_name = "POSITION", conflicts_with = "copy")]
     after: Option<String>,
     /// Exit once the queue is drained and no LCR has come for this long, such as 2s or 500ms
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    idle_exit: Option<Duration>,
+    #[arg(long, value_name = "DURATION")]
+    idle_exit: Option<Interval>,
     /// Acknowledge nothing, so that the same LCRs can be read again
     #[arg(long)]
     no_ack: bool,
@@ -105,7 +105,7 @@ async fn print_copy(connection: &Connection, args: &Args, printer: &mut Printer)
 async fn print_stream(subscription: &mut Subscription, args: &Args, printer: &mut Printer) -> Result<()> {
     let (mut active, mut drained, mut lost) = (Instant::now(), false, None::<Instant>);
     loop {
-        let deadline = args.idle_exit.filter(|_| drained).and_then(|idle| active.checked_add(idle));
+        let deadline = args.idle_exit.filter(|_| drained).and_then(|idle| active.checked_add(idle.0));
         let frame = match deadline {
             Some(deadline) => match timeout_at(deadline, subscription.next_frame()).await {
                 Ok(frame) => frame,
@@ -119,13 +119,13 @@ async fn print_stream(subscription: &mut Subscription, args: &Args, printer: &mu
                 (active, drained) = (Instant::now(), false);
                 closed
             }
-            // The first of a connection can be inside a transaction, or only echo --after.
             Frame::Heartbeat(heartbeat) => {
                 if lost.take().is_some() {
-                    eprintln!("connected again");
+                    aside("connected again");
                     active = Instant::now();
                 }
                 drained = heartbeat.end_of_queue && heartbeat.abort_reason.is_empty();
+                // With --after, the position may be only an echo of that, which acknowledges nothing.
                 (heartbeat.end_of_queue && args.after.is_none()).then_some(heartbeat.position)
             }
             Frame::Disconnected(error) => {
@@ -134,7 +134,7 @@ async fn print_stream(subscription: &mut Subscription, args: &Args, printer: &mu
                     Some(since) if args.idle_exit.is_some() && since.elapsed() > LONGEST_OUTAGE => Err(error)?,
                     Some(_) => {}
                     None => {
-                        eprintln!("warning: trying again: {error}");
+                        aside(format_args!("warning: trying again: {error}"));
                         lost = Some(Instant::now());
                     }
                 }
@@ -172,17 +172,9 @@ pub(super) fn until_signalled(work: impl AsyncFnOnce(CancellationToken) -> Resul
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
             signalled.cancel();
             tokio::time::sleep(GRACE).await;
-            eprintln!("error: stopped before the last acknowledgement was confirmed");
+            aside("error: stopped before the last acknowledgement was confirmed");
             std::process::exit(1);
         });
         work(stop).await
     })
-}
-
-/// A bare number is seconds.
-pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
-    let duration = format!("{text}{unit}").parse::<jiff::SignedDuration>().ok();
-    duration.and_then(|duration| duration.try_into().ok()).ok_or_else(|| "write it as 500ms, 2s, 5m or 1h".to_owned())
 }

@@ -3,7 +3,7 @@
 mod config_file;
 mod declared;
 mod lock;
-mod logging;
+pub(super) mod logging;
 mod options;
 mod plan;
 mod signals;

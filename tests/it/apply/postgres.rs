@@ -1,0 +1,169 @@
+//! PostgreSQL to PostgreSQL, through a real server.
+
+use super::replica::{Replication, capture, converge};
+use crate::support::{Process, run, wait_until};
+
+#[test]
+fn every_type_survives_the_copy_and_the_stream() {
+    const COLUMNS: &str = "n numeric, f float8, ts timestamp(3), tz timestamptz, d date, t time, i interval, j json, \
+        a text[], b bytea, c char(4), m money, p point, bits bit(3), mood mood, r int4range, big text";
+    const ROWS: &str = r#"
+        ('NaN', '-0', '0044-03-15 12:00 BC', 'infinity', '12345-01-01', '24:00', '-1 year 2 days -00:00:00.000001',
+         '{"a":  1}', '{"a\\b",NULL,""}', '\x00ff', 'ab', 1.5, '(1,2)', '101', 'calm', 'empty', E'\\N\t\r\n\\.'),
+        ('1.50', 'Infinity', '-infinity', '0001-01-01 00:00+00 BC', NULL, NULL, '-24 hours', 'null', '{}', '', '', NULL,
+         NULL, NULL, NULL, NULL, (SELECT string_agg(md5(g::text) || 'é', '') FROM generate_series(1, 50000) g))"#;
+    let setup = Replication::start(&format!(
+        "CREATE TYPE mood AS ENUM ('calm');
+         CREATE TABLE keyless ({COLUMNS}); ALTER TABLE keyless REPLICA IDENTITY FULL; INSERT INTO keyless VALUES {ROWS};
+         CREATE TABLE \"Keyed \"\"x\" ({COLUMNS}, id serial PRIMARY KEY); INSERT INTO \"Keyed \"\"x\" TABLE keyless"
+    ));
+    let copied = setup.catch_up(&[]);
+    assert!(copied.stderr.contains("has no type \"public.mood\""), "{}", copied.stderr);
+    setup.source.session().each(&[
+        "INSERT INTO \"Keyed \"\"x\" TABLE keyless; INSERT INTO keyless TABLE keyless",
+        "UPDATE \"Keyed \"\"x\" SET id = -id, f = 1",
+        "UPDATE keyless SET f = 2 WHERE ctid IN (SELECT min(ctid) FROM keyless GROUP BY n)",
+        "DELETE FROM keyless WHERE f = 2 AND n = 1.5",
+    ]);
+    setup.catch_up(&[]);
+}
+
+#[test]
+fn ddl_is_followed_as_it_happens() {
+    follow_ddl(true, true);
+}
+
+#[test]
+fn ddl_is_followed_from_far_behind() {
+    follow_ddl(true, false);
+}
+
+#[test]
+fn ddl_that_the_initial_copy_holds_is_not_followed_again() {
+    follow_ddl(false, false);
+}
+
+fn follow_ddl(copies_first: bool, keeps_up: bool) {
+    const STEPS: [&str; 13] = [
+        "ALTER TABLE t ADD state text NOT NULL DEFAULT 'it''s', ADD n int",
+        "UPDATE t SET n = id; ALTER TABLE t RENAME v TO w; UPDATE t SET w = w || '!'",
+        "ALTER TABLE t DROP n, ADD n text; ALTER TABLE t ALTER w TYPE varchar(30)",
+        "CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1)",
+        "INSERT INTO later VALUES (2); ALTER TABLE later RENAME TO renamed; INSERT INTO renamed VALUES (3)",
+        "CREATE TABLE later (id int PRIMARY KEY, v text); INSERT INTO later VALUES (4, 'again')",
+        "CREATE TABLE brief (id int PRIMARY KEY); INSERT INTO brief VALUES (1)",
+        "DROP TABLE brief",
+        "CREATE SCHEMA other; ALTER TABLE renamed SET SCHEMA other; INSERT INTO other.renamed VALUES (5)",
+        "TRUNCATE later; INSERT INTO later VALUES (6, 'after')",
+        "ALTER TABLE t RENAME TO x; ALTER TABLE later RENAME TO t; ALTER TABLE x RENAME TO later; DELETE FROM t",
+        "ALTER TABLE later DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, w); INSERT INTO later VALUES (1, 'twin')",
+        "CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id);
+         CREATE TABLE part PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1)",
+    ];
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v varchar(9)); INSERT INTO t VALUES (1, 'a')");
+    if copies_first {
+        setup.catch_up(&[]);
+    }
+    let mut apply = keeps_up.then(|| Process::spawn(&mut setup.command(&[])));
+    for step in STEPS {
+        setup.source.sql(step);
+        apply.iter_mut().for_each(|apply| converge(&setup.source.session(), &setup.replica(), apply));
+    }
+    drop(apply);
+    setup.catch_up(&[]);
+}
+
+#[test]
+fn a_rewritten_or_diverged_table_is_mended_by_copying_it_again() {
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')");
+    setup.catch_up(&[]);
+    setup.source.sql("ALTER TABLE t ADD r float8 DEFAULT random()");
+    setup.apply_to_failure("--recopy public.t");
+    setup.catch_up(&["--recopy", "public.t"]);
+
+    setup.replica().sql("DELETE FROM t");
+    setup.source.sql("UPDATE t SET v = 'b'");
+    setup.apply_to_failure("UPDATE on public.t, key (id = 1)");
+    setup.catch_up(&["--recopy", "public.t"]);
+}
+
+#[test]
+fn rows_that_the_destination_already_has_are_replaced_only_on_request() {
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    setup.replica().sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (2)");
+    setup.apply_to_failure("already has rows");
+    assert_eq!(setup.replica().sql("TABLE t"), ["2"]);
+    setup.catch_up(&["--start-over"]);
+
+    setup.server.cli(&["capture", "drop", "shop"]);
+    setup.source.sql("INSERT INTO t VALUES (3)");
+    setup.server.cli(&["capture", "create", "shop", "--source", "shop"]);
+    setup.server.cli(&["rule", "add", "shop", "--global"]);
+    setup.server.cli(&["capture", "start", "shop"]);
+    setup.apply_to_failure("--start-over");
+    setup.catch_up(&["--start-over"]);
+}
+
+#[test]
+fn an_interrupted_copy_leaves_nothing_behind() {
+    let setup = Replication::start(
+        "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 1000);
+         CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
+    );
+    let blocker = setup.replica();
+    blocker.each(&["CREATE TABLE b (id int PRIMARY KEY)", "BEGIN", "LOCK b IN SHARE MODE"]);
+    let mut apply = Process::spawn(&mut setup.command(&[]));
+    wait_until("the first table's copy", || apply.stderr().contains("copied 1000 rows"));
+    apply.kill();
+    blocker.sql("COMMIT");
+    assert_eq!(blocker.sql("SELECT to_regclass('a'), count(*) FROM tailrace_apply.subscribers"), ["NULL|0"]);
+    setup.source.sql("DELETE FROM a WHERE id < 10");
+    setup.catch_up(&[]);
+}
+
+#[test]
+fn a_table_that_a_later_rule_adds_is_copied() {
+    let setup = Replication::start("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)");
+    setup.source.sql("INSERT INTO a VALUES (1); INSERT INTO b VALUES (2)");
+    setup.server.cli(&["capture", "create", "some", "--source", "shop"]);
+    setup.server.cli(&["capture", "start", "some"]);
+    let _apply = Process::spawn(&mut setup.server.command(&["apply", "some", "--to", &setup.replica_url]));
+    setup.replica().wait_for("SELECT count(*) FROM tailrace_apply.subscribers", "1");
+    for (table, row) in [("a", "1"), ("b", "2")] {
+        setup.server.cli(&["rule", "add", "some", "--table", &format!("public.{table}")]);
+        setup.replica().wait_for(&format!("TABLE {table}"), row);
+    }
+}
+
+#[test]
+fn two_databases_that_replicate_to_each_other_do_not_loop() {
+    // Without a key, a change that came back would be applied again instead of being refused.
+    const SCHEMA: &str = "CREATE TABLE t (v text); ALTER TABLE t REPLICA IDENTITY FULL;
+        CREATE TABLE marker (id int PRIMARY KEY)";
+    let setup = Replication::start(SCHEMA);
+    let (east, west) = (setup.source.session(), setup.replica());
+    west.sql(SCHEMA);
+    capture(&setup.server, "back", &setup.replica_url);
+    let mut there = Process::spawn(&mut setup.command(&["--no-copy"]));
+    let mut back =
+        Process::spawn(&mut setup.server.command(&["apply", "back", "--no-copy", "--to", &setup.source.url()]));
+    for (side, statement) in [
+        (&east, "INSERT INTO t VALUES ('lost')"),
+        (&west, "TRUNCATE t; INSERT INTO t VALUES ('west')"),
+        (&east, "ALTER TABLE t ADD n int DEFAULT 1; INSERT INTO t VALUES ('east', 2)"),
+        (&west, "UPDATE t SET n = n + 10"),
+        (&west, "CREATE TABLE new (id int PRIMARY KEY); INSERT INTO new VALUES (1)"),
+        (&east, "INSERT INTO new VALUES (2)"),
+    ] {
+        side.sql(statement);
+        // A marker each way is behind any echo.
+        let mut ways = [(&east, &west, &mut there), (&west, &east, &mut back)];
+        ways.rotate_left(usize::from(std::ptr::eq(side, &west)));
+        ways.into_iter().for_each(|(source, replica, apply)| converge(source, replica, apply));
+    }
+    assert_eq!(east.sql("SELECT * FROM t ORDER BY n"), ["west|11", "east|12"]);
+
+    // Both streams fall silent.
+    there.terminate().succeeded();
+    run(&mut setup.command(&["--idle-exit", "1s"])).succeeded();
+}

@@ -1,0 +1,87 @@
+//! `tailrace subscribe` and the Python example.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{replica::Replication, script::*};
+use crate::support::{Process, arg, run, tailrace, tool, wait_until};
+
+const SUBSCRIBE: [&str; 4] = ["subscribe", "play", "--subscriber", "me"];
+
+fn inserted_ids(lcrs: &[Value]) -> Vec<u32> {
+    lcrs.iter().filter_map(|lcr| lcr["row"]["newValues"][0]["number"].as_str()?.parse().ok()).collect()
+}
+
+#[test]
+fn it_prints_each_lcr_once_and_acknowledges_only_whole_transactions() {
+    let stage = Stage::start();
+    let commits: BTreeSet<_> = (1..=4).map(|number| format!("{:06}", number * 7)).collect();
+    for first in [0, 6, 12, 18] {
+        stage.commit((first..first + 6).map(|key| insert(&[id(key)])));
+    }
+    stage.script().cut_after = Some(9);
+    let read = |flags: &[&str]| run(stage.command(&SUBSCRIBE).args(["--idle-exit", "100ms"]).args(flags)).succeeded();
+
+    assert_eq!(inserted_ids(&read(&["--no-ack", "--after", "000021"]).json_values()), Vec::from_iter(18..24));
+    assert!(stage.script().acknowledged.is_empty());
+    assert_eq!(inserted_ids(&read(&[]).json_values()), Vec::from_iter(0..24));
+    let acknowledged = stage.script().acknowledged.clone();
+    assert!(acknowledged.iter().all(|position| commits.contains(position)), "{acknowledged:?}");
+    assert_eq!(read(&[]).stdout, "");
+}
+
+#[test]
+fn an_aborted_capture_fails_once_its_queue_is_printed() {
+    let stage = Stage::start();
+    stage.commit([insert(&[id(1)])]);
+    stage.script().abort_message = "sequence 7 is missing".into();
+    let outcome = run(stage.command(&SUBSCRIBE).args(["--idle-exit", "0"])).failed_with("sequence 7 is missing");
+    assert_eq!(inserted_ids(&outcome.json_values()), [1]);
+    assert_eq!(stage.script().acknowledged, ["000002"]);
+}
+
+#[test]
+fn a_server_that_is_down_fails_at_once_unless_another_endpoint_answers() {
+    let mut down = crate::support::Server::start();
+    down.kill();
+    run(tailrace().args(SUBSCRIBE).args(["--endpoint", down.endpoint()])).failed_with("cannot reach");
+
+    let stage = Stage::start();
+    stage.commit([insert(&[id(1)])]);
+    let endpoints = format!("{},{}", down.endpoint(), stage.endpoint);
+    let outcome = run(tailrace().args(SUBSCRIBE).args(["--idle-exit", "0", "--endpoint", &endpoints])).succeeded();
+    assert_eq!(inserted_ids(&outcome.json_values()), [1]);
+}
+
+#[test]
+fn a_copy_is_followed_by_the_later_changes_through_a_failover() {
+    let mut setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    setup.source.sql("INSERT INTO t VALUES (2)");
+    let standby = setup.server.standby();
+    let endpoints = format!("{},{}", standby.endpoint(), setup.server.endpoint());
+    let args = ["subscribe", "shop", "--subscriber", "me", "--copy", "--endpoint", &endpoints];
+    let mut subscriber = Process::spawn(tailrace().args(args));
+    subscriber.wait_for_line(r#""commit":{}"#);
+    setup.source.sql("INSERT INTO t VALUES (3)");
+    subscriber.wait_for_line(r#""number":"3""#);
+    setup.server.kill();
+    setup.source.sql("INSERT INTO t VALUES (4)");
+    subscriber.wait_for_line(r#""number":"4""#);
+
+    let lcrs = subscriber.terminate().succeeded().json_values();
+    assert_eq!(inserted_ids(&lcrs), [1, 2, 3, 4]);
+    let copied: Vec<_> = lcrs.iter().filter(|lcr| lcr["initialCopy"] == true).cloned().collect();
+    assert_eq!(inserted_ids(&copied), [1, 2]);
+    assert!(copied.last().unwrap().get("commit").is_some());
+}
+
+#[test]
+fn the_python_example_prints_and_acknowledges() {
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v text)");
+    setup.source.sql("INSERT INTO t VALUES (1, 'hello')");
+    let example = arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/subscribe.py"));
+    let read = || run(tool("python3").args([&example, setup.server.address(), "shop", "python"])).succeeded().stdout;
+    wait_until("the row from Python", || read().contains("{'name': 'v', 'text': 'hello'}"));
+    assert!(!read().contains("hello"));
+}
