@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<()> {
             Err(error) => Some(error).filter(|error| is_named || error.class() != crate::error::Class::InvalidArgument),
         };
         if let Some(earlier) = damage.and_then(|damage| failure.replace(damage)) {
-            eprintln!("error: {earlier}");
+            super::print::aside(format_args!("error: {earlier}"));
         }
     }
     failure.map_or(Ok(()), Err)

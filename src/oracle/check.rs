@@ -8,7 +8,7 @@ use super::{
 };
 use crate::proto::{Finding, Severity};
 
-pub fn findings(facts: &Facts, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
+pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut add = |severity: Severity, reason: &str, message: &str, sql: &str| {
         let (reason, message, sql) = (reason.to_owned(), message.to_owned(), sql.to_owned());
@@ -51,6 +51,11 @@ pub fn findings(facts: &Facts, locations: &Locations, mut finder: Finder) -> Vec
             message,
             "SELECT log_mode, force_logging, supplemental_log_data_min FROM v$database;",
         );
+    }
+
+    if !follows_ddl {
+        let message = "the dictionary snapshot does not describe SYS.OBJ$, TAB$ and COL$, so DDL cannot be followed and rows after it would be misread: load a snapshot made by scripts/oracle/snapshot.sql";
+        add(Severity::Error, "DDL_NOT_FOLLOWED", message, "");
     }
 
     for error in [finder.refresh().and_then(|()| finder.check_strangers()).err().as_ref(), finder.unreadable()]

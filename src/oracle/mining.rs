@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    pipeline::{Output, Run, Sink, Supervisor, Window, run_stages},
+    pipeline::{Output, Progress, Run, Sink, Supervisor, Window, run_stages},
     proto::Counters,
 };
 
@@ -26,6 +26,8 @@ pub struct Outcome {
     /// The ids of transactions that had changed a captured table and were still open when the logs ended.
     pub open_transactions: Vec<String>,
     pub left_out: LeftOut,
+    /// The log that transactions were held back for.
+    pub awaited_log: String,
     pub counters: Counters,
 }
 
@@ -64,10 +66,7 @@ impl Mining {
             Builder::new(Start { facts, state, dictionary, later, complete_scn, partial, is_durable: false }, run);
         let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
         run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
-        Ok(Outcome {
-            open_transactions: builder.open_transactions(),
-            left_out: builder.left_out,
-            counters: output.counters,
-        })
+        let (open_transactions, awaited_log) = (builder.open_transactions(), builder.report().waiting_for);
+        Ok(Outcome { open_transactions, left_out: builder.left_out, awaited_log, counters: output.counters })
     }
 }

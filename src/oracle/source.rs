@@ -177,7 +177,8 @@ impl Source for Oracle {
     }
 
     fn check(&self, _capture_id: &str, _rules: &Rules) -> Result<Vec<Finding>> {
-        Ok(check::findings(&self.history.facts(Scn::MAX), &self.locations, self.finder()?))
+        let follows_ddl = self.history.as_of(Scn::MAX)?.follows_ddl();
+        Ok(check::findings(&self.history.facts(Scn::MAX), follows_ddl, &self.locations, self.finder()?))
     }
 
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {

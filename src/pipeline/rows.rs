@@ -49,16 +49,18 @@ pub fn deliver_row(
     let mut held = take_largest(&mut row, &table.primary_key)?;
     sender.send(0, &row.encode_to_vec())?;
 
-    let find = |name: &String| row.new_values.iter().chain(&row.old_values).find(|column| column.name == *name);
-    let template = RowLcr {
-        command_type: CommandType::LobWrite.into(),
-        object_owner: row.object_owner.clone(),
-        object_name: row.object_name.clone(),
-        row_id: row.row_id.clone(),
-        new_values: table.primary_key.iter().filter_map(find).cloned().collect(),
-        ..Default::default()
-    };
-    for (is_old, columns) in [(false, &row.new_values), (true, &row.old_values)] {
+    for (is_old, columns, others) in
+        [(false, &row.new_values, &row.old_values), (true, &row.old_values, &row.new_values)]
+    {
+        let find = |name: &String| columns.iter().chain(others).find(|column| column.name == *name);
+        let template = RowLcr {
+            command_type: CommandType::LobWrite.into(),
+            object_owner: row.object_owner.clone(),
+            object_name: row.object_name.clone(),
+            row_id: row.row_id.clone(),
+            new_values: table.primary_key.iter().filter_map(find).cloned().collect(),
+            ..Default::default()
+        };
         for (index, column) in columns.iter().enumerate() {
             if let Some(value) = held.iter_mut().find(|value| (value.is_old, value.index) == (is_old, index)) {
                 sender.send_pieces(&template, is_old, index, value)?;

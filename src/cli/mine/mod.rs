@@ -7,7 +7,10 @@ use std::{fs, num::NonZero, path::PathBuf, sync::Arc};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::printer::{Format, Printer};
-use super::spec::values::{Scn, Size};
+use super::{
+    print,
+    spec::values::{Scn, Size},
+};
 use crate::{
     error::{Class, Error, IoContext, Result},
     oracle::{
@@ -130,9 +133,7 @@ impl Args {
         for name in tables.chain(schemas) {
             let [owner, name] = name?;
             let rule = rules::simple_rule(RuleKind::Dml, &owner, &name);
-            rules::validate(&rule, &*catalog, Dialect::Oracle)?
-                .iter()
-                .for_each(|warning| eprintln!("warning: {warning}"));
+            print::warnings(&rules::validate(&rule, &*catalog, Dialect::Oracle)?);
             list.extend([rule, rules::simple_rule(RuleKind::Ddl, &owner, &name)]);
         }
         Rules::compile(&list, Dialect::Oracle)
@@ -141,11 +142,16 @@ impl Args {
 
 /// Says on standard error whatever the output lacks.
 fn report(outcome: &Outcome, partial: bool) -> Result<()> {
-    let Outcome { open_transactions: open, left_out: LeftOut { before_start, without_begin, held_back }, counters } =
-        outcome;
+    let Outcome {
+        open_transactions: open,
+        left_out: LeftOut { before_start, without_begin, held_back },
+        awaited_log,
+        counters,
+    } = outcome;
     if *held_back > 0 && !partial {
         let cause = format!(
-            "{held_back} committed transactions were held back, because the logs of another redo thread end before them"
+            "{} held back, because {awaited_log} is missing",
+            print::counted(*held_back, "committed transaction")
         );
         return Err(Error::new(Class::FailedPrecondition, "MISSING_LOG", cause)
             .remedy("Add the next logs of every thread, or give --partial"));
@@ -163,7 +169,7 @@ fn report(outcome: &Outcome, partial: bool) -> Result<()> {
     notes
         .iter()
         .filter(|(count, _)| *count > 0)
-        .for_each(|(count, what)| eprintln!("note: not printed: {what}: {count}"));
+        .for_each(|(count, what)| print::aside(format_args!("note: not printed: {what}: {count}")));
     Ok(())
 }
 

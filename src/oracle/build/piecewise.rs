@@ -92,9 +92,12 @@ fn plan(
         LobOperation::Write => {
             let written = lobs.written(locator, block_size, &operation.key, key);
             let start = offset.checked_sub(1)? * unit;
-            // A marker need not know the amount. The write then reaches as far as the blocks that it logged.
-            let logged_end = written.last().map(|(offset, span)| offset + u64::from(span.length))?;
-            let end = if amount > 0 { start + amount * unit } else { logged_end }.min(length);
+            let last = written.last().map(|(offset, span)| *offset..offset + u64::from(span.length))?;
+            // The unit of an end marker's size is not certain, so it is believed only if it fits what was logged.
+            // Otherwise the write reaches as far as that, which is true content too.
+            let stated_end = Some(start + u64::from(operation.size) * unit).filter(|end| *end > start.max(last.start));
+            let end = if amount > 0 { start + amount * unit } else { stated_end.unwrap_or(last.end).min(last.end) }
+                .min(length);
             let content = Content::cut(locator.id, &written, start..end).filter(|_| start < end)?;
             steps.push(step(CommandType::LobWrite, offset, 0, Some((content, charset))));
         }

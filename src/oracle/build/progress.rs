@@ -11,6 +11,7 @@ use crate::{
     lcr::Scn,
     oracle::{
         checkpoint::{self, Restart, State},
+        dictionary::Later,
         logs::{Batch, Cursor},
         redo::key::RecordKey,
     },
@@ -115,7 +116,13 @@ impl Progress for Builder {
     }
 
     fn catalog(&self) -> Result<Arc<dyn Catalog>> {
-        Ok(self.context.dictionary.catalog())
+        // While the log is read again, the dictionary in hand is behind what was scanned before.
+        let dictionary = self.later.iter().fold(self.context.dictionary.clone(), |dictionary, later| match later {
+            Later::Delta(_, scn, delta) if *scn <= self.scanned_scn() => dictionary.apply(delta).0,
+            Later::Snapshot(snapshot) if snapshot.facts.scn <= self.scanned_scn() => snapshot.dictionary.clone(),
+            _ => dictionary,
+        });
+        Ok(dictionary.catalog())
     }
 
     fn checkpoint(&mut self) -> Option<Checkpoint> {

@@ -79,6 +79,11 @@ impl Dictionary {
         (header.scope.is_none() || object_id > header.highest_object_id) && self.describes(Sys::Obj)
     }
 
+    /// Whether DDL can be followed at all.
+    pub fn follows_ddl(&self) -> bool {
+        [Sys::Obj, Sys::Tab, Sys::Col].into_iter().all(|sys| self.describes(sys))
+    }
+
     /// Whether a SYS table's columns are known, without which its changes cannot be followed.
     pub(super) fn describes(&self, sys: Sys) -> bool {
         self.rows.user_named("SYS").is_some_and(|owner| {

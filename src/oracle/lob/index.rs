@@ -32,7 +32,8 @@ pub struct Piecewise {
     pub operation: LobOperation,
     pub offset: u32,
     pub amount: u32,
-    pub object: u32,
+    /// What its end marker gives; 0 if there is none.
+    pub size: u32,
 }
 
 /// The writes that count: those in this stretch of the log.
@@ -48,6 +49,8 @@ pub struct LobIndex {
     extents: FxHashMap<u32, Vec<(u32, u16)>>,
     map_blocks: FxHashMap<u32, Vec<u32>>,
     operations: FxHashMap<LobId, std::collections::VecDeque<Piecewise>>,
+    /// The LOB of the operation that is under way on a table's column.
+    started: FxHashMap<(u32, u16), LobId>,
     /// LOBs that the transaction has changed, with an object of their table, until a row accounts for them.
     pub unclaimed: FxHashMap<LobId, u32>,
     pub claimed: FxHashSet<LobId>,
@@ -92,8 +95,13 @@ impl LobIndex {
                 }
             }
             Fact::MapBlocks { block, more } => drop(self.map_blocks.insert(block, more)),
-            Fact::Operation { id, operation, offset, amount } => {
-                self.operations.entry(id).or_default().push_back(Piecewise { key, operation, offset, amount, object });
+            Fact::Done { column, size } => {
+                let operations = self.started.remove(&(object, column)).and_then(|id| self.operations.get_mut(&id));
+                operations.and_then(|all| all.back_mut()).into_iter().for_each(|operation| operation.size = size);
+            }
+            Fact::Operation { id, column, operation, offset, amount } => {
+                self.started.insert((object, column), id);
+                self.operations.entry(id).or_default().push_back(Piecewise { key, operation, offset, amount, size: 0 });
                 self.unclaimed.insert(id, object);
             }
         })

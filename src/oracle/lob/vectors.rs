@@ -13,6 +13,10 @@ pub const NEW_INDEX_LEAF: Opcode = (10, 8);
 pub const SECUREFILE_CHANGE: Opcode = (26, 2);
 pub const SECUREFILE_BLOCK: Opcode = (26, 6);
 
+/// Types of marker.
+const STARTS: u8 = 1;
+const ENDS: u8 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LobOperation {
     Write,
@@ -56,9 +60,15 @@ pub enum Fact<'a> {
     /// Offset and amount are in the LOB's own units; the amount is 0 if it is not known yet.
     Operation {
         id: LobId,
+        column: u16,
         operation: LobOperation,
         offset: u32,
         amount: u32,
+    },
+    /// The end of the latest operation on a column.
+    Done {
+        column: u16,
+        size: u32,
     },
 }
 
@@ -91,13 +101,15 @@ pub fn owner_of_block(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
     Ok(None)
 }
 
-/// The transaction and table of a marker that starts an operation.
+/// The transaction and table of a marker that starts or ends an operation.
 pub fn owner_of_marker(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
-    if vector.field(2)?.u8(0)? != 1 {
-        return Ok(None);
-    }
+    let (xid, object) = match vector.field(2)?.u8(0)? {
+        STARTS => (4, 36),
+        ENDS => (0, 8),
+        _ => return Ok(None),
+    };
     let body = vector.field(3)?;
-    Ok(Some((Xid::read(body, 4)?, body.u32(36)?)))
+    Ok(Some((Xid::read(body, xid)?, body.u32(object)?)))
 }
 
 /// `vectors` are an undo and its redo, or one vector that has no undo.
@@ -123,6 +135,9 @@ pub fn read_facts<'a>(vectors: (&Vector<'a>, Option<&Vector<'a>>), add: &mut dyn
             add(Fact::Data { block: vector.block(), id, page: Some(page.u32(24)?), at: 0, data, whole: true });
         }
         SECUREFILE_BLOCK | SECUREFILE_CHANGE => read_items(vector, add)?,
+        MARKER if vector.field(2)?.u8(0)? == ENDS => {
+            add(Fact::Done { column: vector.field(3)?.u16(34)?, size: vector.field(3)?.u32(12)? });
+        }
         MARKER => {
             let body = vector.field(3)?;
             let operation = match body.u8(0)? {
@@ -130,7 +145,13 @@ pub fn read_facts<'a>(vectors: (&Vector<'a>, Option<&Vector<'a>>), add: &mut dyn
                 0x68 => LobOperation::Erase,
                 _ => LobOperation::Write,
             };
-            add(Fact::Operation { id: body.array(12)?, operation, offset: body.u32(24)?, amount: body.u32(32)? });
+            add(Fact::Operation {
+                id: body.array(12)?,
+                column: body.u16(22)?,
+                operation,
+                offset: body.u32(24)?,
+                amount: body.u32(32)?,
+            });
         }
         _ => {}
     }

@@ -327,7 +327,10 @@ impl LogReader {
         if top <= self.released_scn && !is_done {
             return Ok(lack);
         }
-        batch.held_back = self.members.iter().any(|member| member.ended && !member.thread.retired);
+        let short =
+            self.members.iter().find(|member| member.ended && !member.thread.retired).map(|member| member.thread.next);
+        batch.held_back = short.is_some();
+        batch.waiting_for = short.map(|next| format!("the log of thread {}, sequence {}", next.thread, next.sequence));
         let window = self.released_scn..top.max(self.released_scn);
         let mut length = 0;
         for member in &mut self.members {

@@ -60,7 +60,8 @@ fn every_row_change_agrees_with_the_peer() {
     for (container, objects) in [(1, &[273][..]), (3, &[4, 14, 19, 22, 81, 72726])] {
         let dictionary = dir.path().join("dictionary.json");
         fs::write(&dictionary, raw_dictionary(&case, container, objects).to_string()).unwrap();
-        let mined = run(tailrace().args(["mine", "--dictionary", &arg(dictionary), &arg(case.join("redo"))])).succeeded();
+        let mined =
+            run(tailrace().args(["mine", "--dictionary", &arg(dictionary), &arg(case.join("redo"))])).succeeded();
         found.extend(mined.json_values().into_iter().filter(|lcr| lcr.get("row").is_some()));
     }
     found.sort_by_key(|lcr| lcr["position"].as_str().unwrap().to_owned());
@@ -68,9 +69,13 @@ fn every_row_change_agrees_with_the_peer() {
 
     for (lcr, (xid, scn, change)) in found.iter().zip(expected) {
         let row = &lcr["row"];
-        let command = BTreeMap::from([("c", "INSERT"), ("u", "UPDATE"), ("d", "DELETE")])[change["op"].as_str().unwrap()];
+        let command =
+            BTreeMap::from([("c", "INSERT"), ("u", "UPDATE"), ("d", "DELETE")])[change["op"].as_str().unwrap()];
         assert_eq!((&lcr["transactionId"], &lcr["scn"], &row["rowId"]), (&xid, &json!(scn), &change["rid"]));
-        assert_eq!((&row["objectName"], &row["commandType"]), (&change["schema"]["table"], &json!(format!("COMMAND_TYPE_{command}"))));
+        assert_eq!(
+            (&row["objectName"], &row["commandType"]),
+            (&change["schema"]["table"], &json!(format!("COMMAND_TYPE_{command}")))
+        );
         let (old, mut new) = (hex_values(&row["oldValues"]), hex_values(&row["newValues"]));
         if command == "UPDATE" {
             new = old.clone().into_iter().chain(new).collect();
@@ -87,8 +92,15 @@ fn every_row_change_agrees_with_the_peer() {
 }
 
 fn hex_values(columns: &Value) -> BTreeMap<String, Value> {
-    let value = |column: &Value| column["raw"].as_str().map_or(Value::Null, |raw| json!(hex::encode(STANDARD.decode(raw).unwrap())));
-    columns.as_array().into_iter().flatten().map(|column| (column["name"].as_str().unwrap().to_owned(), value(column))).collect()
+    let value = |column: &Value| {
+        column["raw"].as_str().map_or(Value::Null, |raw| json!(hex::encode(STANDARD.decode(raw).unwrap())))
+    };
+    columns
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|column| (column["name"].as_str().unwrap().to_owned(), value(column)))
+        .collect()
 }
 
 fn raw_dictionary(case: &Path, container: u16, objects: &[u32]) -> Value {
@@ -103,10 +115,12 @@ fn raw_dictionary(case: &Path, container: u16, objects: &[u32]) -> Value {
     };
     let (mut object_rows, mut tables, mut columns) = (Vec::new(), Vec::new(), Vec::new());
     for id in objects {
-        object_rows.push(row(&dictionary["sys-obj"][0], json!({"obj": id, "data-obj": id, "name": format!("OBJ_{id}")})));
+        object_rows
+            .push(row(&dictionary["sys-obj"][0], json!({"obj": id, "data-obj": id, "name": format!("OBJ_{id}")})));
         tables.push(row(&dictionary["sys-tab"][0], json!({"obj": id, "data-obj": id})));
         for n in 1..=80 {
-            let fields = json!({"obj": id, "col": n, "seg-col": n, "int-col": n, "name": format!("COL_{}", n - 1), "type": 23});
+            let fields =
+                json!({"obj": id, "col": n, "seg-col": n, "int-col": n, "name": format!("COL_{}", n - 1), "type": 23});
             columns.push(row(&dictionary["sys-col"][0], fields));
         }
     }

@@ -23,7 +23,8 @@ impl Logs {
         let dir = tempfile::tempdir().unwrap();
         let out = dir.path().join("case");
         simulate(&out, &[&["--rows", "600", "--log-size", "64KiB", "--open-transactions", "3"], flags].concat());
-        let mut files: Vec<PathBuf> = fs::read_dir(out.join("redo")).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut files: Vec<PathBuf> =
+            fs::read_dir(out.join("redo")).unwrap().map(|entry| entry.unwrap().path()).collect();
         files.sort_by_key(|path| (arg(path).len(), path.clone()));
         assert!(files.len() >= 4);
         let case = Case::open(&out);
@@ -35,10 +36,19 @@ impl Logs {
     /// and with none from after the next log.
     fn assert_stops(&self, whole: usize, words: &[&str]) {
         let outcome = self.case.mine(&[]);
-        assert!(!outcome.status.success() && words.iter().all(|word| outcome.stderr.contains(word)), "{}", outcome.stderr);
+        assert!(
+            !outcome.status.success() && words.iter().all(|word| outcome.stderr.contains(word)),
+            "{}",
+            outcome.stderr
+        );
         assert!(self.sound.starts_with(&outcome.stdout) && outcome.stdout.ends_with("\"commit\":{}}\n"));
-        let before = run(tailrace().args(["mine", "--dictionary"]).arg(self.case.dir.join("dictionary.json")).args(&self.files[..whole]));
-        assert!(outcome.stdout.len() >= before.succeeded().stdout.len() && outcome.stdout.len() < self.sound.len() * 3 / 4);
+        let before = run(tailrace()
+            .args(["mine", "--dictionary"])
+            .arg(self.case.dir.join("dictionary.json"))
+            .args(&self.files[..whole]));
+        assert!(
+            outcome.stdout.len() >= before.succeeded().stdout.len() && outcome.stdout.len() < self.sound.len() * 3 / 4
+        );
     }
 
     fn assert_sound(&self) {
@@ -83,7 +93,9 @@ fn damage_stops_at_its_place_and_restoring_the_file_loses_nothing() {
         fs::write(&logs.files[1], original).unwrap();
     }
     let original = logs.edit(1, |bytes| patch(bytes, 512 + 163, &[0x7F]));
-    assert!(!logs.case.mine(&[]).failed_with("another incarnation").stdout.contains(logs.sound.lines().last().unwrap()));
+    assert!(
+        !logs.case.mine(&[]).failed_with("another incarnation").stdout.contains(logs.sound.lines().last().unwrap())
+    );
     fs::remove_file(&logs.files[1]).unwrap();
     logs.assert_stops(1, &["thread 1, sequence 2 is missing", "RESTORE ARCHIVELOG"]);
     fs::write(&logs.files[1], original).unwrap();
@@ -144,7 +156,11 @@ fn a_thread_whose_logs_end_early_holds_the_others_back() {
 fn a_small_memory_budget_changes_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let out = dir.path().join("case");
-    let shapes = ["--shape", "savepoints", "--shape", "chained", "--shape", "basicfile-lobs", "--shape", "securefile-lobs"];
-    simulate(&out, &[&["--rows", "1200", "--rows-per-transaction", "150", "--open-transactions", "4"], &shapes[..]].concat());
+    let shapes =
+        ["--shape", "savepoints", "--shape", "chained", "--shape", "basicfile-lobs", "--shape", "securefile-lobs"];
+    simulate(
+        &out,
+        &[&["--rows", "1200", "--rows-per-transaction", "150", "--open-transactions", "4"], &shapes[..]].concat(),
+    );
     Case::open(&out).assert_mined(&["--memory", "64KiB"]);
 }
