@@ -69,7 +69,7 @@ pub struct Options {
     /// The Oracle release whose layouts are written [default: 19]
     #[arg(long, value_enum, help_heading = "Database")]
     pub release: Option<Release>,
-    /// Put the tables in a pluggable database, beside another whose object and transaction ids collide
+    /// Put the tables in a pluggable database
     #[arg(long, help_heading = "Database")]
     pub cdb: bool,
     /// Redo threads, one for each RAC instance [default: 1]
@@ -110,6 +110,8 @@ pub enum Shape {
     IndexNoise,
     /// Other transactions between the pieces of one change
     Interleaved,
+    /// In a CDB, another container whose object and transaction ids collide. Implied by --cdb
+    Neighbour,
     /// SCNs above 2^43 that carry into their high half
     HighScn,
     /// A table of 300 columns
@@ -126,8 +128,10 @@ pub enum Shape {
     Locks,
     /// Array inserts and deletes
     Arrays,
-    /// Undo records spread over several undo blocks
+    /// Undo records spread over two undo blocks
     SplitUndo,
+    /// Undo records spread over three or more undo blocks
+    ScatteredUndo,
     /// Two tables in one cluster
     Clustered,
     /// A partitioned table
@@ -274,6 +278,7 @@ impl Settings {
         shapes.retain(|shape| {
             let drawn = draw(2) == 1 && !matches!(shape, Shape::HugeLob | Shape::PiecewiseLobs);
             let wanted = drawn || options.shapes.contains(shape) || implied(options.workload).contains(shape);
+            let wanted = if *shape == Shape::Neighbour { cdb } else { wanted };
             wanted && !options.without.contains(shape)
         });
         Ok(Self {

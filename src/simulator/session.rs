@@ -87,7 +87,7 @@ impl Session {
             return database.roll_back(self.transaction, start);
         }
         database.budget += self.left;
-        if database.settings.cdb && database.chance(20) {
+        if database.sometimes(Shape::Neighbour, 20) {
             run_twin(database, &self.transaction, &pools[0].table)?;
         }
         for (pool, row) in self.held {

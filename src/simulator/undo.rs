@@ -126,8 +126,12 @@ impl Database {
 
     /// Cuts an undo record that does not fit its block into fragments with their flags, head first.
     fn split(&mut self, undo: Fields, change: &Change) -> Vec<(u16, Fields)> {
-        let crowded = undo.size() > 160 && change.opcode.0 == 11 && self.sometimes(Shape::SplitUndo, 30);
-        let room = if crowded { self.rng.usize(undo.size() / 4..undo.size()) } else { usize::MAX };
+        let size = undo.size();
+        let room = match change.opcode.0 == 11 && size > 160 {
+            true if self.sometimes(Shape::SplitUndo, 30) => self.rng.usize(size / 2 + 16..size),
+            true if self.sometimes(Shape::ScatteredUndo, 30) => self.rng.usize(size / 6..size / 3),
+            _ => usize::MAX,
+        };
         let room = room.clamp(128, UNDO_BLOCK_ROOM - 100);
         if undo.size() <= room {
             return vec![(0, undo)];
