@@ -53,6 +53,13 @@ impl Case {
         Self { dir: dir.to_owned(), expected, changes }
     }
 
+    /// The archived log of a thread and sequence.
+    pub fn log(&self, thread: u32, sequence: u32) -> PathBuf {
+        let mut logs = fs::read_dir(self.dir.join("redo")).unwrap().map(|entry| entry.unwrap());
+        let prefix = format!("arch{thread}_{sequence}_");
+        logs.find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)).unwrap().path()
+    }
+
     pub fn mine(&self, flags: &[&str]) -> Outcome {
         let dictionary = self.dir.join("dictionary.json");
         run(tailrace().arg("mine").arg("--dictionary").arg(dictionary).arg(self.dir.join("redo")).args(flags))

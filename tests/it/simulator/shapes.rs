@@ -1,0 +1,109 @@
+//! Every shape and setting, alone and in random mixes.
+
+use std::env;
+
+use super::Simulated;
+
+macro_rules! mined_correctly {
+    ($($name:ident: $flags:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            let case = Simulated::new(concat!("--rows 300 --log-size 128KiB ", $flags));
+            assert!(case.assert_mined(&[]).len() >= 300);
+        }
+    )*};
+}
+
+mined_correctly! {
+    orders: "--seed 2",
+    one_row_transactions: "--rows-per-transaction 1",
+    many_open_transactions: "--open-transactions 200 --rows-per-transaction 2",
+    blocks_of_1024_bytes: "--block-size 1024",
+    blocks_of_4096_bytes: "--block-size 4096",
+    big_endian: "--byte-order big --shape arrays,wide,direct-path,ddl,securefile-lobs,basicfile-lobs",
+    release_11: "--release 11.2 --shape arrays,row-dependencies,sessions",
+    release_23_with_a_colliding_container: "--release 23 --cdb --shape sessions",
+    three_threads: "--threads 3 --shape ddl",
+    records_out_of_order: "--shape reordered,wide,savepoints",
+    index_noise: "--workload indexes --shape savepoints,wide",
+    high_scns: "--shape high-scn",
+    wide_rows: "--workload wide --shape interleaved",
+    chained_rows: "--shape chained",
+    values_in_many_pieces: "--shape split-values",
+    migrated_rows: "--shape migrated,chained,wide",
+    trailing_nulls: "--shape trailing-nulls",
+    locks: "--shape locks,savepoints",
+    arrays: "--shape arrays,savepoints",
+    split_undo: "--shape split-undo,savepoints,interleaved",
+    undo_in_three_or_more_blocks: "--shape scattered-undo,wide,arrays",
+    clusters: "--shape clustered,migrated",
+    partitions: "--shape partitioned",
+    row_dependencies: "--shape row-dependencies,arrays,migrated,direct-path",
+    compressed_rows: "--shape compressed,savepoints",
+    direct_path_loads: "--shape direct-path,partitioned",
+    savepoints_and_failed_statements: "--shape savepoints,wide,migrated",
+    key_logging: "--shape key-logging,wide,migrated",
+    minimal_logging: "--shape minimal-logging,wide,clustered",
+    scalar_types: "--shape scalar-types --release 23",
+    lobs_in_the_row: "--shape inline-lobs",
+    basicfile_lobs: "--shape basicfile-lobs,savepoints,reordered",
+    securefile_lobs: "--shape securefile-lobs,savepoints,reordered",
+    lobs_in_migrated_rows: "--shape securefile-lobs,basicfile-lobs,migrated",
+    lobs_larger_than_a_response: "--shape huge-lob --lob-size 4200KiB",
+    piecewise_lobs: "--shape piecewise-lobs",
+    users_and_transaction_names: "--shape sessions",
+    ddl: "--shape ddl --ddl-every 1 --rows-per-transaction 3",
+    ddl_among_other_shapes: "--shape ddl,migrated,direct-path,securefile-lobs --ddl-every 1 --rows-per-transaction 3",
+}
+
+#[test]
+fn every_character_set() {
+    let names = "UTF8 US7ASCII WE8ISO8859P1 EE8ISO8859P2 WE8MSWIN1252 CL8MSWIN1251 ZHS16GBK ZHS32GB18030 ZHT16BIG5 \
+                 ZHT16MSWIN950 JA16SJIS JA16EUC KO16MSWIN949";
+    for name in names.split(' ') {
+        Simulated::new(&format!("--rows 80 --shape scalar-types,inline-lobs,ddl --character-set {name}"))
+            .assert_mined(&[]);
+    }
+}
+
+#[test]
+fn what_cannot_be_captured_stops_mining_after_all_that_came_before() {
+    for (fault, table) in [("nologging", "STAGING"), ("encrypted", "SECRETS"), ("iot", "LOOKUP"), ("long", "LEGACY")] {
+        let case = Simulated::new(&format!("--rows 50 --fault {fault}"));
+        assert_eq!(case.assert_mined(&[]).len(), 50);
+        case.mine(&[]).failed_with(table);
+    }
+}
+
+/// `SIMULATOR_SEEDS=100..200` tries other mixes.
+#[test]
+fn random_mixes_equal_the_truth() {
+    let seeds = env::var("SIMULATOR_SEEDS").unwrap_or("1..25".to_owned());
+    let (first, end) = seeds.split_once("..").expect("SIMULATOR_SEEDS is FIRST..END");
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (log_size, open, parallelism) = (rng.u32(64..400), rng.u32(1..30), rng.u32(1..=8).to_string());
+        let flags =
+            format!("--workload mixed --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}");
+        let case = Simulated::new(&flags);
+        let outcome = case.mine(&["--parallelism", &parallelism]);
+        if let Err(difference) = case.judge(&outcome) {
+            panic!("tailrace simulate {flags}, mined at parallelism {parallelism}: {difference}\n{}", outcome.stderr);
+        }
+    }
+}
+
+#[test]
+fn output_is_the_same_at_any_parallelism() {
+    // Several megabytes each, so that the work is really divided.
+    for flags in ["--rows 8000", "--rows 1200 --workload mixed --shape ddl,wide,securefile-lobs,savepoints --threads 2"]
+    {
+        let case = Simulated::new(&format!("{flags} --log-size 2MiB"));
+        let alone = case.mine(&["--parallelism", "1"]);
+        case.judge(&alone).unwrap();
+        for parallelism in ["3", "8"] {
+            let shared = case.mine(&["--parallelism", parallelism]).succeeded();
+            assert!(shared.stdout == alone.stdout, "{flags} differs at parallelism {parallelism}");
+        }
+    }
+}
