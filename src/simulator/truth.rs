@@ -74,7 +74,14 @@ impl Changes {
             let visible = image.iter().filter(|(column, _)| table.columns[*column].is_visible());
             for (index, (column, value)) in visible.enumerate() {
                 write!(out, r#"{}"{}":"#, if index == 0 { "" } else { "," }, table.columns[*column].name)?;
-                value.write_truth(&mut out, side == "old")?;
+                // A LOB that an update leaves alone is in the redo only if the same transaction wrote it.
+                if side == "new" && value.is_out_of_row() && change.optional.contains(column) {
+                    out.write_all(br#"{"any_of":[{"unavailable":true},"#)?;
+                    value.write_truth(&mut out, false)?;
+                    out.write_all(b"]}")?;
+                } else {
+                    value.write_truth(&mut out, side == "old")?;
+                }
             }
             out.write_all(b"},")?;
         }

@@ -34,7 +34,7 @@ impl Database {
                 let required = table.always_logs(column) || after.is_some_and(|new| new.stored() != before.stored());
                 if required || rewritten || after.is_some() {
                     change.old.push((column, before));
-                    change.new.extend(after.map(|value| (column, value)));
+                    change.new.extend(after.or(before.is_out_of_row().then_some(before)).map(|value| (column, value)));
                     change.optional.extend((!required).then_some(column));
                 }
             }

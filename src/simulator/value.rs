@@ -45,6 +45,10 @@ impl Value {
         self.0.is_none()
     }
 
+    pub fn is_out_of_row(&self) -> bool {
+        self.0.as_ref().is_some_and(|known| matches!(known.meaning, Meaning::Lob { in_row: false, .. }))
+    }
+
     pub fn integer(value: impl Into<i128>) -> Self {
         Self::number(value.into().to_string())
     }

@@ -30,15 +30,15 @@ pub fn outline(changes: &[Value]) -> Vec<String> {
 
 #[test]
 fn a_transaction_larger_than_memory_arrives_whole_and_its_rolled_back_twin_not_at_all() {
-    let case = Simulated::new("--scenario large-transaction --rows 50000");
+    let case = Simulated::new("--scenario large-transaction --rows 15000");
     let spill = tempfile::tempdir().unwrap();
     let mut mine = tailrace();
-    mine.args(["mine", "--memory", "16MiB", "--dictionary", "dictionary.json", "redo"]);
-    let outcome = run(mine.current_dir(&case.dir).env("TMPDIR", spill.path()));
+    mine.args(["mine", "--memory", "1MiB", "--dictionary", "dictionary.json", "redo", "--spill-dir"]);
+    let outcome = run(mine.arg(spill.path()).current_dir(&case.dir));
     let changes = case.judge(&outcome).unwrap();
-    assert_eq!(changes.len(), 50_000);
-    assert_eq!(changes[0]["xid"], changes[49_999]["xid"]);
-    assert_eq!(changes[49_999]["new"]["ID"], json!({"number": "50000"}));
+    assert_eq!(changes.len(), 15_000);
+    assert_eq!(changes[0]["xid"], changes[14_999]["xid"]);
+    assert_eq!(changes[14_999]["new"]["ID"], json!({"number": "15000"}));
     assert_eq!(fs::read_dir(spill.path()).unwrap().count(), 0, "spill files were left behind");
 }
 
@@ -69,7 +69,7 @@ fn a_commit_waits_for_every_thread() {
     assert_eq!(values(&case.assert_mined(&[])), "abc");
 
     fs::remove_file(case.log(2, 2)).unwrap();
-    let outcome = case.mine(&[]).failed_with("thread 2");
+    let outcome = case.mine(&[]).failed_with("held back");
     assert_eq!(values(&fold(&outcome.json_values()).unwrap()), "a");
 }
 

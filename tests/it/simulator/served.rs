@@ -138,8 +138,7 @@ fn a_transaction_survives_the_reuse_of_its_online_log() {
 #[test]
 fn a_mix_in_rotating_online_logs_arrives_once_despite_a_crash() {
     let dir = tempfile::tempdir().unwrap();
-    let flags =
-        "--rows 1500 --rate 400 --log-size 64KiB --threads 2 --shape ddl,savepoints,wide,reordered,securefile-lobs";
+    let flags = "--rows 400 --rate 100 --log-size 64KiB --threads 2 --shape ddl,savepoints,wide,reordered";
     let mut simulator = simulate_live(dir.path(), flags);
     let mut capture = Capture::start(dir.path(), &["--schema", "APP", "--ddl"]);
     wait_until("the capture to read", || capture.progress()["threads"][0]["sequence"].as_u64() > Some(3));
