@@ -124,7 +124,10 @@ BEGIN
         FROM pg_identify_object_as_address(command.classid, command.objid, 0) o);
     END IF;
     IF command.command_tag IN ('CREATE TABLE AS', 'SELECT INTO') THEN filled := base; END IF;
-    IF command.command_tag ~ '^(CREATE|ALTER) (FOREIGN )?TABLE|^SELECT INTO|^CREATE INDEX' THEN
+    IF command.command_tag ~ '^(CREATE|ALTER) (FOREIGN )?TABLE|^SELECT INTO|^CREATE INDEX'
+      -- ALTER INDEX and ALTER VIEW can rename a table or its column.
+      OR command.command_tag LIKE 'ALTER %' AND command.object_type IN ('table', 'table column')
+    THEN
       changed := changed || base;
       IF command.command_tag = 'ALTER TABLE' AND EXISTS (SELECT FROM pg_class WHERE oid = base AND (relhassubclass OR relkind = 'p')) THEN
         changed := changed || ARRAY(

@@ -1,4 +1,7 @@
+-- By themselves, so that no statement starts to use what is about to go.
+BEGIN;
 DROP EVENT TRIGGER IF EXISTS tailrace_start, tailrace_rewrite, tailrace_drop, tailrace_end;
+COMMIT;
 DROP FUNCTION IF EXISTS tailrace.on_ddl, tailrace.dispatch, tailrace.tampered, tailrace.ended, tailrace.dropped,
   tailrace.starting, tailrace.log_rows, tailrace.place_all, tailrace.statement, tailrace.query, tailrace.locked,
   tailrace.reseal, tailrace.audit, tailrace.place, tailrace.unplaced, tailrace.scope, tailrace.remove_capture,

@@ -62,7 +62,7 @@ impl<'a> Watch<'a> {
             let mut outcome = self.look(&mut connection);
             if let Some(rules) = rules.filter(|_| outcome.is_ok() && (are_new || Instant::now() >= next_survey)) {
                 let began = Instant::now();
-                outcome = self.survey(&mut connection, &rules);
+                outcome = self.survey(&mut connection, &rules).or_else(|error| self.tolerate(error));
                 // It reads every table's catalog entry, so it gets a fixed small share of the server's time.
                 next_survey = Instant::now() + (began.elapsed() * 100).clamp(2 * INTERVAL, 300 * INTERVAL);
                 surveyed = Some(rules);
@@ -96,6 +96,15 @@ impl<'a> Watch<'a> {
             tracing::warn!("{warning}");
         }
         findings.slot_warning = warning;
+        Ok(())
+    }
+
+    /// DDL at the wrong moment can fail a survey, and the next one will do as well.
+    fn tolerate(&self, error: Error) -> Result<()> {
+        if error.reason() == "POSTGRES_UNAVAILABLE" {
+            return Err(error);
+        }
+        self.findings.lock().table_warnings = vec![format!("the publications could not be checked: {error}")];
         Ok(())
     }
 

@@ -44,14 +44,17 @@ static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
     let template = env::temp_dir().join(format!("tailrace-initdb-{}-{build:08x}", geteuid().as_raw()));
     if !template.exists() {
         let scratch = owned_dir();
-        let mut initdb = as_owner(BIN.join("initdb"));
-        initdb.args(["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"]);
-        succeed(initdb.arg(scratch.path().join("data")));
+        initdb(&scratch.path().join("data"));
         // Fails if another test run was quicker, whose directory is as good.
         let _ = fs::rename(scratch.path().join("data"), &template);
     }
     template
 });
+
+fn initdb(dir: &Path) {
+    let flags = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"];
+    succeed(as_owner(BIN.join("initdb")).args(flags).arg(dir));
+}
 
 fn as_owner(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -174,6 +177,16 @@ impl Cluster {
         }
         let _ = postmaster.kill();
         let _ = postmaster.wait();
+    }
+
+    /// Starts an empty cluster, with a system identifier of its own, on the same port.
+    pub fn become_another_system(&mut self) {
+        self.stop();
+        let settings = fs::read_to_string(self.data_dir().join("postgresql.conf")).unwrap();
+        fs::remove_dir_all(self.data_dir()).unwrap();
+        initdb(&self.data_dir());
+        self.write_file("postgresql.conf", &settings);
+        self.restart();
     }
 
     /// A fast, clean shutdown.

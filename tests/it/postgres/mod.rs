@@ -1,3 +1,10 @@
-//! PostgreSQL as a source, against private clusters.
+//! PostgreSQL as a source, through a running server and against private clusters.
 
+mod access;
 pub mod cluster;
+mod copy;
+mod coverage;
+mod ddl;
+mod rig;
+mod rows;
+mod slot;

@@ -1,0 +1,174 @@
+//! DDL LCRs, definitions and the dictionary.
+
+use base64::prelude::*;
+use prost::Message;
+use serde_json::json;
+use tailrace::proto::{Column, column::Value};
+
+use super::rig::{PUBLIC, Rig, TABLE_T, lines, text};
+
+const WITH_DDL: &[&str] = &["--schema", "public", "--ddl"];
+
+#[test]
+fn each_statement_comes_in_order_with_the_new_definition() {
+    let rig = Rig::new(&[], WITH_DDL);
+    // Read late, so that only the log can tell what each row's table was like.
+    rig.stop();
+    let statements = [
+        "CREATE TABLE item (id int PRIMARY KEY)",
+        "INSERT INTO item VALUES (1)",
+        "ALTER TABLE item ADD COLUMN state text NOT NULL DEFAULT 'new'",
+        "ALTER TABLE item ADD COLUMN r float8 DEFAULT random()",
+        "ALTER TABLE item DROP r",
+        "ALTER TABLE item ALTER id TYPE bigint",
+        "INSERT INTO item VALUES (2)",
+        "ALTER TABLE item RENAME TO thing",
+        "TRUNCATE thing",
+        "DROP TABLE thing",
+    ];
+    rig.db.each(&statements);
+    rig.start();
+    let lcrs = rig.lcrs();
+    let ddl = |number: usize| format!("DDL {}", statements[number]);
+    #[rustfmt::skip]
+    assert_eq!(lines(&lcrs), [
+        &ddl(0), "TABLE item id", "INSERT item id=1",
+        &ddl(2), "TABLE item id state",
+        &ddl(3), "TABLE item id state r", "TABLE_REWRITTEN item",
+        &ddl(4), "TABLE item id state",
+        &ddl(5), "TABLE item id state", "INSERT item id=2 state=new",
+        &ddl(7), "TABLE_RENAMED item", "TABLE thing id state",
+        "DDL TRUNCATE TABLE ONLY \"public\".\"thing\"", "TABLE_TRUNCATED thing",
+        &ddl(9), "TABLE_DROPPED thing",
+    ]);
+    let added = lcrs.iter().find(|lcr| lcr["table"]["columns"][1].is_object()).unwrap();
+    let state = &added["table"]["columns"][1];
+    let default = Column::decode(&*BASE64_STANDARD.decode(text(&state["addedDefault"])).unwrap()).unwrap();
+    assert_eq!((&state["columnId"], default.value), (&json!(2), Some(Value::Text("new".into()))));
+
+    let then = ["dictionary", "tables", "c", "--table", "public.item", "--scn", text(&added["commitScn"]), "--json"];
+    let then = rig.server.cli(&then).stdout;
+    assert!(then.contains("\"state\"") && !then.contains("\"r\""), "{then}");
+}
+
+#[test]
+fn a_ddl_lcr_says_who_did_what_to_which_table() {
+    let setup = [
+        "CREATE ROLE app LOGIN",
+        "CREATE SCHEMA app AUTHORIZATION app",
+        "CREATE TABLE app.t (id int PRIMARY KEY)",
+        "ALTER TABLE app.t OWNER TO app",
+    ];
+    let rig = Rig::new(&setup, &["--table", "app.t", "--ddl"]);
+    let statements =
+        ["CREATE INDEX i ON t (id)", "CREATE TABLE apart (a int)", "GRANT SELECT ON t TO PUBLIC", "DROP INDEX i"];
+    rig.cluster.session_for("app", "postgres").each(&statements);
+    let expected = |command, name, kind, number: usize| {
+        json!({"commandType": command, "objectOwner": "app", "objectName": name, "objectType": kind, "ddlText": statements[number],
+            "logonUser": "app", "currentSchema": "app", "baseTableOwner": "app", "baseTableName": "t"})
+    };
+    let sent: Vec<_> = rig.lcrs().iter().filter_map(|lcr| lcr.get("ddl").cloned()).collect();
+    assert_eq!(
+        sent,
+        [
+            expected("CREATE INDEX", "i", "INDEX", 0),
+            expected("GRANT", "t", "TABLE", 2),
+            expected("DROP INDEX", "i", "INDEX", 3)
+        ]
+    );
+}
+
+#[test]
+fn a_ddl_lcr_has_its_own_statement_and_no_secret() {
+    let rig = Rig::new(&[TABLE_T], &["--global", "--ddl-only"]);
+    let long_comment = format!("/* {} */", "x".repeat(10_000));
+    let changes = rig.changes_from(&[
+        &format!("INSERT INTO t VALUES (1, 'private'); ALTER TABLE t ADD a int; {long_comment} ALTER TABLE t ADD b int; COMMIT; ALTER TABLE t ADD c int"),
+        "DO $$ BEGIN EXECUTE 'ALTER TABLE t DROP ' || 'a'; END $$",
+        "CREATE TEMP TABLE scratch (a int); CREATE INDEX ON scratch (a); DROP TABLE scratch",
+        "SET session_replication_role = replica; SET standard_conforming_strings = off",
+        "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w",
+        "CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS (user 'u', password 'hunter2')",
+        "TRUNCATE t",
+    ]);
+    let expected = [
+        "ALTER TABLE t ADD a int",
+        "ALTER TABLE t ADD b int",
+        "ALTER TABLE t ADD c int",
+        "ALTER TABLE t DROP a",
+        "CREATE FOREIGN DATA WRAPPER w",
+        "CREATE SERVER s FOREIGN DATA WRAPPER w",
+        "CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS (user 'u', password '********')",
+        "TRUNCATE TABLE ONLY \"public\".\"t\"",
+    ];
+    assert_eq!(changes, expected.map(|statement| format!("DDL {statement}")));
+}
+
+#[test]
+fn create_table_as_comes_before_its_rows_at_positions_that_no_rule_moves() {
+    let rig = Rig::new(&[], WITH_DDL);
+    rig.server.cli(&["rule", "add", "narrow", "--source", "c", "--table", "public.made", "--condition", "id = 2"]);
+    rig.server.cli(&["capture", "start", "narrow"]);
+    let create = "CREATE TABLE made AS SELECT generate_series(1, 2) AS id";
+    rig.db.sql(&format!("{create}; ALTER TABLE made ADD PRIMARY KEY (id); DELETE FROM made WHERE id = 1"));
+    let lcrs = rig.lcrs();
+    #[rustfmt::skip]
+    assert_eq!(lines(&lcrs), [
+        &format!("DDL {create}"), "TABLE made id", "INSERT made id=1", "INSERT made id=2",
+        "DDL ALTER TABLE made ADD PRIMARY KEY (id)", "TABLE made id", "DELETE made id=1",
+    ]);
+    let row = crate::support::wait_for("the other capture's row", || {
+        let read = rig.server.cli(&["subscribe", "narrow", "--subscriber", "s", "--idle-exit", "50ms"]).json_values();
+        read.into_iter().find(|lcr| lcr.get("row").is_some())
+    });
+    assert_eq!(row, lcrs[3]);
+}
+
+#[test]
+fn definitions_follow_ddl_on_other_objects() {
+    let setup = [
+        "CREATE TYPE mood AS ENUM ('sad')",
+        "CREATE TABLE parent (id int PRIMARY KEY)",
+        "CREATE TABLE child (m mood, PRIMARY KEY (id)) INHERITS (parent)",
+        "INSERT INTO child VALUES (1, 'sad')",
+        "CREATE SCHEMA staging",
+        "CREATE TABLE staging.fresh (id int PRIMARY KEY); INSERT INTO staging.fresh VALUES (1)",
+    ];
+    let rig = Rig::new(&setup, PUBLIC);
+    let changes = rig.changes_from(&[
+        "ALTER TABLE parent ADD tags int[] DEFAULT '{1,2}'",
+        "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
+        "DROP TYPE mood CASCADE",
+        "ALTER TABLE staging.fresh SET SCHEMA public; INSERT INTO fresh VALUES (2)",
+        "ALTER SCHEMA public RENAME TO old; INSERT INTO old.fresh VALUES (3)",
+    ]);
+    #[rustfmt::skip]
+    assert_eq!(changes, [
+        "TABLE parent id tags", "TABLE child id m tags",
+        "TABLE_REWRITTEN child",
+        "TABLE child id tags",
+        "TABLE fresh id", "TABLE_REWRITTEN fresh", "INSERT fresh id=2",
+        "TABLE_RENAMED parent", "TABLE_RENAMED child", "TABLE_RENAMED fresh",
+    ]);
+}
+
+#[test]
+fn ddl_under_an_old_snapshot_never_yields_a_wrong_definition() {
+    let rig = Rig::new(&[TABLE_T], PUBLIC);
+    let old = rig.cluster.session();
+    old.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    rig.db.sql("ALTER TABLE t ADD a int");
+    old.sql("ALTER TABLE t ADD b int; INSERT INTO t VALUES (1, 'v', 2, 3); COMMIT");
+    assert_eq!(rig.changes(), ["TABLE t id v a", "TABLE t id v a b", "TABLE_REWRITTEN t", "INSERT t id=1 v=v a=2 b=3"]);
+}
+
+#[test]
+fn no_kind_of_ddl_fails_or_stops_the_capture() {
+    let rig = Rig::new(&[], &["--global", "--ddl"]);
+    let statements: Vec<_> = include_str!("every_kind_of_ddl.sql").lines().map(|line| line.trim_end_matches(';')).collect();
+    let changes = rig.changes_from(&statements);
+    let is_exempt = |statement: &str| statement.contains("EXISTS") || statement.starts_with("REINDEX") || statement.starts_with("VACUUM");
+    let sent = changes.iter().filter_map(|line| line.strip_prefix("DDL ")).filter(|text| !is_exempt(text));
+    assert_eq!(sent.collect::<Vec<_>>(), statements.iter().copied().filter(|text| !is_exempt(text)).collect::<Vec<_>>());
+    assert!(changes.contains(&"TABLE typed x y".to_owned()) && changes.contains(&"TABLE apart id".to_owned()));
+}
