@@ -31,7 +31,9 @@ static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
     let on_path = || {
         let path = env::var_os("PATH").unwrap_or_default();
         let debian = installed.iter().rev().map(|entry| entry.path().join("bin"));
-        env::split_paths(&path).chain(debian).find(|dir| dir.join("initdb").exists())
+        // Through any link, to where the other programs are too.
+        let real = |dir: PathBuf| Some(dir.join("initdb").canonicalize().ok()?.parent()?.to_owned());
+        env::split_paths(&path).chain(debian).find_map(real)
     };
     let chosen = env::var_os("TAILRACE_TEST_PG_BIN").map(PathBuf::from).or_else(on_path);
     chosen.expect("PostgreSQL is not installed: install it, or set TAILRACE_TEST_PG_BIN")

@@ -165,10 +165,16 @@ fn ddl_under_an_old_snapshot_never_yields_a_wrong_definition() {
 #[test]
 fn no_kind_of_ddl_fails_or_stops_the_capture() {
     let rig = Rig::new(&[], &["--global", "--ddl"]);
-    let statements: Vec<_> = include_str!("every_kind_of_ddl.sql").lines().map(|line| line.trim_end_matches(';')).collect();
+    let statements: Vec<_> =
+        include_str!("every_kind_of_ddl.sql").lines().map(|line| line.trim_end_matches(';')).collect();
     let changes = rig.changes_from(&statements);
-    let is_exempt = |statement: &str| statement.contains("EXISTS") || statement.starts_with("REINDEX") || statement.starts_with("VACUUM");
+    let is_exempt = |statement: &str| {
+        statement.contains("EXISTS") || statement.starts_with("REINDEX") || statement.starts_with("VACUUM")
+    };
     let sent = changes.iter().filter_map(|line| line.strip_prefix("DDL ")).filter(|text| !is_exempt(text));
-    assert_eq!(sent.collect::<Vec<_>>(), statements.iter().copied().filter(|text| !is_exempt(text)).collect::<Vec<_>>());
+    assert_eq!(
+        sent.collect::<Vec<_>>(),
+        statements.iter().copied().filter(|text| !is_exempt(text)).collect::<Vec<_>>()
+    );
     assert!(changes.contains(&"TABLE typed x y".to_owned()) && changes.contains(&"TABLE apart id".to_owned()));
 }

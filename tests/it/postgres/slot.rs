@@ -96,23 +96,23 @@ fn a_paused_capture_keeps_its_connection_and_confirms_nothing_new() {
     let rig = Rig::on(Cluster::start_with(&["wal_sender_timeout = 4s"]), "postgres");
     rig.db.sql(TABLE_T);
     rig.capture(&rig.cluster.url(), &["--max-queue-bytes", "1MiB", "--parallelism", "4"], PUBLIC);
-    rig.db.sql("INSERT INTO t SELECT g, repeat('x', 1000) FROM generate_series(1, 5000) g");
+    let incompressible = "(SELECT string_agg(md5(g || ' ' || n), '') FROM generate_series(1, 50) n)";
+    let insert = |ids| rig.db.sql(&format!("INSERT INTO t SELECT g, {incompressible} FROM generate_series({ids}) g"));
+    insert("1, 1000");
+    rig.catch_up();
+    insert("1001, 6000");
+    let end = rig.scn();
     wait_until("a pause", || text(&rig.status()["state"]).contains("PAUSED"));
-    let before = rig.scn();
-    rig.db.sql("INSERT INTO t SELECT g, repeat('x', 1000) FROM generate_series(5001, 15000) g");
     let sender = rig.db.sql("SELECT pid, now() + '5 s' FROM pg_stat_replication").remove(0);
     let (pid, later) = sender.split_once('|').unwrap();
     rig.db.wait_for(&format!("SELECT pid FROM pg_stat_replication WHERE reply_time > '{later}'"), pid);
-    assert_eq!(
-        rig.db.sql(&format!("SELECT confirmed_flush_lsn - '0/0' < {before} + 1000000 FROM pg_replication_slots")),
-        ["t"]
-    );
+    assert_eq!(rig.db.sql(&format!("SELECT confirmed_flush_lsn - '0/0' < {end} FROM pg_replication_slots")), ["t"]);
 
     let mut rows = 0;
     wait_until("every row", || {
         let mut reading = rig.server.command(&["subscribe", "c", "--subscriber", "test", "--idle-exit", "50ms"]);
         rows += run(&mut reading).succeeded().stdout.matches("COMMAND_TYPE_INSERT").count();
-        rows >= 15_000
+        rows >= 6000
     });
-    assert_eq!(rows, 15_000);
+    assert_eq!(rows, 6000);
 }
