@@ -40,12 +40,11 @@ enum Skipping {
     RestOfWrite,
 }
 
-/// A rename within the capture comes as a notice and a definition. Either alone means that a table left or entered.
+/// A rename within the capture comes as a notice and a definition. A notice alone means that the table has left.
 #[derive(Default)]
 struct Renames {
     noticed: Vec<StreamName>,
     defined: Vec<StreamName>,
-    created: Vec<TableName>,
 }
 
 /// As `--ignore-notice` takes it.
@@ -72,11 +71,12 @@ impl<'a> Applier<'a> {
         self.rows.finish(&mut self.destination).await?;
         let position = &lcr.position;
         match kind {
-            Some(Kind::Commit(_)) if in_skipped_transaction => {
-                tracing::warn!("passed over transaction {}, as --skip-transaction asks", lcr.transaction_id);
-                self.commit(position, true).await
+            Some(Kind::Commit(_)) => {
+                if in_skipped_transaction {
+                    tracing::warn!("passed over transaction {}, as --skip-transaction asks", lcr.transaction_id);
+                }
+                self.forget_departed_tables().await
             }
-            Some(Kind::Commit(_)) => self.commit(position, skipped).await,
             Some(Kind::Notice(notice)) if skipped || in_skipped_transaction => {
                 tracing::warn!("passed over the notice at position {position}: {}", notice.message);
                 Ok(())
@@ -295,7 +295,6 @@ impl<'a> Applier<'a> {
                 0 => tracing::info!("created {name}"),
                 scn => tracing::warn!("created {name} empty: any rows that the source had by SCN {scn} are not copied"),
             }
-            self.renames.created.extend((new.prepared_scn == 0).then_some(name));
             return schema::add_keys(&mut self.destination, new).await;
         }
         if self.state.tables.values().any(|table| TableName::of(&table.definition) == name) {
@@ -305,13 +304,8 @@ impl<'a> Applier<'a> {
         schema::alter(&mut self.destination, (&unknown, new), self.options.substitutes).await
     }
 
-    async fn commit(&mut self, position: &str, skipped: bool) -> Result<()> {
-        let Renames { noticed, defined, created } = std::mem::take(&mut self.renames);
-        if let Some(table) = created.first().filter(|_| !noticed.is_empty() && !skipped) {
-            let cause = format!("{table} was renamed into the capture at position {position}, without its rows");
-            let remedy = format!("Create and load it in the destination, or leave it empty with --skip {position}");
-            return Err(stop("CHANGES_LOST", cause).remedy(remedy));
-        }
+    async fn forget_departed_tables(&mut self) -> Result<()> {
+        let Renames { noticed, defined } = std::mem::take(&mut self.renames);
         for name in noticed.iter().filter(|name| !defined.contains(name)) {
             if let Some(table) = self.state.tables.get(name) {
                 tracing::warn!(

@@ -25,6 +25,8 @@ pub fn preferred(dialect: Dialect, column: &ColumnDefinition) -> String {
             format!("character varying({})", column.length.unwrap_or_default())
         }
         (ValueKind::Timestamp, ..) if column.type_name == "DATE" => "timestamp(0) without time zone".to_owned(),
+        // An `interval` ends at 178 million years.
+        (ValueKind::Interval, Some(9..), _) if column.type_name == "INTERVAL YEAR TO MONTH" => "text".to_owned(),
         _ => general(column).to_owned(),
     }
 }

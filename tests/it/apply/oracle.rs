@@ -67,8 +67,10 @@ impl Tables {
         for (table, rows) in &self.0 {
             assert_eq!(replica.sql(&format!("SELECT count(*) FROM app.{table}")), [rows.len().to_string()], "{table}");
             for (key, row) in rows {
-                let differs = |(column, value)| {
-                    format!("CASE WHEN {column} IS DISTINCT FROM {} THEN '{column}' END", literal(value))
+                let differs = |(column, value): (&String, &Value)| {
+                    let is_years = value["interval"].as_str().is_some_and(|text| text.contains('Y'));
+                    let stored = if is_years { months(column) } else { column.clone() };
+                    format!("CASE WHEN {stored} IS DISTINCT FROM {} THEN '{column}' END", literal(value))
                 };
                 let (differing, key_column) = (row.iter().map(differs).collect::<Vec<_>>(), row.keys().next().unwrap());
                 let query = format!(
@@ -101,6 +103,12 @@ fn edit_blob(row: &mut Row, change: &Value) {
     row[column] = json!({"raw": hex::encode(blob)});
 }
 
+/// The simulator's year intervals can exceed PostgreSQL's, so they are kept as text. Equal ones differ in spelling.
+fn months(text: &str) -> String {
+    let part = |unit| format!("coalesce(substring({text} FROM '(\\d+){unit}')::bigint, 0)");
+    format!("(12 * {} + {}) * (1 - 2 * ({text} LIKE '-%')::int)", part('Y'), part('M'))
+}
+
 /// SQL for a true value, as far as PostgreSQL's type holds it.
 fn literal(value: &Value) -> String {
     let Some((kind, content)) = value.as_object().and_then(|value| value.iter().next()) else { return "NULL".into() };
@@ -114,6 +122,7 @@ fn literal(value: &Value) -> String {
     }
     match (kind.as_str(), text.strip_prefix('-')) {
         ("raw", _) => format!("'\\x{text}'"),
+        ("interval", _) if text.contains('Y') => months(&format!("'{text}'")),
         ("interval", Some(positive)) => format!("-interval '{positive}'"),
         ("timestamp" | "zoned", before) if before.is_some() || text.starts_with("0000") => {
             let (year, rest) = before.unwrap_or(&text).split_once('-').unwrap();
