@@ -202,7 +202,10 @@ impl Reader {
             }
             // Only the first frame after a seek can hold LCRs that the subscriber has, unless it is ahead of the queue.
             let may_repeat = self.position <= self.after && !self.after.is_empty();
-            if may_repeat || self.effective.matter_after(self.cursor.passed_scn()) {
+            if frame.last_position <= self.after {
+                self.cursor.skip(&frame);
+                self.filter.has_part = !frame.sealed;
+            } else if may_repeat || self.effective.matter_after(self.cursor.passed_scn()) {
                 run.clear();
                 self.cursor.read(&frame, &mut run)?;
                 self.filter.copy(&run, &self.after, &self.effective, out)?;
