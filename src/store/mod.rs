@@ -104,7 +104,7 @@ pub fn create_private_dir(dir: &Path) -> Result<()> {
     create_synced_dir(dir).doing(|| format!("create the directory {}", dir.display()))
 }
 
-pub fn create_synced_dir(dir: &Path) -> io::Result<()> {
+fn create_synced_dir(dir: &Path) -> io::Result<()> {
     let missing = dir.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     dir.ancestors().skip(1).take(missing).try_for_each(sync_path)

@@ -91,11 +91,6 @@ impl Subscribers {
         Ok(self.describe(name, &self.member(name)?))
     }
 
-    /// All of them, without their instantiation SCNs. Does not block.
-    pub fn list(&self) -> Vec<Subscriber> {
-        self.members.lock().iter().map(|(name, member)| self.outline(name, member)).collect()
-    }
-
     /// At most `size` of those named after `after`, and whether there are more. Does not block.
     pub fn page(&self, after: &str, size: usize) -> (Vec<Subscriber>, bool) {
         let (members, mut page, mut bytes) = (self.members.lock(), Vec::new(), 0);
@@ -153,13 +148,9 @@ impl Subscribers {
     }
 
     fn describe(&self, name: &str, member: &Member) -> Subscriber {
-        Subscriber { instantiations: member.registration.instantiations.clone(), ..self.outline(name, member) }
-    }
-
-    fn outline(&self, name: &str, member: &Member) -> Subscriber {
         Subscriber {
             name: name.to_owned(),
-            instantiations: Vec::new(),
+            instantiations: member.registration.instantiations.clone(),
             acknowledged_position: member.acknowledged.position.clone(),
             acknowledged_scn: member.acknowledged.scn,
             backlog_bytes: self.queue.bytes_from(member.acknowledged.offset),
