@@ -8,7 +8,7 @@ use super::{Shared, records::SourceRecord};
 use crate::{
     error::{Class, Error, Result},
     oracle,
-    pipeline::Source,
+    pipeline::{Database, Source},
     postgres,
     proto::{Dialect, PostgresSource, source::Kind},
 };
@@ -23,12 +23,15 @@ pub struct SourceEntry {
     admin: Mutex<bool>,
     /// A source that cannot be opened keeps its error for those who need it, and harms no other.
     current: Mutex<(SourceRecord, Result<Arc<dyn Source>>)>,
+    /// What the source last said of itself. Asking it may read the store, which status must not wait for.
+    database: Mutex<Option<Database>>,
 }
 
 impl SourceEntry {
     pub fn new(record: SourceRecord, source: Result<Arc<dyn Source>>) -> Arc<Self> {
         let (id, name) = (record.id.clone(), record.settings.name.clone());
-        Arc::new(Self { id, name, admin: Mutex::new(false), current: Mutex::new((record, source)) })
+        let database = Mutex::new(source.as_ref().ok().map(|source| source.database()));
+        Arc::new(Self { id, name, admin: Mutex::new(false), current: Mutex::new((record, source)), database })
     }
 
     pub(super) fn load(shared: &Shared, record: SourceRecord) -> Arc<Self> {
@@ -49,6 +52,18 @@ impl SourceEntry {
 
     pub fn replace(&self, record: SourceRecord, source: Arc<dyn Source>) {
         *self.current.lock() = (record, Ok(source));
+        self.refresh();
+    }
+
+    /// Does not block.
+    pub fn database(&self) -> Option<Database> {
+        self.database.lock().clone()
+    }
+
+    /// To be called when the source's first SCN may have changed.
+    pub fn refresh(&self) {
+        let database = self.get().ok().map(|source| source.database());
+        *self.database.lock() = database;
     }
 
     pub fn dialect(&self) -> Dialect {

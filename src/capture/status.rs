@@ -23,7 +23,7 @@ impl Capture {
         let subscribers = self.subscribers().ok();
         let queue = subscribers.as_ref().map(|subscribers| subscribers.queue());
         let summary = subscribers.as_ref().map(|subscribers| subscribers.summary()).unwrap_or_default();
-        let database = self.source().ok().map(|source| source.database());
+        let database = self.source.database();
 
         let record = &durable.record;
         let progress = progress(&durable, &live);

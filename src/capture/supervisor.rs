@@ -160,31 +160,19 @@ impl<'a> RunSupervisor<'a> {
         Ok(())
     }
 
-    /// Announces the prepares that no older transaction holds up any more.
-    fn prepare(&self, progress: &dyn Progress, output: &mut Output) -> Result<Vec<PreparationRecord>> {
-        let (durable, scanned_scn) = (self.capture.durable(), progress.scanned_scn());
-        if durable.preparations.pending().next().is_none() || scanned_scn < self.queued_scn {
-            return Ok(Vec::new());
-        }
-        let oldest_begin = progress.report().oldest_transaction.map(|oldest| oldest.begin_scn);
+    /// The prepares that no older transaction holds up any more.
+    fn due<'d>(&self, durable: &'d Durable, report: &ReadProgress, scanned_scn: Scn) -> Vec<&'d PreparationRecord> {
+        let oldest_begin = report.oldest_transaction.as_ref().map(|oldest| oldest.begin_scn);
         let is_due = |record: &&PreparationRecord| {
-            scanned_scn >= record.request_scn && oldest_begin.is_none_or(|begin| begin > record.request_scn)
+            scanned_scn >= record.request_scn.max(self.queued_scn)
+                && oldest_begin.is_none_or(|begin| begin > record.request_scn)
         };
-        let due: Vec<_> = durable.preparations.pending().filter(is_due).collect();
-        if due.is_empty() {
-            return Ok(Vec::new());
-        }
-        let start_scn = durable.record.start_scn;
-        let catalog =
-            if scanned_scn < start_scn { self.capture.source()?.catalog(Some(start_scn)) } else { progress.catalog() };
-        let prepared = announce(&due, scanned_scn.max(start_scn), &*catalog?, &durable, output)?;
-        output.flush()?;
-        Ok(prepared)
+        durable.preparations.pending().filter(is_due).collect()
     }
 
-    /// Adds a checkpoint to `milestone`, unless nothing has moved since the last.
-    fn take_checkpoint(&mut self, progress: &mut dyn Progress, milestone: &mut Milestone) {
-        let Some(mut checkpoint) = progress.checkpoint() else { return };
+    /// Adds a checkpoint to `milestone`, unless nothing has moved since the last. False if the source has none.
+    fn take_checkpoint(&mut self, progress: &mut dyn Progress, milestone: &mut Milestone) -> bool {
+        let Some(mut checkpoint) = progress.checkpoint() else { return false };
         self.next_checkpoint = Instant::now() + CHECKPOINT_EVERY;
         milestone.when_durable = checkpoint.when_durable.take();
         let is_same = |(state, scn): &(Vec<u8>, Scn)| *state == checkpoint.state && *scn == checkpoint.scanned_scn;
@@ -192,6 +180,7 @@ impl<'a> RunSupervisor<'a> {
             self.stored = Some((checkpoint.state.clone(), checkpoint.scanned_scn));
             milestone.checkpoint = Some(checkpoint);
         }
+        true
     }
 
     fn hand_over(&self, mut milestone: Milestone) -> Result<()> {
@@ -210,16 +199,23 @@ impl Supervisor for RunSupervisor<'_> {
             return Ok(());
         }
         self.next_report = now + REPORT_EVERY;
-        let mut milestone = Milestone::default();
         // While a job is pending, so may be the prepares that it has announced.
-        if is_between && self.syncer.pending_jobs() == 0 {
-            milestone.prepared = self.prepare(progress, output)?;
+        let may_prepare = is_between && self.syncer.pending_jobs() == 0;
+        let (durable, report, mut milestone) = (self.capture.durable(), progress.report(), Milestone::default());
+        let due = if may_prepare { self.due(&durable, &report, scanned_scn) } else { Vec::new() };
+        let wants_checkpoint = end.is_err() || now >= self.next_checkpoint || !due.is_empty();
+        let is_settled = wants_checkpoint && self.take_checkpoint(progress, &mut milestone);
+        // A source without a checkpoint to give is reading its log again, and its dictionary is behind its SCN.
+        let start_scn = durable.record.start_scn;
+        if !due.is_empty() && (is_settled || scanned_scn < start_scn) {
+            let catalog = match scanned_scn < start_scn {
+                true => self.capture.source()?.catalog(Some(start_scn))?,
+                false => progress.catalog()?,
+            };
+            milestone.prepared = announce(&due, scanned_scn.max(start_scn), &*catalog, &durable, output)?;
+            output.flush()?;
         }
-        // A prepare's SCN is a promise about the rules, which only a checkpoint keeps across a restart.
-        if end.is_err() || now >= self.next_checkpoint || !milestone.prepared.is_empty() {
-            self.take_checkpoint(progress, &mut milestone);
-        }
-        milestone.report = Some((progress.report(), self.totals(output)));
+        milestone.report = Some((report, self.totals(output)));
         self.hand_over(milestone)?;
         end
     }

@@ -27,6 +27,7 @@ impl Service {
         let (source, snapshot) = (entry.get()?, self.uploads.read(request.dictionary.as_ref())?);
         // A run learns of snapshots when it begins.
         let scn = self.while_source_halted(&entry, || source.load_dictionary(&snapshot))?;
+        entry.refresh();
         self.uploads.use_up(request.dictionary.as_ref());
         Ok(LoadDictionaryResponse { scn })
     }
@@ -47,7 +48,7 @@ impl Service {
         });
         let source = entry.get()?;
         let latest = || Ok::<_, Error>(source.dictionary_versions()?.last().map_or(0, |version| version.scn));
-        source.prune(needs.chain(keep_scn).min().map_or_else(latest, Ok)?)
+        source.prune(needs.chain(keep_scn).min().map_or_else(latest, Ok)?).map(|()| entry.refresh())
     }
 
     pub fn list_dictionary_versions(
@@ -72,7 +73,7 @@ impl Service {
         let (as_of, first_scn) = (parameters::limit(request.scn), source.database().first_scn);
         if as_of.is_some_and(|scn| scn < first_scn) {
             let cause = format!("SCN {} is before the oldest dictionary held, of SCN {first_scn}", request.scn);
-            return Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_SCN", cause));
+            return Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_DICTIONARY", cause));
         }
         let found = Scope::new(&request.object_owner, &request.object_name).matches(&*source.catalog(as_of)?);
         let (tables, next_page_token) = page.of(
