@@ -16,7 +16,7 @@ const MAX_NAME_BYTES: usize = 63;
 /// Oracle allows 128 bytes, in a character set that may be denser than UTF-8.
 const MAX_IDENTIFIER_BYTES: usize = 512;
 const MAX_PAGE_SIZE: usize = 1000;
-const MAX_WARNINGS: usize = 100;
+pub const MAX_WARNINGS: usize = 100;
 /// Clients refuse a reply above 4 MiB.
 pub const MAX_REPLY_BYTES: usize = 3 << 20;
 

@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use prost::Message;
 
 use super::{
-    conventions::quoted,
+    conventions::{MAX_WARNINGS, quoted},
     parameters,
     preparations::Scope,
     process::{Capture, Edit},
@@ -16,10 +16,11 @@ use super::{
     rule_book::{RuleBook, RuleChange},
 };
 use crate::{
+    dictionary::Catalog,
     error::{Class, Error, Result},
     lcr::Scn,
     pipeline::Source,
-    proto::{Dialect, Rule},
+    proto::{Dialect, Rule, TableDefinition},
     rules::{self, MAX_RULES, Rules},
 };
 
@@ -93,9 +94,10 @@ impl Plan {
             // Read only when there is something new, so that repeating a request needs no database.
             let catalog = match &mut catalog {
                 Some(catalog) => catalog,
-                none => none.insert(source.catalog(None)?),
+                none => none.insert(BatchCatalog::new(source.catalog(None)?)),
             };
-            plan.warnings.extend(rules::validate(&rule, &**catalog, dialect).map_err(place)?);
+            catalog.hides_list = !rule.object_name.is_empty() && plan.warnings.len() > MAX_WARNINGS;
+            plan.warnings.extend(rules::validate(&rule, &*catalog, dialect).map_err(place)?);
             serial += 1;
             let order = existing.map_or(serial, |existing| existing.order);
             plan.added.push(RuleRecord { serial, order, rule, ..Default::default() });
@@ -120,6 +122,34 @@ impl Plan {
         }
         let compiled = Arc::new(Rules::compile(&rules, dialect)?);
         Ok(Some(RuleChange { added: self.added.clone(), removed: self.removed.clone(), compiled }))
+    }
+}
+
+/// A dictionary as many rules are checked against it. Listing its tables is slow, so that is done once.
+struct BatchCatalog {
+    catalog: Arc<dyn Catalog>,
+    tables: OnceLock<Vec<Arc<TableDefinition>>>,
+    /// A table rule needs the list only to suggest a name, which is wasted on a warning that will not be shown.
+    hides_list: bool,
+}
+
+impl BatchCatalog {
+    fn new(catalog: Arc<dyn Catalog>) -> Self {
+        Self { catalog, tables: OnceLock::new(), hides_list: false }
+    }
+}
+
+impl Catalog for BatchCatalog {
+    fn table(&self, owner: &str, name: &str) -> Option<Arc<TableDefinition>> {
+        self.catalog.table(owner, name)
+    }
+
+    fn tables(&self) -> Vec<Arc<TableDefinition>> {
+        if self.hides_list { Vec::new() } else { self.tables.get_or_init(|| self.catalog.tables()).clone() }
+    }
+
+    fn scope(&self) -> Option<Vec<String>> {
+        self.catalog.scope()
     }
 }
 

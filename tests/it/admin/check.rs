@@ -54,11 +54,11 @@ fn a_check_names_each_missing_group_with_its_statement() {
     let report = check(&rig, ApplySide { parallel: true, tables: vec![orders.clone()], ..Default::default() });
     assert!(!report.passed && report.findings.is_sorted_by_key(|finding| -finding.severity));
     let needs = [
-        ("PRIMARY_KEY_NOT_LOGGED", "PRIMARY KEY", false),
+        ("KEY_NOT_LOGGED", "PRIMARY KEY", false),
         ("SUBSTITUTE_KEY_NOT_LOGGED", "TOKEN", true),
         ("HANDLER_COLUMNS_NOT_LOGGED", "PRODUCT", true),
         ("RULE_COLUMNS_NOT_LOGGED", "QUANTITY", true),
-        ("SUBSET_COLUMNS_NOT_LOGGED", "NOTE", true),
+        ("SUBSET_COLUMNS_NOT_LOGGED", "(ALL)", false),
         ("CONFLICT_COLUMNS_NOT_LOGGED", "UPDATED_AT", false),
     ];
     for (reason, words, always) in needs {

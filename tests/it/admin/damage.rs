@@ -121,7 +121,8 @@ fn an_abort_can_be_left_by_skipping_the_transaction_the_table_or_all_that_is_uns
             "transaction" => (NoticeKind::TransactionSkipped, counters.skipped_transactions),
             _ => (NoticeKind::ChangesSkipped, counters.skipped_changes),
         };
-        assert_eq!((changes(&lcrs), notices(&lcrs), expected.1), (rig.truth(), vec![expected.0], 1), "{way}");
+        assert_eq!((notices(&lcrs), expected.1), (vec![expected.0], 1), "{way}");
+        rig.assert_past_fault(&lcrs);
     }
 }
 
@@ -133,10 +134,8 @@ fn a_log_that_is_lost_for_good_is_passed_with_a_fresh_dictionary_and_a_later_sta
     rig.run("c", Default::default());
     waiting(&rig, "sequence 2 is missing");
 
-    // The first SCN of the third log, from its header.
-    let scn = u64::from(u32::from_le_bytes(rig.log(3)[BLOCK + 180..][..4].try_into().unwrap()));
-    let mut fresh = rig.dictionary_json();
-    (fresh["scn"], fresh["schema-scn"]) = (scn.into(), scn.into());
+    let mut fresh = rig.dictionary_at_log(3);
+    let scn = fresh["scn"].as_u64().unwrap();
     let loaded = call!(rig, load_dictionary, LoadDictionaryRequest { source: SOURCE, dictionary: snapshot(&fresh) });
     assert_eq!(loaded.unwrap().scn, scn);
     fresh["database"] = "ELSE".into();

@@ -65,25 +65,30 @@ fn two_captures_that_meet_the_same_ddl_at_once_record_it_once() {
 
 #[test]
 fn pruning_keeps_what_any_capture_needs() {
-    let mut rig = Rig::new(CHANGING_COLUMNS);
+    let mut rig = Rig::new(&["--scenario", "row-per-log"]);
     let prune = |rig: &Rig| {
         call!(rig, prune_dictionary, PruneDictionaryRequest { source: SOURCE }).unwrap().source.unwrap().first_scn
     };
     rig.feed_all();
-    rig.run("done", Default::default());
+    rig.create("done", &[schema_rule()]);
     rig.create("unstarted", &[schema_rule()]);
-    rig.finish("done");
-    rig.stop("done");
-    assert_eq!(prune(&rig), rig.snapshot_scn());
-    rig.start("unstarted");
-    assert_eq!(shapes(&rig.finish("unstarted")), ["ID V", "ID V W", "ID W"]);
-    rig.stop("unstarted");
+    let fresh = snapshot(&rig.dictionary_at_log(2));
+    let fresh_scn =
+        call!(rig, load_dictionary, LoadDictionaryRequest { source: SOURCE, dictionary: fresh }).unwrap().scn;
+    for (name, first_scn) in [("done", rig.snapshot_scn()), ("unstarted", fresh_scn)] {
+        rig.start(name);
+        assert_eq!(changes(&rig.finish(name)), rig.truth());
+        rig.wait(name, "a checkpoint at the end", |capture| thread(capture).restart_sequence > 3);
+        assert_eq!((prune(&rig), rig.show(name).first_scn), (first_scn, first_scn));
+    }
 
-    let first_scn = prune(&rig);
-    assert!(first_scn > rig.truth()[1].commit_scn);
+    rig.stop("done");
     rig.server.restart();
-    assert_eq!((rig.show("done").first_scn, columns_as_of(&rig, first_scn).unwrap().as_str()), (first_scn, "ID W"));
-    call!(rig, update_capture, UpdateCaptureRequest { capture: capture("done"), replay: true }).unwrap_err();
+    assert_eq!((rig.show("done").first_scn, version_scns(&rig)), (fresh_scn, vec![fresh_scn]));
+    refused(
+        call!(rig, update_capture, UpdateCaptureRequest { capture: capture("done"), replay: true }),
+        Code::OutOfRange,
+    );
     rig.start("done");
     assert_eq!(changes(&rig.finish("done")), rig.truth());
 }

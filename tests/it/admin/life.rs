@@ -55,7 +55,7 @@ fn every_status_survives_a_clean_restart_and_a_kill() {
         ];
         assert_eq!(seen, expected);
         assert_eq!(captures[0].error.as_ref(), Some(&error));
-        assert_eq!(changes(&rig.finish("enabled")), rig.truth());
+        rig.assert_past_fault(&rig.finish("enabled"));
         assert_eq!(rig.queued("disabled"), []);
     }
 }

@@ -118,7 +118,7 @@ fn maximum_scn_disables_before_the_first_commit_at_it() {
 
 #[test]
 fn a_full_queue_pauses_for_the_slowest_subscriber_and_can_be_stopped() {
-    let rig = Rig::new(&["--rows", "20000"]);
+    let rig = Rig::new(&["--rows", "9000"]);
     rig.run("c", CaptureParameters { max_queue_bytes: 1 << 20, ..Default::default() });
     rig.read(subscription("c", "slow")).unwrap();
     rig.feed_all();

@@ -135,6 +135,21 @@ impl Rig {
         self.truth().into_iter().filter(holds).collect()
     }
 
+    /// A simulated fault is followed by one more row, which the truth leaves out.
+    #[track_caller]
+    pub fn assert_past_fault(&self, lcrs: &[Lcr]) {
+        assert_eq!(changes(lcrs).split_last().unwrap().1, self.truth());
+    }
+
+    /// The snapshot as if it had been taken when a log began.
+    pub fn dictionary_at_log(&self, sequence: u32) -> Value {
+        const FIRST_SCN_AT: usize = 512 + 180;
+        let scn = u32::from_le_bytes(self.log(sequence)[FIRST_SCN_AT..][..4].try_into().unwrap());
+        let mut fresh = self.dictionary_json();
+        (fresh["scn"], fresh["schema-scn"]) = (scn.into(), scn.into());
+        fresh
+    }
+
     /// The commit SCN of a transaction near the middle.
     pub fn middle_scn(&self) -> u64 {
         let truth = self.truth();
