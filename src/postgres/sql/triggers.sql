@@ -149,6 +149,10 @@ BEGIN
       changed := changed || ARRAY(SELECT tailrace.locked());
     END IF;
   END LOOP;
+  IF objects = '[]' AND tag = 'ALTER PUBLICATION' THEN
+    -- One that only drops tables reports no command.
+    objects := '[{"type": "publication"}]';
+  END IF;
   changed := coalesce(changed, '{}');
   IF objects = '[]' AND changed = '{}' THEN RETURN; END IF;
   PERFORM tailrace.place_all(changed);
