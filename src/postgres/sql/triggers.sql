@@ -90,6 +90,10 @@ BEGIN
       ARRAY(SELECT oid FROM pg_class WHERE oid IN (SELECT tailrace.locked()) AND relreplident = 'i') END
   INTO objects, gone, changed FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary;
   IF objects IS NULL AND gone IS NULL THEN RETURN; END IF;
+  -- An extension's own script gets no DDL LCRs, and for a drop only the text can tell that one is running.
+  IF tailrace.query(stack) ~* '\m(create|alter)\s+extension\M' AND tailrace.query(stack) !~* replace(tag, ' ', '\s+') THEN
+    objects := NULL;
+  END IF;
   changed := array_remove(changed, NULL);
   PERFORM tailrace.place_all(changed);
   PERFORM tailrace.emit(jsonb_build_object(
