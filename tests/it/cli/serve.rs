@@ -107,7 +107,7 @@ fn the_json_log_audits_calls_at_any_level_and_holds_no_values() {
         let line = lines.iter().find(|line| line["method"] == format!("tailrace.v1.CaptureService/{method}")).unwrap();
         ["target", "caller", "resource", "outcome"].map(|key| line[key].as_str().unwrap())
     };
-    assert_eq!(audited("CreateCapture"), ["audit", "anonymous", "capture.name=orders", "Ok"]);
+    assert_eq!(audited("CreateCapture"), ["audit", "anonymous", "capture.name=orders capture.source=orders", "Ok"]);
     assert_eq!(audited("AddRules"), ["audit", "anonymous", "capture=orders", "Ok"]);
     assert_eq!(audited("StopCapture")[2], "name=no\nsuch");
     assert_ne!(audited("StopCapture")[3], "Ok");
