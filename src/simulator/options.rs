@@ -164,6 +164,8 @@ pub enum Shape {
     Sessions,
     /// DDL, with its changes to the SYS tables
     Ddl,
+    /// Halfway through each transaction, a tenth as much work again is undone to a savepoint. Never drawn for a mix
+    DeepRollback,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -276,7 +278,7 @@ impl Settings {
 
         let mut shapes = Shape::value_variants().to_vec();
         shapes.retain(|shape| {
-            let drawn = draw(2) == 1 && !matches!(shape, Shape::HugeLob | Shape::PiecewiseLobs);
+            let drawn = draw(2) == 1 && !matches!(shape, Shape::HugeLob | Shape::PiecewiseLobs | Shape::DeepRollback);
             let wanted = drawn || options.shapes.contains(shape) || implied(options.workload).contains(shape);
             let wanted = if *shape == Shape::Neighbour { cdb } else { wanted };
             wanted && !options.without.contains(shape)

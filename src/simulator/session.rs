@@ -43,7 +43,7 @@ struct Detour {
     savepoint: Savepoint,
     held: Held,
     left: u64,
-    statements: u8,
+    statements: u64,
 }
 
 pub struct Session {
@@ -53,6 +53,8 @@ pub struct Session {
     /// Present if the transaction is going to be rolled back.
     start: Option<Savepoint>,
     detours: Vec<Detour>,
+    /// The `left` at which a long detour begins, until it has.
+    deep_rollback: Option<u64>,
     held: Held,
     /// A bit for each pool that it has used.
     touched: u64,
@@ -67,7 +69,8 @@ impl Session {
         let mut transaction = database.begin();
         let start = database.chance(2).then(|| transaction.savepoint()).transpose()?;
         database.budget -= if start.is_some() { 0 } else { left };
-        Ok(Self { transaction, left, start, detours: Vec::new(), held: Vec::new(), touched: 0 })
+        let deep_rollback = database.has(Shape::DeepRollback).then_some(left.div_ceil(2));
+        Ok(Self { transaction, left, start, detours: Vec::new(), deep_rollback, held: Vec::new(), touched: 0 })
     }
 
     pub fn is_done(&self) -> bool {
@@ -101,11 +104,12 @@ impl Session {
         if self.detours.last().is_some_and(|detour| detour.statements == 0) {
             return self.undo_detour(database).map(|()| 0);
         }
-        if self.detours.len() < 3 && database.sometimes(Shape::Savepoints, 12) {
-            let (savepoint, statements) = (self.transaction.savepoint()?, database.rng.u8(1..5));
+        if let Some(half) = self.deep_rollback.take_if(|half| self.left <= *half) {
+            self.begin_detour(half.div_ceil(5))?;
+        } else if self.detours.len() < 3 && database.sometimes(Shape::Savepoints, 12) {
+            let statements = database.rng.u8(1..5);
+            self.begin_detour(statements.into())?;
             self.transaction.failing = statements == 1 && database.chance(50);
-            self.detours.push(Detour { savepoint, held: self.held.clone(), left: self.left, statements });
-            self.left = u64::from(u8::MAX) * 4;
         }
         self.touched |= 1 << index;
         let rows = self.run_statement(database, index, pool)?;
@@ -116,6 +120,14 @@ impl Session {
         }
         self.held.drain(..self.held.len().saturating_sub(MAX_HELD_ROWS));
         Ok(rows)
+    }
+
+    fn begin_detour(&mut self, statements: u64) -> Result<()> {
+        let savepoint = self.transaction.savepoint()?;
+        self.detours.push(Detour { savepoint, held: self.held.clone(), left: self.left, statements });
+        // A detour ends after its statements, however many rows they change.
+        self.left = u64::MAX;
+        Ok(())
     }
 
     fn undo_detour(&mut self, database: &mut Database) -> Result<()> {

@@ -33,6 +33,7 @@ mined_correctly! {
     migrated_rows: "--shape migrated,chained,wide",
     trailing_nulls: "--shape trailing-nulls",
     locks: "--shape locks,savepoints",
+    deep_rollbacks: "--shape deep-rollback,savepoints --rows-per-transaction 100",
     arrays: "--shape arrays,savepoints",
     split_undo: "--shape split-undo,savepoints,interleaved",
     undo_in_three_or_more_blocks: "--shape scattered-undo,wide,arrays",
