@@ -57,6 +57,7 @@ impl Mining {
         let settings = ReaderSettings {
             origin: if partial { Origin::Earliest } else { Origin::EarliestBefore(facts.scn) },
             threads: facts.threads.clone().filter(|_| !partial),
+            start_scn: run.start_scn,
             delivered_scn: 0,
             follow: false,
             on_identity: Box::new(|_| Ok(())),

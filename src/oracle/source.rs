@@ -204,6 +204,7 @@ impl Source for Oracle {
         let settings = ReaderSettings {
             origin,
             threads: if self.threads.is_empty() { facts.threads.clone() } else { Some(self.threads.clone()) },
+            start_scn: run.start_scn,
             delivered_scn: state.last_commit.scn.max(output.delivered_scn()),
             follow: true,
             on_identity: Box::new(move |identity| {

@@ -80,13 +80,31 @@ impl Command {
         OBJECT_TYPES.iter().map(|(known, _)| *known).find(|known| *known == object)
     }
 
+    /// Whether the statement gives stored columns other places or names.
+    pub fn moves_columns(&self, text: &str) -> bool {
+        const NOT_COLUMNS: [&str; 9] = [
+            "PARTITION",
+            "PARTITIONS",
+            "SUBPARTITION",
+            "SUBPARTITIONS",
+            "CONSTRAINT",
+            "PRIMARY",
+            "UNIQUE",
+            "SUPPLEMENTAL",
+            "STORAGE",
+        ];
+        let moves = |pair: &[Word<'_>]| {
+            (pair[0].is_any(&["DROP"]) && !pair[1].is_any(&NOT_COLUMNS))
+                || (pair[0].is_any(&["RENAME"]) && pair[1].is_any(&["COLUMN"]))
+        };
+        self.number == 15 && words(text).windows(2).any(moves)
+    }
+
     /// What the statement does to its table's rows without logging row changes.
     pub fn effect(&self, text: &str) -> Option<NoticeKind> {
-        let is_any =
-            |word: &Word<'_>, wanted: &[&str]| wanted.iter().any(|wanted| word.text.eq_ignore_ascii_case(wanted));
         let replaces_rows = |pair: &[Word<'_>]| {
-            is_any(&pair[0], &["DROP", "TRUNCATE", "EXCHANGE"])
-                && is_any(&pair[1], &["PARTITION", "PARTITIONS", "SUBPARTITION", "SUBPARTITIONS"])
+            pair[0].is_any(&["DROP", "TRUNCATE", "EXCHANGE"])
+                && pair[1].is_any(&["PARTITION", "PARTITIONS", "SUBPARTITION", "SUBPARTITIONS"])
         };
         match self.number {
             85 => Some(NoticeKind::TableTruncated),
@@ -100,6 +118,12 @@ impl Command {
 struct Word<'a> {
     start: usize,
     text: &'a str,
+}
+
+impl Word<'_> {
+    fn is_any(&self, wanted: &[&str]) -> bool {
+        wanted.iter().any(|wanted| self.text.eq_ignore_ascii_case(wanted))
+    }
 }
 
 /// Names, keywords and quoted strings, without comments and punctuation.
@@ -132,8 +156,7 @@ pub fn redact(text: String) -> String {
         let from = at + keyword.len();
         let window = &text[from..text.floor_char_boundary(from + 8192)];
         let words = words(window);
-        let is =
-            |index: usize, wanted: &str| words.get(index).is_some_and(|word| word.text.eq_ignore_ascii_case(wanted));
+        let is = |index: usize, wanted: &str| words.get(index).is_some_and(|word| word.is_any(&[wanted]));
         let first = if is(1, "VALUES") { 2 } else { 1 };
         // A doubled quote reads as several strings that touch.
         let touches = |pair: &[Word<'_>]| pair[0].start + pair[0].text.len() == pair[1].start;
@@ -189,6 +212,9 @@ mod tests {
         assert_eq!(effect(15, "alter table p split partition p1 at (50)"), None);
         assert_eq!(effect(15, "alter table p add note varchar2(20) default 'drop partition'"), None);
         assert_eq!(effect(85, "truncate table p"), Some(NoticeKind::TableTruncated));
+        let moves = |text| Command::of(15).unwrap().moves_columns(text);
+        assert!(moves("alter table t drop (a)") && moves("alter table t rename column a to b"));
+        assert!(!moves("alter table t drop partition p") && !moves("alter table t add (c number)"));
         assert!(Command::of(49).is_none() && Command::of(9).unwrap().object_type() == Some("INDEX"));
     }
 }

@@ -32,6 +32,9 @@ impl Builder {
         batch: &Batch,
         output: &mut Output,
     ) -> Result<()> {
+        if let Some((_, error)) = batch.branch.as_ref().filter(|(scn, _)| key.scn >= *scn) {
+            return Err(error.clone());
+        }
         self.settle_doubts(key.scn, output)?;
         let mut transaction = self.transactions.remove(end.xid)?;
         let result = if end.rolled_back {
@@ -61,7 +64,7 @@ impl Builder {
     ) -> Result<()> {
         let is_relevant = !transaction.spool.is_empty() || transaction.failure.is_some();
         let is_incomplete = transaction.begin_scn.is_none() && key.scn > self.complete_scn;
-        if key < self.last_commit && is_relevant {
+        if key < self.last_commit && key.scn > self.complete_scn && is_relevant {
             let cause =
                 format!("its commit is logged after one at SCN {}, and would sort before it", self.last_commit.scn);
             return Err(

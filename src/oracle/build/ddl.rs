@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::stage::Stage;
 use crate::{
-    error::Result,
+    error::{Class, Error, Result},
     lcr::{self, Scn},
     oracle::{
         dictionary::{Dictionary, Object, Table, TableChange},
@@ -30,6 +30,17 @@ pub fn stage_ddl(
     for (rank, (scn, statement)) in (0..FIRST_TABLE_RANK).zip(statements) {
         let Some(command) = Command::of(statement.command) else { continue };
         let (ddl, table) = describe(statement, &command, before, after);
+        if let Some(format) = table.as_ref().filter(|_| changes.is_empty()).and_then(|table| stage.format(table))
+            && command.moves_columns(&ddl.ddl_text)
+            && !after.follows_ddl()
+        {
+            let cause = format!(
+                "the columns of {} changed, and the snapshot does not describe the SYS tables that say how",
+                format.name()
+            );
+            return Err(Error::new(Class::FailedPrecondition, "STALE_DICTIONARY", cause)
+                .remedy("Load a fresh dictionary snapshot and move the start SCN to it"));
+        }
         if let Some(effect) = table.zip(command.effect(&ddl.ddl_text)) {
             named.push(effect);
         }

@@ -75,7 +75,7 @@ impl FaultKind {
             format!("a change to {} cannot be captured: {why}", format.name()),
         )
         .remedy(format!(
-            "{remedy}, set skip_unsupported to go on with a notice (mine: --skip-unsupported), and copy the table again"
+            "{remedy}, use --skip-unsupported (skip_unsupported) to go on with a notice, and copy the table again"
         ))
     }
 }

@@ -147,7 +147,7 @@ pub fn stage_rows(
 ) -> Result<()> {
     let (mut walk, mut pieces, mut rows) = (Walk::default(), Pieces::default(), LobRows::new(spools, lobs));
     // Consecutive entries are nearly always of one table.
-    let mut latest: Option<((u32, bool, usize), Option<Arc<Format>>)> = None;
+    let (mut latest_key, mut latest_format) = (None, None);
     while let Some((offset, entry)) = walk.next(spools.scratch, spools.own)? {
         let (kind, object) = (entry.kind(), entry.target().object);
         if kind == Kind::Ready {
@@ -165,15 +165,15 @@ pub fn stage_rows(
             .filter(|_| !matches!(kind, Kind::Marker | Kind::LobChange | Kind::LobData | Kind::Ddl));
         let Some(context) = context else { continue };
         let wanted = (object, kind == Kind::Image, Arc::as_ptr(context).addr());
-        if latest.as_ref().is_none_or(|(known, _)| *known != wanted) {
+        if latest_key.replace(wanted) != Some(wanted) {
             let table = match (kind, context.dictionary.object(object)) {
                 (Kind::Image, _) => table_of(context.dictionary.segment(object), now.segment(object), changes),
                 (Kind::Encrypted, Object::LobSegment(table) | Object::LobIndex(table)) => Some(table),
                 (_, then) => table_of(then, now.object(object), changes),
             };
-            latest = Some((wanted, table.and_then(|table| stage.format(table))));
+            latest_format = table.and_then(|table| stage.format(table));
         }
-        let Some((_, Some(format))) = &latest else { continue };
+        let Some(format) = &latest_format else { continue };
         let staged = stage_entry(stage, &entry, format, &mut pieces, &mut rows);
         staged.map_err(|error| {
             if error.cause().contains(&format.name()) { error } else { at_change(error, format, entry.scn()) }

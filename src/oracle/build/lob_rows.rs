@@ -208,7 +208,11 @@ impl<'a> LobRows<'a> {
         objects.sort_unstable();
         objects.dedup();
         for (rank, object) in (0..).zip(objects) {
-            let (Object::Table(table) | Object::LobIndex(table)) = dictionary.object(object) else { continue };
+            let (Object::Table(table) | Object::LobIndex(table) | Object::LobSegment(table)) =
+                dictionary.object(object)
+            else {
+                continue;
+            };
             let Some(format) = stage.format(table) else { continue };
             // After every row, and before the commit.
             let mut key = [b'y'; CHANGE_WIDTH];

@@ -48,7 +48,7 @@ pub fn take(
         } else if operations.is_empty() {
             // A row that moves is logged whole, with the locators of LOBs that nothing has touched.
             claim(lobs, spools, locator.id)?;
-            if old == Some(cell.value) && lobs.whole(&locator, key).is_none() {
+            if old == Some(cell.value) && !lobs.has_touched(&locator) {
                 taken.push(cell.column);
             }
             continue;

@@ -150,5 +150,5 @@ pub fn notice(format: &Format, kind: NoticeKind, message: &str) -> LcrKind {
 
 pub fn unsupported(format: &Format, reason: &'static str, why: &str) -> Error {
     Error::new(Class::FailedPrecondition, reason, format!("a change to {} cannot be captured: {why}", format.name()))
-        .remedy("Leave the table out of the rules, or set skip_unsupported to go on with a notice (mine: --skip-unsupported)")
+        .remedy("Leave the table out of the rules, or use --skip-unsupported (skip_unsupported) to go on with a notice")
 }

@@ -66,6 +66,8 @@ impl LobIndex {
                 let place = if is_loose { Place::Loose(offset) } else { Place::Own(offset) };
                 let span = Span { place, length: data.len() as u32 };
                 self.writes.insert((block, self.writes.len()), Write { key, id, page, whole, at, span });
+                // Data without undo may be left from a failed statement. A change with undo would have been reversed.
+                self.unclaimed.extend(id.filter(|_| second.is_some()).map(|id| (id, object)));
                 if let Some(page) = id.zip(page) {
                     self.pages
                         .entry(page)
@@ -128,11 +130,13 @@ impl LobIndex {
 
     fn whole_extents(&self, locator: &Locator<'_>, period: Period<'_>) -> Option<Vec<Span>> {
         let (mut left, mut spans) = (self.length(locator, 0)?, Vec::new());
+        let (mut may_lack, mut has_surplus) = (false, false);
         for block in self.blocks(locator) {
             let mut filled = 0;
             for (at, span) in self.overlay(block, &locator.id, period) {
                 if at == filled && left > 0 {
                     filled += span.length;
+                    has_surplus = u64::from(span.length) > left;
                     spans.push(span.part(0, left.min(span.length.into()) as u32));
                     left = left.saturating_sub(span.length.into());
                 }
@@ -140,8 +144,16 @@ impl LobIndex {
             if left == 0 || filled == 0 {
                 break;
             }
+            let is_image = self.writes_to(block, &locator.id, period).any(|write| write.whole);
+            may_lack |= !is_image && filled < capacity(locator, 8192);
         }
-        (left == 0).then_some(spans)
+        // The last block's padding must not make up for the part of an earlier one that was never logged.
+        (left == 0 && !(may_lack && has_surplus)).then_some(spans)
+    }
+
+    /// Whether the transaction has written to any block of the value.
+    pub fn has_touched(&self, locator: &Locator<'_>) -> bool {
+        self.blocks(locator).any(|block| self.writes_to(block, &locator.id, (None, None)).next().is_some())
     }
 
     fn whole_pages(&self, locator: &Locator<'_>, period: Period<'_>) -> Option<Vec<Span>> {

@@ -156,7 +156,7 @@ impl Finder {
         }
         let earlier = self.listings.remove(directory).map(|listing| listing.files).unwrap_or_default();
         let paths: BTreeSet<&PathBuf> = earlier.iter().chain(&listing.files).collect();
-        let changed = paths.into_iter().fold(false, |changed, path| self.examine(path) | changed);
+        let changed = paths.into_iter().filter(|path| self.examine(path)).count() > 0;
         self.listings.insert(directory.to_owned(), listing);
         Ok(changed)
     }
@@ -261,33 +261,26 @@ impl Finder {
         archived.or(self.online_trouble.as_ref())
     }
 
-    /// Refuses a later incarnation that branched off at or below `scn`: what follows in this one never happened.
-    pub fn check_incarnation(&self, scn: Scn) -> Result<()> {
+    /// The SCN at which a later incarnation branched off, and the error for reading on from there.
+    pub fn branch(&self) -> Option<(Scn, Error)> {
         let is_later = |header: &Header| {
             self.identity.is_same_database(header) && header.resetlogs_id > self.identity.resetlogs_id
         };
-        match self
-            .strangers
-            .iter()
-            .chain(&self.online)
-            .find(|(_, header)| is_later(header) && header.resetlogs_scn <= scn)
-        {
-            None => Ok(()),
-            Some((path, header)) => {
-                let (id, own, at) = (header.resetlogs_id, self.identity.resetlogs_id, header.resetlogs_scn);
-                let cause = format!(
-                    "{}, block 1, is from another incarnation: its resetlogs id is {id} (RESETLOGS at SCN {at}), not {own}",
-                    path.display()
-                );
-                Err(Error::new(Class::FailedPrecondition, "NEW_INCARNATION", cause)
-                    .remedy("Take a new dictionary snapshot, create a new source from it, and copy the tables again"))
-            }
-        }
+        let later = self.strangers.iter().chain(&self.online).filter(|(_, header)| is_later(header));
+        let (path, header) = later.min_by_key(|(_, header)| header.resetlogs_scn)?;
+        let (id, own, at) = (header.resetlogs_id, self.identity.resetlogs_id, header.resetlogs_scn);
+        let cause = format!(
+            "{}, block 1, is from another incarnation: its resetlogs id is {id} (RESETLOGS at SCN {at}), not {own}",
+            path.display()
+        );
+        let error = Error::new(Class::FailedPrecondition, "NEW_INCARNATION", cause)
+            .remedy("Take a new dictionary snapshot, create a new source from it, and copy the tables again");
+        Some((at, error))
     }
 
     /// Refuses logs that are not the source's. Those of its earlier incarnations are only left over.
     pub fn check_strangers(&self) -> Result<()> {
-        self.check_incarnation(Scn::MAX)?;
+        self.branch().map_or(Ok(()), |(_, error)| Err(error))?;
         let stranger =
             self.strangers.iter().chain(&self.online).find(|(_, header)| !self.identity.is_same_database(header));
         let (Some((path, header)), Some((dbid, name))) = (stranger, &self.identity.database) else { return Ok(()) };

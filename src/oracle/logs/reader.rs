@@ -40,6 +40,8 @@ pub struct Cursor {
     pub threads: Vec<Address>,
     /// Those of them that are disabled, and so hold nothing back.
     pub retired: Vec<u16>,
+    /// Those that joined late and have shown no change yet, each with the SCN that its first must be above.
+    pub admitted_above: Vec<(u16, Scn)>,
     /// Records below this SCN are not to be read again.
     pub floor_scn: Scn,
 }
@@ -54,16 +56,19 @@ pub enum Origin {
     Earliest,
 }
 
+type OnIdentity = Box<dyn FnMut(&Identity) -> Result<()> + Send>;
+
 pub struct ReaderSettings {
     pub origin: Origin,
     /// The threads known to be enabled. Others join when a log of theirs is seen.
     pub threads: Option<Vec<u16>>,
+    pub start_scn: Scn,
     /// Commits up to this SCN have been passed on already, so a thread that joins must have none.
     pub delivered_scn: Scn,
     /// Wait for more redo, instead of ending with what there is.
     pub follow: bool,
     /// Told the DBID and name when the first log sets them.
-    pub on_identity: Box<dyn FnMut(&Identity) -> Result<()> + Send>,
+    pub on_identity: OnIdentity,
 }
 
 pub struct Batch {
@@ -81,6 +86,8 @@ pub struct Batch {
     pub threads: Vec<ThreadStatus>,
     pub waiting_for: Option<String>,
     pub caught_up: bool,
+    /// A later incarnation branched off at this SCN, so nothing from there on ever happened.
+    pub branch: Option<(Scn, Error)>,
 }
 
 impl Batch {
@@ -170,7 +177,9 @@ impl Reader for LogReader {
 impl LogReader {
     pub fn new(finder: Finder, settings: ReaderSettings) -> Self {
         let cursor = if let Origin::Cursor(cursor) = &settings.origin { cursor.clone() } else { Cursor::default() };
-        let mut members: Vec<Member> = cursor.threads.iter().map(|next| Member::new(*next, None)).collect();
+        let admitted_above = |thread| cursor.admitted_above.iter().find(|late| late.0 == thread).map(|late| late.1);
+        let mut members: Vec<Member> =
+            cursor.threads.iter().map(|next| Member::new(*next, admitted_above(next.thread))).collect();
         members
             .iter_mut()
             .for_each(|member| member.thread.retired = cursor.retired.contains(&member.thread.next.thread));
@@ -200,6 +209,7 @@ impl LogReader {
             threads: Vec::new(),
             waiting_for: None,
             caught_up: false,
+            branch: self.finder.branch(),
         }
     }
 
@@ -224,6 +234,11 @@ impl LogReader {
         self.cursor = Arc::new(Cursor {
             threads: self.members.iter().map(Member::restart).collect(),
             retired: self.members.iter().filter(is_retired).map(|member| member.thread.next.thread).collect(),
+            admitted_above: self
+                .members
+                .iter()
+                .filter_map(|member| Some((member.thread.next.thread, member.admitted_above?)))
+                .collect(),
             floor_scn: if self.members.len() > 1 { self.released_scn } else { 0 },
         });
     }
@@ -256,18 +271,17 @@ impl LogReader {
             logs.sort_by_key(|log| log.sequence);
             logs.dedup_by_key(|log| log.sequence);
             let is_enabled = enabled.map_or(!logs.last().is_some_and(|log| log.disabled), |all| all.contains(&thread));
+            let ends_by = |scn: Scn| logs.iter().all(|log| log.end.is_some_and(|end| end.next_scn <= scn));
             let sequence = match (&self.settings.origin, is_first) {
                 (Origin::Earliest, _) => logs.first().map(|log| log.sequence),
                 (Origin::Scn(scn) | Origin::EarliestBefore(scn), true) => {
-                    if !is_enabled && logs.iter().all(|log| log.end.is_some_and(|end| end.next_scn <= *scn)) {
+                    if !is_enabled && ends_by(*scn) {
                         continue;
                     }
                     let reach_back = matches!(self.settings.origin, Origin::EarliestBefore(_));
                     first_sequence(&logs, *scn, reach_back)
                 }
-                _ if !is_enabled && logs.last().is_some_and(|log| log.disabled && log.first_scn <= passed_scn) => {
-                    continue;
-                }
+                _ if !is_enabled && ends_by(self.settings.start_scn) => continue,
                 _ => logs.first().map(|log| log.sequence),
             };
             let Some(sequence) = sequence else { return Ok(Some(self.lack_of_origin(thread, &logs))) };
@@ -307,8 +321,12 @@ impl LogReader {
     /// Reads the thread that is furthest behind, so that none holds more than about one batch.
     fn read_merged(&mut self, batch: &mut Batch) -> Result<Option<Lack>> {
         batch.start = Arc::clone(&self.cursor);
-        for member in self.members.iter_mut().filter(|member| member.thread.retired) {
-            member.read(&mut self.finder, &mut batch.buffer, &mut self.records);
+        for member in self.members.iter_mut().filter(|member| member.thread.retired && member.failure.is_none()) {
+            // The others have run ahead of it, so if it is enabled again it is a late thread.
+            member.admitted_above = Some(self.released_scn.saturating_sub(1));
+            if let Some(Lack::Missing(_)) = member.read(&mut self.finder, &mut batch.buffer, &mut self.records) {
+                member.thread.retired = false;
+            }
         }
         let Some(behind) = self.members.iter_mut().filter(|member| !member.ended).min_by_key(|member| member.bound())
         else {
@@ -373,11 +391,12 @@ impl Member {
 
     /// A failure is kept until the other threads have been released up to it.
     fn read(&mut self, finder: &mut Finder, buffer: &mut Vec<u8>, records: &mut Records) -> Option<Lack> {
-        let (bound, mut groups) = (self.thread.bound, Vec::new());
+        let (bound, mut next, mut groups) = (self.thread.bound, self.thread.next, Vec::new());
         let lack = self.thread.read(finder, BATCH_BYTES, buffer, &mut groups);
         let mut sound_scn = bound;
         let held = groups.into_iter().try_for_each(|group| {
             let (log, bytes) = (&group.log, buffer[group.bytes.clone()].to_vec());
+            next.block = group.block;
             records.clear();
             let added = records.add(&bytes, (log.header.thread, group.block), &log.blocks, log.header.layout);
             added.map_err(|damage| log.damaged(damage))?;
@@ -386,12 +405,14 @@ impl Member {
             if low < bound || self.admitted_above.is_some_and(|scn| low <= scn) {
                 return Err(late_thread(&group, low));
             }
-            sound_scn = sound_scn.max(low);
+            (sound_scn, self.admitted_above) = (sound_scn.max(low), None);
             self.held.push_back(Held { group, bytes, scns: low..high + 1 });
             Ok(())
         });
         held.and(lack).unwrap_or_else(|error| {
-            (self.thread.bound, self.failure) = (sound_scn, Some(error));
+            // Back to the group that failed, or a checkpoint would lie past it.
+            (self.thread.next, self.thread.bound, self.thread.retired) = (next, sound_scn, false);
+            self.failure = Some(error);
             None
         })
     }

@@ -99,7 +99,6 @@ impl Thread {
             Some(open) => open,
             None => match finder.open(thread, sequence)? {
                 Some((log, online)) => {
-                    finder.check_incarnation(log.header.first_scn)?;
                     (self.bound, self.retired) = (self.bound.max(log.header.first_scn), false);
                     Open { end: log.header.end, online, growing: online || !log.is_whole()?, log: Arc::new(log) }
                 }

@@ -106,7 +106,7 @@ impl<'a> Kdo<'a> {
     fn read_whole(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         let (count, size) = (self.bytes.u8(18)?, usize::from(self.bytes.u16(40)?));
         let may_be_compressed = size > 0 && (count != 1 || self.bytes.u8(11)? & 0x08 != 0);
-        if may_be_compressed && count > 0 && self.data.next_length() == Some(size) {
+        if may_be_compressed && self.data.next_length() == Some(size) {
             self.data.next();
             return Ok(Columns { compressed: true, ..Columns::default() });
         }

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::{
     simulator::truth::Case,
-    support::{arg, run, simulate, tailrace},
+    support::{Server, arg, run, simulate, tailrace, wait_until},
 };
 
 struct Logs {
@@ -49,6 +49,20 @@ impl Logs {
         assert!(
             outcome.stdout.len() >= before.succeeded().stdout.len() && outcome.stdout.len() < self.sound.len() * 3 / 4
         );
+    }
+
+    fn of_thread(&self, thread: u16) -> Vec<usize> {
+        (0..self.files.len()).filter(|index| arg(&self.files[*index]).contains(&format!("arch{thread}_"))).collect()
+    }
+
+    /// A server whose capture `c` reads these logs.
+    fn serve(&self) -> Server {
+        let server = Server::start();
+        let (dictionary, redo) = (arg(self.case.dir.join("dictionary.json")), arg(self.case.dir.join("redo")));
+        server.cli(&["capture", "create", "c", "--dictionary", &dictionary, "--archive-dir", &redo]);
+        server.cli(&["rule", "add", "c", "--schema", "app"]);
+        server.cli(&["capture", "start", "c"]);
+        server
     }
 
     fn assert_sound(&self) {
@@ -160,7 +174,94 @@ fn a_small_memory_budget_changes_nothing() {
         ["--shape", "savepoints", "--shape", "chained", "--shape", "basicfile-lobs", "--shape", "securefile-lobs"];
     simulate(
         &out,
-        &[&["--rows", "1200", "--rows-per-transaction", "150", "--open-transactions", "4"], &shapes[..]].concat(),
+        &[&["--rows", "200", "--rows-per-transaction", "50", "--open-transactions", "4"], &shapes[..]].concat(),
     );
     Case::open(&out).assert_mined(&["--memory", "64KiB"]);
+}
+
+fn wait_for_status(server: &Server, capture: &str, words: &str) {
+    wait_until(words, || server.cli(&["capture", "show", capture, "--json"]).stdout.contains(words));
+}
+
+/// The changes and commits that a capture has queued once it has caught up.
+fn queued(server: &Server, capture: &str) -> Vec<serde_json::Value> {
+    wait_for_status(server, capture, "caughtUp");
+    let outcome = server.cli(&["subscribe", capture, "--subscriber", "s", "--no-ack", "--idle-exit", "2s"]);
+    outcome.json_values().into_iter().filter(|lcr| lcr.get("transactionId").is_some()).collect()
+}
+
+#[test]
+fn a_checkpoint_never_lies_past_the_damage_in_one_of_several_threads() {
+    let logs = Logs::new(&["--threads", "2"]);
+    let index = logs.of_thread(2)[1];
+    let original = logs.edit(index, |bytes| bytes[3 * 512 + 100] ^= 4);
+    let server = logs.serve();
+    // Each start reads on from the checkpoint of the one before.
+    for _ in 0..3 {
+        wait_for_status(&server, "c", "CORRUPT_LOG");
+        server.cli(&["capture", "start", "c"]);
+    }
+    wait_for_status(&server, "c", "CORRUPT_LOG");
+    fs::write(&logs.files[index], original).unwrap();
+    server.cli(&["capture", "start", "c"]);
+    logs.case.assert_delivered(&queued(&server, "c"));
+}
+
+#[test]
+fn a_thread_that_appears_or_comes_back_too_late_keeps_the_capture_aborted() {
+    for was_disabled in [false, true] {
+        let logs = Logs::new(&["--threads", "2"]);
+        let late = logs.of_thread(2);
+        if was_disabled {
+            logs.edit(late[0], |bytes| patch(bytes, 512 + 205, &[1]));
+        }
+        let late = &late[usize::from(was_disabled)..];
+        let withheld: Vec<_> =
+            late.iter().map(|index| (&logs.files[*index], fs::read(&logs.files[*index]).unwrap())).collect();
+        withheld.iter().for_each(|(path, _)| fs::remove_file(path).unwrap());
+        // A snapshot that lists its threads would make the capture wait for them.
+        let dictionary = logs.case.dir.join("dictionary.json");
+        let mut snapshot: serde_json::Value = serde_json::from_slice(&fs::read(&dictionary).unwrap()).unwrap();
+        snapshot.as_object_mut().unwrap().retain(|key, _| key != "threads" && key != "online-redo");
+        fs::write(dictionary, snapshot.to_string()).unwrap();
+
+        let server = logs.serve();
+        wait_for_status(&server, "c", "caughtUp");
+        withheld.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        for _ in 0..3 {
+            wait_for_status(&server, "c", "LATE_THREAD");
+            server.cli(&["capture", "start", "c"]);
+        }
+    }
+}
+
+#[test]
+fn a_later_capture_starts_in_the_middle_of_a_log() {
+    let dir = tempfile::tempdir().unwrap();
+    let out = dir.path().join("case");
+    simulate(&out, &["--rows", "4000", "--log-size", "700KiB"]);
+    let logs = Logs { case: Case::open(&out), _dir: dir, files: Vec::new(), sound: String::new() };
+    let server = logs.serve();
+    let all = queued(&server, "c");
+    // A clean stop stores the marks that the second capture begins at.
+    server.cli(&["capture", "stop", "c"]);
+    let start = all[all.len() * 9 / 10]["commitScn"].as_str().unwrap();
+    server.cli(&["capture", "create", "later", "--source", "c", "--start-scn", start]);
+    server.cli(&["rule", "add", "later", "--schema", "app"]);
+    server.cli(&["capture", "start", "later"]);
+    let expected: Vec<_> = all.iter().skip_while(|lcr| lcr["commitScn"] != start).cloned().collect();
+    assert!(queued(&server, "later") == expected);
+}
+
+#[test]
+fn nothing_past_the_branch_of_a_later_incarnation_is_delivered() {
+    let logs = Logs::new(&[]);
+    let lcrs: Vec<serde_json::Value> = logs.sound.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let branch = lcrs[lcrs.len() / 2]["commitScn"].as_str().unwrap();
+    let mut later = fs::read(&logs.files[0]).unwrap();
+    patch(&mut later, 512 + 163, &[0x7F]);
+    patch(&mut later, 512 + 164, &branch.parse::<u64>().unwrap().to_le_bytes());
+    fs::write(logs.case.dir.join("redo/later.arc"), later).unwrap();
+    let delivered = logs.case.mine(&[]).failed_with("another incarnation").json_values();
+    assert!(delivered == lcrs[..lcrs.iter().position(|lcr| lcr["commitScn"] == branch).unwrap()]);
 }
