@@ -241,11 +241,7 @@ impl Finder {
             match LogFile::open(&path, self.locations.checksums) {
                 Ok(Some(log)) if is_wanted(&log.header) => return Ok(Some((log, is_online))),
                 // Reused, replaced or removed since it was last seen.
-                _ if !is_online => {
-                    if self.examine(&path) {
-                        self.index();
-                    }
-                }
+                _ if !is_online && self.examine(&path) => self.index(),
                 _ => {}
             }
         }
