@@ -207,17 +207,18 @@ impl Session<'_> {
             let cause = format!("the stream does not continue the destination: {}", cause.trim_end_matches('.'));
             stop("CHANGES_LOST", cause).remedy("Begin again with --start-over")
         };
-        let subscription =
-            self.options.connection.subscribe(request).await.map_err(|error| match error.reason().as_deref() {
-                Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED") => gap(&error.to_string()),
-                _ => error.into(),
-            })?;
+        let subscribed = self.options.connection.subscribe(request).await;
+        // A server that is starting or standing by gives a reason, and is worth waiting for.
+        self.memory.reached |= subscribed.as_ref().err().is_none_or(|error| error.reason().is_some());
+        let subscription = subscribed.map_err(|error| match error.reason().as_deref() {
+            Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED") => gap(&error.to_string()),
+            _ => error.into(),
+        })?;
         // The empty position asks for what follows the acknowledged one, which the server cannot know to be wrong.
         let is_at_beginning = self.applier.state.progress.as_ref().is_some_and(|stored| stored.position.is_empty());
         if is_at_beginning && !subscription.start().position.is_empty() {
             return Err(gap("someone else has acknowledged for this subscriber, or deleted it"));
         }
-        self.memory.reached = true;
         Ok(subscription)
     }
 
