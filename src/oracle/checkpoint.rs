@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    logs::Cursor,
+    logs::{Address, Cursor},
     prepare::FaultKind,
     redo::{key::RecordKey, transaction::Xid},
 };
@@ -30,6 +30,8 @@ pub struct State {
     /// Commits up to this one are done with: their LCRs are queued and their dictionary versions stored.
     pub last_commit: RecordKey,
     pub scanned_scn: Scn,
+    /// Where each thread stood at `scanned_scn`.
+    pub merged: Vec<Address>,
     /// Their begins may lie before the restart point.
     pub open: Vec<Begun>,
     /// Thread and session number, serial number, and user.

@@ -59,6 +59,7 @@ impl Mining {
             threads: facts.threads.clone().filter(|_| !partial),
             start_scn: run.start_scn,
             delivered_scn: 0,
+            merged: Vec::new(),
             follow: false,
             on_identity: Box::new(|_| Ok(())),
         };

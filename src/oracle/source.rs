@@ -206,6 +206,7 @@ impl Source for Oracle {
             threads: if self.threads.is_empty() { facts.threads.clone() } else { Some(self.threads.clone()) },
             start_scn: run.start_scn,
             delivered_scn: state.last_commit.scn.max(output.delivered_scn()),
+            merged: state.merged.clone(),
             follow: true,
             on_identity: Box::new(move |identity| {
                 stored_state.write(vec![(IDENTITY_KEY.to_vec(), identity.database.as_ref().map(checkpoint::encode))])

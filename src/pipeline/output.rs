@@ -121,7 +121,7 @@ impl Output {
         self.write_prefix(header);
         let key_width = header.commit_key.len();
         self.open = Some(Open { commit_scn: header.commit_scn, key_width, count: 0, partly_written: false });
-        if !self.window.skipped_transactions.contains(header.transaction_id) {
+        if !self.skips(header.transaction_id) {
             return Ok(true);
         }
         self.counters.skipped_transactions += 1;
@@ -171,7 +171,7 @@ impl Output {
     }
 
     /// Adds an LCR to the open transaction. `change_key` and `piece` must sort after those of the one before.
-    #[inline]
+    #[inline(always)]
     pub fn change(&mut self, change_key: &[u8], piece: u64, body: &[u8]) -> Result<()> {
         if self.run.len() >= CHUNK_BYTES {
             self.overflow()?;
@@ -183,7 +183,9 @@ impl Output {
         if piece != 0 {
             position::write_digits(&mut piece_digits, piece);
         }
-        if open.count > 0 && (change_key, &piece_digits[..]) <= (&*key, &*digits) {
+        // Its first digits are nearly always enough to tell.
+        let lead = |key: &[u8]| key.first_chunk().map(|digits| u128::from_be_bytes(*digits));
+        if lead(change_key) <= lead(key) && open.count > 0 && (change_key, &piece_digits[..]) <= (&*key, &*digits) {
             return Err(out_of_order(open.commit_scn));
         }
         key.copy_from_slice(change_key);
@@ -226,6 +228,10 @@ impl Output {
     /// The commit SCN of the latest transaction that the stream has.
     pub fn delivered_scn(&self) -> Scn {
         self.sealed_scn
+    }
+
+    pub fn skips(&self, transaction_id: &str) -> bool {
+        self.window.skipped_transactions.contains(transaction_id)
     }
 
     pub fn in_transaction(&self) -> bool {

@@ -21,6 +21,7 @@ use crate::{
         redo::{key::RecordKey, transaction::End},
     },
     pipeline::{Header, Output},
+    proto::lcr::Kind as LcrKind,
 };
 
 impl Builder {
@@ -147,6 +148,8 @@ impl Builder {
             }
             None => stored.unwrap_or_default(),
         };
+        // Before the start SCN or skipped, as opposed to queued by an earlier run.
+        let is_left_out = key.scn > output.delivered_scn() || output.skips(&self.transaction_id);
         if is_wanted {
             let (rules, session) = (rules_at(&before, transaction.begin_scn), &transaction.session);
             let mut stage = Stage::new(
@@ -168,6 +171,15 @@ impl Builder {
             let sent = staged.and_then(|()| Stage::send(&self.staging, &spool, output));
             self.staging.release(spool);
             sent?;
+        } else if self.is_durable && must_follow && is_left_out && !output.in_transaction() {
+            // The transaction is left out, but the rows that follow have its definitions, which no prepare can have sent.
+            let rules = rules_at(&before, Some(key.scn));
+            for table in changes.iter().filter_map(|change| change.after.as_ref()) {
+                let format = self.formats.get(table, rules);
+                if format.plan.captures() {
+                    output.announce(key.scn, LcrKind::Table(format.plan.definition(&table.definition)))?;
+                }
+            }
         }
         survey.lobs.claimed.iter().for_each(|id| self.loose.release(&mut self.scratch, id));
         Ok(())

@@ -137,6 +137,7 @@ impl Progress for Builder {
             restart: self.oldest_restart().clone(),
             last_commit: self.last_commit.max(self.replayed_commit),
             scanned_scn: self.scanned_scn(),
+            merged: self.restart.cursor.threads.clone(),
             open: self.transactions.begun(),
             sessions,
             orphans: self.faults.orphans(),

@@ -38,8 +38,8 @@ const POLL: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(12
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub threads: Vec<Address>,
-    /// Those of them that are disabled, and so hold nothing back.
-    pub retired: Vec<u16>,
+    /// Those of them whose last log ended with their being disabled.
+    pub disabled: Vec<u16>,
     /// Those that joined late and have shown no change yet, each with the SCN that its first must be above.
     pub admitted_above: Vec<(u16, Scn)>,
     /// Records below this SCN are not to be read again.
@@ -65,6 +65,8 @@ pub struct ReaderSettings {
     pub start_scn: Scn,
     /// Commits up to this SCN have been passed on already, so a thread that joins must have none.
     pub delivered_scn: Scn,
+    /// How far an earlier run had merged each thread. What lies before is read again, and is not late.
+    pub merged: Vec<Address>,
     /// Wait for more redo, instead of ending with what there is.
     pub follow: bool,
     /// Told the DBID and name when the first log sets them.
@@ -116,6 +118,8 @@ struct Member {
     held: VecDeque<Held>,
     /// It joined late, and must have no record up to this SCN.
     admitted_above: Option<Scn>,
+    /// It is disabled and has no further log, so it holds nothing back.
+    retired: bool,
     /// It has nothing more, or cannot be read any further.
     ended: bool,
     failure: Option<Error>,
@@ -182,7 +186,7 @@ impl LogReader {
             cursor.threads.iter().map(|next| Member::new(*next, admitted_above(next.thread))).collect();
         members
             .iter_mut()
-            .for_each(|member| member.thread.retired = cursor.retired.contains(&member.thread.next.thread));
+            .for_each(|member| member.thread.disabled = cursor.disabled.contains(&member.thread.next.thread));
         Self {
             finder,
             settings,
@@ -230,10 +234,10 @@ impl LogReader {
     }
 
     fn mark(&mut self) {
-        let is_retired = |member: &&Member| member.thread.retired && member.held.is_empty();
+        let is_disabled = |member: &&Member| member.thread.disabled && member.held.is_empty();
         self.cursor = Arc::new(Cursor {
             threads: self.members.iter().map(Member::restart).collect(),
-            retired: self.members.iter().filter(is_retired).map(|member| member.thread.next.thread).collect(),
+            disabled: self.members.iter().filter(is_disabled).map(|member| member.thread.next.thread).collect(),
             admitted_above: self
                 .members
                 .iter()
@@ -321,12 +325,12 @@ impl LogReader {
     /// Reads the thread that is furthest behind, so that none holds more than about one batch.
     fn read_merged(&mut self, batch: &mut Batch) -> Result<Option<Lack>> {
         batch.start = Arc::clone(&self.cursor);
-        for member in self.members.iter_mut().filter(|member| member.thread.retired && member.failure.is_none()) {
-            // The others have run ahead of it, so if it is enabled again it is a late thread.
-            member.admitted_above = Some(self.released_scn.saturating_sub(1));
-            if let Some(Lack::Missing(_)) = member.read(&mut self.finder, &mut batch.buffer, &mut self.records) {
-                member.thread.retired = false;
-            }
+        let passed_scn = self.released_scn.saturating_sub(1).max(self.settings.delivered_scn);
+        for member in self.members.iter_mut().filter(|member| member.thread.disabled && member.failure.is_none()) {
+            // The others may have run ahead of it, so if it is enabled again it is a late thread.
+            member.admitted_above = Some(passed_scn);
+            let lack = member.read(&mut self.finder, &mut batch.buffer, &mut self.records, &self.settings.merged);
+            member.retired = member.thread.disabled && matches!(lack, Some(Lack::Nothing(_)));
         }
         let Some(behind) = self.members.iter_mut().filter(|member| !member.ended).min_by_key(|member| member.bound())
         else {
@@ -335,18 +339,17 @@ impl LogReader {
         if let Some(error) = &behind.failure {
             return Err(error.clone());
         }
-        let lack = behind.read(&mut self.finder, &mut batch.buffer, &mut self.records);
-        let is_done = matches!(lack, Some(Lack::Nothing(_))) && !self.settings.follow;
+        let lack = behind.read(&mut self.finder, &mut batch.buffer, &mut self.records, &self.settings.merged);
+        let done = (matches!(lack, Some(Lack::Nothing(_))) && !self.settings.follow).then_some(behind.thread.next);
         let reached = self.members.iter().map(|member| member.thread.bound).max().unwrap_or(0);
         let top = match self.members.iter().filter(|member| !member.ended).map(Member::bound).min() {
             Some(Scn::MAX) | None => reached,
             Some(bound) => bound,
         };
-        if top <= self.released_scn && !is_done {
+        if top <= self.released_scn && done.is_none() {
             return Ok(lack);
         }
-        let short =
-            self.members.iter().find(|member| member.ended && !member.thread.retired).map(|member| member.thread.next);
+        let short = self.members.iter().find(|member| member.ended && !member.retired).map(|member| member.thread.next);
         batch.held_back = short.is_some();
         batch.waiting_for = short.map(|next| format!("the log of thread {}, sequence {}", next.thread, next.sequence));
         let window = self.released_scn..top.max(self.released_scn);
@@ -359,12 +362,7 @@ impl LogReader {
                 length = batch.buffer.len();
             }
             member.held.retain(|held| held.scns.end > window.end);
-        }
-        if is_done
-            && let Some(behind) =
-                self.members.iter_mut().filter(|member| !member.ended).min_by_key(|member| member.bound())
-        {
-            behind.ended = true;
+            member.ended |= Some(member.thread.next) == done;
         }
         self.released_scn = window.end;
         batch.window = Some(window);
@@ -374,11 +372,18 @@ impl LogReader {
 
 impl Member {
     fn new(next: Address, admitted_above: Option<Scn>) -> Self {
-        Self { thread: Thread::new(next), held: VecDeque::new(), admitted_above, ended: false, failure: None }
+        Self {
+            thread: Thread::new(next),
+            held: VecDeque::new(),
+            admitted_above,
+            retired: false,
+            ended: false,
+            failure: None,
+        }
     }
 
     fn bound(&self) -> Scn {
-        if self.thread.retired && self.failure.is_none() { Scn::MAX } else { self.thread.bound }
+        if self.retired { Scn::MAX } else { self.thread.bound }
     }
 
     fn restart(&self) -> Address {
@@ -390,7 +395,13 @@ impl Member {
     }
 
     /// A failure is kept until the other threads have been released up to it.
-    fn read(&mut self, finder: &mut Finder, buffer: &mut Vec<u8>, records: &mut Records) -> Option<Lack> {
+    fn read(
+        &mut self,
+        finder: &mut Finder,
+        buffer: &mut Vec<u8>,
+        records: &mut Records,
+        merged: &[Address],
+    ) -> Option<Lack> {
         let (bound, mut next, mut groups) = (self.thread.bound, self.thread.next, Vec::new());
         let lack = self.thread.read(finder, BATCH_BYTES, buffer, &mut groups);
         let mut sound_scn = bound;
@@ -402,7 +413,9 @@ impl Member {
             added.map_err(|damage| log.damaged(damage))?;
             let scns = || records.list.iter().filter(|record| record.flags & 1 != 0).map(|record| record.key.scn);
             let Some((low, high)) = scns().min().zip(scns().max()) else { return Ok(()) };
-            if low < bound || self.admitted_above.is_some_and(|scn| low <= scn) {
+            let is_again =
+                |end: &Address| end.thread == next.thread && (next.sequence, next.block) < (end.sequence, end.block);
+            if low < bound || (self.admitted_above.is_some_and(|scn| low <= scn) && !merged.iter().any(is_again)) {
                 return Err(late_thread(&group, low));
             }
             (sound_scn, self.admitted_above) = (sound_scn.max(low), None);
@@ -411,7 +424,7 @@ impl Member {
         });
         held.and(lack).unwrap_or_else(|error| {
             // Back to the group that failed, or a checkpoint would lie past it.
-            (self.thread.next, self.thread.bound, self.thread.retired) = (next, sound_scn, false);
+            (self.thread.next, self.thread.bound, self.thread.disabled) = (next, sound_scn, false);
             self.failure = Some(error);
             None
         })

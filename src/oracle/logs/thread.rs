@@ -62,15 +62,15 @@ pub struct Thread {
     pub next: Address,
     /// No record below this SCN can still come from the thread.
     pub bound: Scn,
-    /// It was disabled, and its last log has been read.
-    pub retired: bool,
+    /// The last log that was read ended with the thread being disabled.
+    pub disabled: bool,
     open: Option<Open>,
     look_bytes: usize,
 }
 
 impl Thread {
     pub fn new(next: Address) -> Self {
-        Self { next, bound: 0, retired: false, open: None, look_bytes: FIRST_LOOK_BYTES }
+        Self { next, bound: 0, disabled: false, open: None, look_bytes: FIRST_LOOK_BYTES }
     }
 
     pub fn is_online(&self) -> bool {
@@ -99,7 +99,7 @@ impl Thread {
             Some(open) => open,
             None => match finder.open(thread, sequence)? {
                 Some((log, online)) => {
-                    (self.bound, self.retired) = (self.bound.max(log.header.first_scn), false);
+                    (self.bound, self.disabled) = (self.bound.max(log.header.first_scn), false);
                     Open { end: log.header.end, online, growing: online || !log.is_whole()?, log: Arc::new(log) }
                 }
                 None => return Ok(Some(self.lack_of_log(finder))),
@@ -127,7 +127,7 @@ impl Thread {
         }
         if let Some(end) = open.end.filter(|end| self.next.block >= end.blocks) {
             self.next = Address { thread, sequence: sequence.wrapping_add(1), block: FIRST_DATA_BLOCK };
-            (self.bound, self.retired) = (self.bound.max(end.next_scn), disabled);
+            (self.bound, self.disabled) = (self.bound.max(end.next_scn), disabled);
             finder.refresh_online();
             return Ok(None);
         }

@@ -66,7 +66,7 @@ impl<'a> RowWriter<'_, 'a> {
         is_finished
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_row(
         &mut self,
         prepared: &mut Prepared,

@@ -16,7 +16,7 @@ pub struct Blocks {
 
 impl Blocks {
     /// An all-zero block has a right checksum, and so has one left from an earlier log, so the header counts too.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, block: &[u8], number: u32) -> Parsed<()> {
         let header = self.order.of(block);
         if self.checksums && !checksum_holds(block) {
@@ -34,7 +34,7 @@ impl Blocks {
 }
 
 /// The XOR of all 16-bit words is zero. Written over wide lanes, so that it compiles to vector instructions.
-#[inline]
+#[inline(always)]
 pub fn checksum_holds(block: &[u8]) -> bool {
     let mut lanes = [0_u64; 8];
     for line in block.as_chunks::<64>().0 {

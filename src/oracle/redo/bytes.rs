@@ -36,12 +36,12 @@ pub struct Bytes<'a> {
 }
 
 impl Order {
-    #[inline]
+    #[inline(always)]
     pub fn of(self, data: &[u8]) -> Bytes<'_> {
         Bytes { data, order: self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u16(self, bytes: [u8; 2]) -> u16 {
         if self == Self::Little { u16::from_le_bytes(bytes) } else { u16::from_be_bytes(bytes) }
     }
@@ -52,27 +52,27 @@ impl Order {
 }
 
 impl<'a> Bytes<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn array<const N: usize>(self, at: usize) -> Parsed<[u8; N]> {
         self.data.get(at..).and_then(|rest| rest.first_chunk().copied()).ok_or(TOO_SHORT)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slice(self, at: usize, length: usize) -> Parsed<&'a [u8]> {
         self.data.get(at..).and_then(|rest| rest.get(..length)).ok_or(TOO_SHORT)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u8(self, at: usize) -> Parsed<u8> {
         self.data.get(at).copied().ok_or(TOO_SHORT)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u16(self, at: usize) -> Parsed<u16> {
         self.array(at).map(|bytes| self.order.u16(bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u32(self, at: usize) -> Parsed<u32> {
         let bytes = self.array(at)?;
         Ok(if self.order == Order::Little { u32::from_le_bytes(bytes) } else { u32::from_be_bytes(bytes) })

@@ -102,14 +102,24 @@ impl Records {
             let split = rest.split_at_checked(part.block_count as usize * blocks.size);
             let (data, later) = split.ok_or((number, Flaw("an LWN runs past its end")))?;
             let start = self.payload.len();
-            for (index, block) in data.chunks_exact(blocks.size).enumerate() {
-                let number = number.wrapping_add(index as u32);
-                blocks.check(block, number).map_err(|flaw| (number, flaw))?;
-                self.payload.extend_from_slice(&block[HEADER_BYTES..]);
+            match blocks.size {
+                512 => self.take_blocks::<512>(data, number, blocks)?,
+                1024 => self.take_blocks::<1024>(data, number, blocks)?,
+                _ => self.take_blocks::<4096>(data, number, blocks)?,
             }
             let key = RecordKey { thread, sequence: blocks.sequence, block: number, ..RecordKey::default() };
             self.split(start, key, blocks.size - HEADER_BYTES, layout)?;
             (rest, number) = (later, number.wrapping_add(part.block_count));
+        }
+        Ok(())
+    }
+
+    /// A constant size lets the checksum be unrolled.
+    fn take_blocks<const SIZE: usize>(&mut self, data: &[u8], first: u32, blocks: &Blocks) -> Result<(), Damage> {
+        for (index, block) in data.as_chunks::<SIZE>().0.iter().enumerate() {
+            let number = first.wrapping_add(index as u32);
+            blocks.check(block, number).map_err(|flaw| (number, flaw))?;
+            self.payload.extend_from_slice(&block[HEADER_BYTES..]);
         }
         Ok(())
     }
@@ -142,7 +152,8 @@ impl Records {
 
     /// Puts the records in the order in which their changes were made.
     pub fn sort(&mut self) {
-        if !self.list.is_sorted_by(|a, b| a.key <= b.key) {
+        let lead = |record: &Record| (record.key.scn << 16) | u64::from(record.key.sub_scn);
+        if !self.list.is_sorted_by(|a, b| lead(a) < lead(b) || a.key <= b.key) {
             self.list.sort_by_key(|record| record.key);
         }
     }

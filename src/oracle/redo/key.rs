@@ -28,7 +28,7 @@ pub struct RecordKey {
 
 impl RecordKey {
     /// 48 bits of SCN, then 16, 12, 32, 32 and 10 bits: records start at multiples of four.
-    #[inline]
+    #[inline(always)]
     fn spell(&self, digits: &mut [u8]) {
         let middle = (u64::from(self.sub_scn) << 44) | (u64::from(self.thread) << 32) | u64::from(self.sequence);
         write_digits(&mut digits[..8], self.scn);
@@ -44,7 +44,7 @@ impl RecordKey {
         key
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn change_key(&self, vector: u16) -> ChangeKey {
         let mut key = [0; CHANGE_WIDTH];
         self.spell(&mut key);

@@ -37,7 +37,7 @@ pub struct Xid {
 }
 
 impl Xid {
-    #[inline]
+    #[inline(always)]
     pub fn read(field: Bytes<'_>, at: usize) -> Parsed<Self> {
         Ok(Self { slot: Slot::new(field.u16(at)?, field.u16(at + 2)?), sequence: field.u32(at + 4)? })
     }
@@ -82,7 +82,7 @@ impl Subject {
     pub const INDEX: Opcode = (10, 22);
     pub const SECUREFILE: Opcode = (26, 1);
 
-    #[inline]
+    #[inline(always)]
     fn parse(field: Bytes<'_>) -> Parsed<Self> {
         let flags = field.u16(20)?;
         let opcode = (field.u8(16)?, field.u8(17)?);
@@ -122,7 +122,7 @@ pub struct Undo<'a> {
 }
 
 impl<'a> Undo<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(vector: &Vector<'a>) -> Parsed<Self> {
         let mut rest = vector.fields();
         Ok(Self { xid: Xid::read(rest.required()?, 8)?, subject: Subject::parse(rest.required()?)?, rest })

@@ -19,7 +19,7 @@ pub struct Vector<'a> {
 
 impl<'a> Vector<'a> {
     /// The vector that `bytes` start with.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8], layout: Layout) -> Parsed<Self> {
         const OVERRUN: Flaw = Flaw("a change vector runs past the end of its record");
         let order = layout.order;
@@ -33,12 +33,12 @@ impl<'a> Vector<'a> {
         Ok(Self { encoded, layout, header, fields: Fields { lengths, data: &encoded[start..], order } })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn opcode(&self) -> Opcode {
         (self.header[0], self.header[1])
     }
 
-    #[inline]
+    #[inline(always)]
     fn u16(&self, at: usize) -> u16 {
         self.layout.order.u16([self.header[at], self.header[at + 1]])
     }
@@ -56,18 +56,18 @@ impl<'a> Vector<'a> {
         self.layout.order.of(self.header).u32(8).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_encrypted(&self) -> bool {
         self.header[21] & 0x80 != 0
     }
 
     /// 0 outside a container database.
-    #[inline]
+    #[inline(always)]
     pub fn container(&self) -> u16 {
         if self.layout.has_containers() { self.layout.order.of(self.encoded).u16(24).unwrap_or_default() } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fields(&self) -> Fields<'a> {
         self.fields
     }
@@ -97,12 +97,12 @@ impl<'a> Vector<'a> {
 
 const MISSING_FIELD: Flaw = Flaw("a change vector has fewer fields than its layout");
 
-#[inline]
+#[inline(always)]
 fn header_bytes(layout: Layout) -> usize {
     if layout.has_containers() { 32 } else { 24 }
 }
 
-#[inline]
+#[inline(always)]
 fn padded(length: usize) -> usize {
     (length + 3) & !3
 }
@@ -115,17 +115,17 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn required(&mut self) -> Parsed<Bytes<'a>> {
         self.next().ok_or(MISSING_FIELD)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_length(&self) -> Option<usize> {
         self.lengths.first().map(|length| self.order.u16(*length).into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip_empty(&mut self) {
         while let [[0, 0], rest @ ..] = self.lengths {
             self.lengths = rest;
@@ -136,7 +136,7 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = Bytes<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Bytes<'a>> {
         let (length, lengths) = self.lengths.split_first()?;
         let length = usize::from(self.order.u16(*length));
@@ -158,7 +158,7 @@ impl<'a> Vectors<'a> {
         Self { rest: bytes, layout }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Parsed<Option<Vector<'a>>> {
         if self.rest.is_empty() {
             return Ok(None);
@@ -178,7 +178,7 @@ impl<'a> Vectors<'a> {
     }
 
     /// The next vector, if its opcode is a `wanted` one.
-    #[inline]
+    #[inline(always)]
     pub fn take_if(&mut self, wanted: impl FnOnce(Opcode) -> bool) -> Parsed<Option<Vector<'a>>> {
         match self.rest {
             [layer, code, ..] if wanted((*layer, *code)) => self.take(),

@@ -15,13 +15,13 @@ use crate::{
     oracle::{
         dictionary::{StoredColumn, Table},
         redo::WAYS_OUT,
-        value::ValueType,
+        value::{ROOM, ValueType},
     },
     rules::{Rules, TablePlan},
 };
 
-/// Names this short are copied as one fixed-size block, which needs no call.
-const SHORT_NAME_BYTES: usize = 32;
+/// A column's key, length and name, and room for a short value. Copying a fixed size needs no call.
+const TEMPLATE_BYTES: usize = 80;
 
 /// All that can be worked out once for a version of a table and a version of the rules.
 pub struct Format {
@@ -32,8 +32,9 @@ pub struct Format {
     pub has_lobs: bool,
     /// The fields that name the table.
     names: Vec<u8>,
-    /// For each stored column: room for a key and a length, then the field that names it. Empty if it is hidden.
-    starts: Vec<(Vec<u8>, usize)>,
+    /// For each stored column: its template and where the value goes in it, unless it is hidden, has a long name or
+    /// needs more than its stored bytes.
+    templates: Vec<Option<([u8; TEMPLATE_BYTES], u8)>>,
 }
 
 /// A value that its stored bytes alone do not give.
@@ -50,19 +51,25 @@ impl Format {
         let mut names = Vec::new();
         wire::put_bytes(&mut names, row::OBJECT_OWNER, table.definition.object_owner.as_bytes());
         wire::put_bytes(&mut names, row::OBJECT_NAME, table.definition.object_name.as_bytes());
-        let start = |stored: &StoredColumn| {
-            let mut start = vec![0, 0];
-            wire::put_bytes(&mut start, column::NAME, stored.name.as_bytes());
-            let length = if stored.place.is_some() { start.len() } else { 0 };
-            start.resize(start.len().max(SHORT_NAME_BYTES), 0);
-            (start, length)
+        let template = |stored: &StoredColumn| {
+            let mut bytes = vec![0, 0];
+            wire::put_bytes(&mut bytes, column::NAME, stored.name.as_bytes());
+            let value_at = bytes.len();
+            bytes.resize(TEMPLATE_BYTES, b'0');
+            let is_plain =
+                stored.place.is_some() && stored.added_default.is_none() && stored.value_type != ValueType::Unsupported;
+            bytes
+                .try_into()
+                .ok()
+                .filter(|_| is_plain && value_at + ROOM <= TEMPLATE_BYTES)
+                .map(|bytes| (bytes, value_at as u8))
         };
         Self {
             plan: rules.plan(&table.definition),
             has_defaults: table.columns.iter().any(|column| column.added_default.is_some()),
             has_lobs: table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))),
             names,
-            starts: table.columns.iter().map(start).collect(),
+            templates: table.columns.iter().map(template).collect(),
             table: Arc::clone(table),
         }
     }
@@ -99,40 +106,58 @@ impl Format {
         special: &mut impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
         for (place, cell) in cells.iter().enumerate() {
-            let index = usize::from(cell.column).wrapping_sub(1);
-            let (Some(column), Some((start, length))) = (self.table.columns.get(index), self.starts.get(index)) else {
-                if cell.value.is_empty() {
+            let (index, at) = (usize::from(cell.column).wrapping_sub(1), out.len());
+            if let (Some(column), Some(Some((template, value_at)))) =
+                (self.table.columns.get(index), self.templates.get(index))
+            {
+                out.extend_from_slice(template);
+                if let Some(length) = out
+                    .last_chunk_mut()
+                    .and_then(|bytes| fill(bytes, usize::from(*value_at), field, column, cell.value))
+                {
+                    out.truncate(at + length);
                     continue;
                 }
-                return Err(self.unknown_column(cell.column));
-            };
-            if matches!(column.value_type, ValueType::Unsupported) && !self.stands_for_its_column(cells, place) {
-                continue;
+                out.truncate(at);
             }
-            let at = out.len();
-            match (length, <&[u8; SHORT_NAME_BYTES]>::try_from(start.as_slice())) {
-                (0, _) => continue,
-                (_, Ok(short)) => out.extend_from_slice(short),
-                (_, Err(_)) => out.extend_from_slice(start),
-            }
-            out.truncate(at + length);
-            out[at] = wire::delimited_key(field);
-            let stored = if cell.is_default {
-                column.added_default.as_ref().and_then(|it| it.stored.as_deref())
-            } else {
-                Some(cell.value)
-            };
-            match (stored, &column.value_type) {
-                (Some([]), _) => wire::put_uint(out, column::NULL, 1),
-                (None, _) | (_, ValueType::Lob(_) | ValueType::Unsupported) => {
-                    special(Special { column, number: cell.column, is_old: field == row::OLD_VALUES, stored }, out)?;
-                }
-                (Some(stored), value_type) => {
-                    value_type.write(stored, out).map_err(|error| in_column(error, column))?
-                }
-            }
-            wire::close(out, at + 2);
+            self.write_cell(cells, place, field, out, special)?;
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write_cell(
+        &self,
+        cells: &[Cell<'_>],
+        place: usize,
+        field: u8,
+        out: &mut Vec<u8>,
+        special: &mut dyn FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let cell = &cells[place];
+        let Some(column) = stored(&self.table, cell.column) else {
+            return if cell.value.is_empty() { Ok(()) } else { Err(self.unknown_column(cell.column)) };
+        };
+        if column.place.is_none()
+            || (matches!(column.value_type, ValueType::Unsupported) && !self.stands_for_its_column(cells, place))
+        {
+            return Ok(());
+        }
+        let start = wire::open(out, field);
+        wire::put_bytes(out, column::NAME, column.name.as_bytes());
+        let stored = if cell.is_default {
+            column.added_default.as_ref().and_then(|it| it.stored.as_deref())
+        } else {
+            Some(cell.value)
+        };
+        match (stored, &column.value_type) {
+            (Some([]), _) => wire::put_uint(out, column::NULL, 1),
+            (None, _) | (_, ValueType::Lob(_) | ValueType::Unsupported) => {
+                special(Special { column, number: cell.column, is_old: field == row::OLD_VALUES, stored }, out)?;
+            }
+            (Some(stored), value_type) => value_type.write(stored, out).map_err(|error| in_column(error, column))?,
+        }
+        wire::close(out, start);
         Ok(())
     }
 
@@ -150,6 +175,27 @@ impl Format {
         Error::new(Class::FailedPrecondition, "STALE_DICTIONARY", cause)
             .remedy("Load a fresh dictionary snapshot and move the start SCN to it, or skip the table")
     }
+}
+
+/// Completes a copy of a template, and returns its length; `None` if the value is not a short one.
+#[inline(always)]
+fn fill(
+    bytes: &mut [u8; TEMPLATE_BYTES],
+    value_at: usize,
+    field: u8,
+    column: &StoredColumn,
+    value: &[u8],
+) -> Option<usize> {
+    let room = bytes.get_mut(value_at..)?.first_chunk_mut::<ROOM>()?;
+    let length = value_at
+        + if value.is_empty() {
+            room[..2].copy_from_slice(&[column::NULL << 3, 1]);
+            2
+        } else {
+            column.value_type.write_short(value, room)?
+        };
+    bytes[..2].copy_from_slice(&[wire::delimited_key(field), length as u8 - 2]);
+    Some(length)
 }
 
 #[cold]

@@ -60,14 +60,14 @@ struct Kdo<'a> {
 }
 
 impl<'a> Kdo<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(mut fields: Fields<'a>) -> Parsed<Self> {
         fields.required()?;
         let bytes = fields.required()?;
         Ok(Self { bytes, kind: bytes.u8(10)? & 0x1F, data: fields })
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&self) -> Parsed<(u32, u16)> {
         let slot = match self.kind {
             kind::INSERT | kind::OVERWRITE => self.bytes.u16(42)?,
@@ -79,7 +79,7 @@ impl<'a> Kdo<'a> {
         Ok((self.bytes.u32(0)?, slot))
     }
 
-    #[inline]
+    #[inline(always)]
     fn flags(&self) -> u8 {
         match self.kind {
             kind::INSERT | kind::OVERWRITE | kind::UPDATE => self.bytes.u8(16).unwrap_or(0),
@@ -92,7 +92,7 @@ impl<'a> Kdo<'a> {
     }
 
     /// Adds the columns to `image`, numbered within the piece, and leaves `data` after them.
-    #[inline]
+    #[inline(always)]
     fn read_columns(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         match self.kind {
             kind::INSERT | kind::OVERWRITE => self.read_whole(image),
@@ -102,7 +102,7 @@ impl<'a> Kdo<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_whole(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         let (count, size) = (self.bytes.u8(18)?, usize::from(self.bytes.u16(40)?));
         let may_be_compressed = size > 0 && (count != 1 || self.bytes.u8(11)? & 0x08 != 0);
@@ -118,7 +118,7 @@ impl<'a> Kdo<'a> {
         Ok(Columns { first: Some(0), stored: Some(count.into()), compressed: false })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_listed(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         let (stored, count) = (Some(self.bytes.u8(22)?.into()), usize::from(self.bytes.u8(23)?));
         if count == 0 && self.data.next_length().is_none_or(|length| length >= 20) {
@@ -146,7 +146,7 @@ impl<'a> Kdo<'a> {
     }
 
     /// Numbers the cells from `from` on by SEGCOL#, given that of the piece's first column, and marks split ones.
-    #[inline]
+    #[inline(always)]
     fn place(&self, columns: &Columns, base: Option<u16>, cells: &mut [Cell<'a>]) -> Parsed<Option<u16>> {
         let Some(base) = base else { return if cells.is_empty() { Ok(None) } else { Err(UNPLACED) } };
         let flags = self.flags();
@@ -164,7 +164,7 @@ impl<'a> Kdo<'a> {
     }
 
     /// The SEGCOL# of the piece's first column, from that of the first one listed.
-    #[inline]
+    #[inline(always)]
     fn base(&self, columns: &Columns, start: u16, cluster_columns: u16) -> Option<u16> {
         match columns.first {
             Some(first) if start > first => Some(start - first),
@@ -185,19 +185,19 @@ struct Columns {
     compressed: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn is_set(bitmap: &[u8], bit: usize) -> bool {
     bitmap.get(bit / 8).is_some_and(|byte| byte & (1 << (bit % 8)) != 0)
 }
 
 /// A NULL usually has an empty field, and sometimes none.
-#[inline]
+#[inline(always)]
 fn take_value<'a>(fields: &mut Fields<'a>, is_null: bool) -> Parsed<&'a [u8]> {
     if is_null && fields.next_length() != Some(0) { Ok(&[]) } else { fields.required().map(|field| field.data) }
 }
 
 /// The block and slot that a row vector, or the fields of its undo, are about.
-#[inline]
+#[inline(always)]
 pub fn address(fields: Fields<'_>) -> Option<(u32, u16)> {
     Kdo::parse(fields).and_then(|kdo| kdo.address()).ok()
 }
@@ -221,7 +221,7 @@ pub struct Piece<'a> {
 }
 
 impl<'a> Piece<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(undo: &Undo<'a>, redo: Option<&Vector<'a>>, layout: Layout) -> Parsed<Self> {
         let (data_object, undo) = (undo.subject.data_object, Kdo::parse(undo.rest)?);
         let redo = redo.map(|vector| Kdo::parse(vector.fields())).transpose()?;
@@ -234,7 +234,7 @@ impl<'a> Piece<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_cluster_key(&self) -> bool {
         matches!(self.undo.kind, kind::CLUSTER_KEY_INDEX | kind::CLUSTER_KEY_LINK)
             || (self.undo.flags() | self.redo.map_or(0, |redo| redo.flags())) & flag::CLUSTER_KEY != 0
@@ -335,7 +335,7 @@ impl<'a> Piece<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_supplemental<'a>(count: u16, flags: u8, mut fields: Fields<'a>, cells: &mut Vec<Cell<'a>>) -> Parsed<()> {
     if count == 0 {
         return Ok(());

@@ -133,6 +133,11 @@ impl Charset {
         }
     }
 
+    #[inline]
+    pub fn is_utf8(self) -> bool {
+        matches!(self.scheme, Scheme::Utf8)
+    }
+
     fn write_converted(self, bytes: &[u8], out: &mut Vec<u8>) {
         if let Some(text) = self.convert(bytes) {
             return wire::put_bytes(out, column::TEXT, text.as_bytes());

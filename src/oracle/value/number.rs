@@ -1,14 +1,11 @@
 //! NUMBER: an exponent byte, then up to 20 digits in base 100.
 
-use super::pair;
+use super::{ROOM, Room, pair};
 use crate::lcr::{field::column, wire};
 
 const ZERO: u8 = 0x80;
 const NEGATIVE_END: u8 = 0x66;
 const MAX_DIGITS: usize = 20;
-/// Holds the key, the length and the text of any number with an exponent in `USUAL_EXPONENTS`.
-const USUAL_ROOM: usize = 64;
-const USUAL_EXPONENTS: std::ops::RangeInclusive<i32> = -8..=24;
 /// A sign, `0.`, 128 zeros and 40 digits.
 const LONGEST_TEXT: usize = 171;
 
@@ -104,23 +101,33 @@ impl<'a> Parts<'a> {
     }
 }
 
-#[inline]
-pub fn write(stored: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let Some(parts) = Parts::read(stored).filter(|parts| USUAL_EXPONENTS.contains(&parts.exponent)) else {
-        return write_extreme(stored, out);
+/// The usual number: at least 1 in size, with no digit beyond the room and no zero at either end. Returns the length
+/// of its field in `room`, which is full of `0`; `None` leaves it to [`write`].
+#[inline(always)]
+pub fn write_short(stored: &[u8], room: &mut Room) -> Option<usize> {
+    let ([first @ 193..=208, digits @ ..], [_, lead @ 2..=100, ..], [.., last @ 2..=100]) = (stored, stored, stored)
+    else {
+        return None;
     };
-    // An append of a fixed size needs no call, and supplies the zeros around the digits.
-    let start = out.len();
-    out.extend_from_slice(&[b'0'; USUAL_ROOM]);
-    let room = out.last_chunk_mut::<USUAL_ROOM>()?;
-    let length = parts.spell(&mut room[2..]);
-    room[..2].copy_from_slice(&[wire::delimited_key(column::NUMBER), length.unwrap_or(0) as u8]);
-    out.truncate(start + length.map_or(0, |length| 2 + length));
-    length.map(drop)
+    if digits.len() > 16 {
+        return None;
+    }
+    // A leading zero lands on the length, which is written last.
+    let (start, whole) = (2 - usize::from(*lead <= 10), usize::from(first - 192));
+    let mut highest = 0;
+    for (index, byte) in digits.iter().enumerate() {
+        let (digit, at) = (byte.wrapping_sub(1), (start + 2 * index + usize::from(index >= whole)).min(ROOM - 2));
+        highest = highest.max(digit);
+        room[at..at + 2].copy_from_slice(&pair(digit.min(99)));
+    }
+    let point = start + 2 * whole;
+    room[point] = b'.';
+    let end = if digits.len() > whole { start + 2 * digits.len() + usize::from(last % 10 != 1) } else { point };
+    room[..2].copy_from_slice(&[wire::delimited_key(column::NUMBER), end as u8 - 2]);
+    (highest < 100).then_some(end)
 }
 
-#[cold]
-fn write_extreme(stored: &[u8], out: &mut Vec<u8>) -> Option<()> {
+pub fn write(stored: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let mut room = [b'0'; LONGEST_TEXT];
     let text: &[u8] = match stored {
         [0xFF, 0x65] => b"Infinity",

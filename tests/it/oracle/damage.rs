@@ -265,3 +265,23 @@ fn nothing_past_the_branch_of_a_later_incarnation_is_delivered() {
     let delivered = logs.case.mine(&[]).failed_with("another incarnation").json_values();
     assert!(delivered == lcrs[..lcrs.iter().position(|lcr| lcr["commitScn"] == branch).unwrap()]);
 }
+
+#[test]
+fn ddl_before_the_start_scn_still_sends_its_definition() {
+    let dir = tempfile::tempdir().unwrap();
+    simulate(dir.path(), &["--scenario", "changing-columns"]);
+    let last = Case::open(dir.path()).changes.last().unwrap()["commit_scn"].to_string();
+    let (server, dictionary, redo) =
+        (Server::start(), arg(dir.path().join("dictionary.json")), arg(dir.path().join("redo")));
+    server.cli(&["capture", "create", "c", "--dictionary", &dictionary, "--archive-dir", &redo, "--start-scn", &last]);
+    server.cli(&["rule", "add", "c", "--table", "app.t"]);
+    server.cli(&["capture", "start", "c"]);
+    wait_for_status(&server, "c", "caughtUp");
+    let lcrs = server.cli(&["subscribe", "c", "--subscriber", "s", "--idle-exit", "2s"]).json_values();
+    let row = lcrs.iter().position(|lcr| lcr.get("row").is_some()).unwrap();
+    let names = |columns: &serde_json::Value| {
+        columns.as_array().unwrap().iter().map(|it| it["name"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(names(&lcrs[row - 1]["table"]["columns"]), ["ID", "W"]);
+    assert_eq!(names(&lcrs[row]["row"]["newValues"]), ["ID", "W"]);
+}
