@@ -201,7 +201,7 @@ fn push_fraction(nanoseconds: u32, out: &mut Vec<u8>) {
 fn the_short_way_writes_what_the_general_one_does() {
     let (mut random, mut taken) = (fastrand::Rng::with_seed(5), [0; 4]);
     let types =
-        [ValueType::Number, ValueType::Timestamp, ValueType::Text(Charset::named("AL32UTF8").unwrap()), ValueType::Raw];
+        [ValueType::Number, ValueType::Timestamp, ValueType::Text(Charset::from_name("AL32UTF8")), ValueType::Raw];
     for _ in 0..200_000 {
         let kind = random.usize(..4);
         let stored: Vec<u8> = match kind {
