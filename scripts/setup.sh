@@ -74,6 +74,12 @@ need_rust_linters() {
     { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
+# Times with a region, such as Europe/Paris, get their offset from the system's zone database.
+need_time_zones() {
+    [ -e /usr/share/zoneinfo/Europe/Paris ] || apt_install tzdata ||
+        fail "cannot install the time zone database. As root, run: apt-get install tzdata"
+}
+
 need_grpcurl() {
     # The last release that the Go of Debian 12 can build.
     have grpcurl || conda_install grpcurl grpcurl || go_install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9 ||

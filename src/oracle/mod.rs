@@ -14,6 +14,8 @@ mod lob;
 mod logs;
 pub mod mining;
 mod prepare;
+#[cfg(test)]
+mod real_bytes;
 mod redo;
 mod row;
 mod source;

@@ -1,13 +1,16 @@
 //! Finding redo logs and cutting them into batches.
 
+mod batch;
 mod file;
 mod finder;
+mod member;
 mod reader;
 mod thread;
 
 pub use self::{
+    batch::{Batch, Cursor},
     file::LogFile,
     finder::{Finder, Identity, Locations},
-    reader::{Batch, Cursor, LogReader, Origin, ReaderSettings},
+    reader::{LogReader, Origin, ReaderSettings},
     thread::{Address, Group, ThreadStatus},
 };

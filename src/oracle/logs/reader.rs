@@ -4,21 +4,22 @@
 //! them all, with every group that has a record in the window. Later stages so see one ordered log either way.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::BTreeSet,
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use crossbeam_channel::{Receiver, Sender};
-use serde::{Deserialize, Serialize};
 
 use super::{
     Address, Finder, Group, Identity, ThreadStatus,
-    thread::{Lack, Thread, missing_log},
+    batch::{BATCH_BYTES, Batch, Cursor},
+    member::Member,
+    thread::{Lack, missing_log},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::Result,
     lcr::Scn,
     oracle::redo::{
         group::Records,
@@ -27,24 +28,10 @@ use crate::{
     pipeline::{Cut, Reader},
 };
 
-/// With its LCRs, a batch this size stays in a core's cache.
-const BATCH_BYTES: usize = 256 << 10;
 const IDLE_BATCH_EVERY: Duration = Duration::from_millis(200);
 const SCAN_EVERY: Duration = Duration::from_millis(200);
 /// How often an online log is looked at, just after it had news and when it has been quiet.
 const POLL: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(12);
-
-/// Where reading can begin again.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub threads: Vec<Address>,
-    /// Those of them whose last log ended with their being disabled.
-    pub disabled: Vec<u16>,
-    /// Those that joined late and have shown no change yet, each with the SCN that its first must be above.
-    pub admitted_above: Vec<(u16, Scn)>,
-    /// Records below this SCN are not to be read again.
-    pub floor_scn: Scn,
-}
 
 pub enum Origin {
     Cursor(Cursor),
@@ -71,58 +58,6 @@ pub struct ReaderSettings {
     pub follow: bool,
     /// Told the DBID and name when the first log sets them.
     pub on_identity: OnIdentity,
-}
-
-pub struct Batch {
-    buffer: Vec<u8>,
-    recycle: Sender<Vec<u8>>,
-    pub groups: Vec<Group>,
-    /// With several threads: the groups are sorted together, and only records with these SCNs count.
-    pub window: Option<Range<Scn>>,
-    /// Another thread's logs end before this batch, so its commits cannot be put in order.
-    pub held_back: bool,
-    pub start: Arc<Cursor>,
-    pub end: Arc<Cursor>,
-    /// Every record below this SCN is in this batch or an earlier one.
-    pub bound: Scn,
-    pub threads: Vec<ThreadStatus>,
-    pub waiting_for: Option<String>,
-    pub caught_up: bool,
-    /// A later incarnation branched off at this SCN, so nothing from there on ever happened.
-    pub branch: Option<(Scn, Error)>,
-}
-
-impl Batch {
-    pub fn bytes(&self, group: &Group) -> &[u8] {
-        &self.buffer[group.bytes.clone()]
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        if self.buffer.len() <= 8 * BATCH_BYTES {
-            let _ = self.recycle.try_send(std::mem::take(&mut self.buffer));
-        }
-    }
-}
-
-/// A group that waits for the other threads to catch up with it.
-struct Held {
-    group: Group,
-    bytes: Vec<u8>,
-    scns: Range<Scn>,
-}
-
-struct Member {
-    thread: Thread,
-    held: VecDeque<Held>,
-    /// It joined late, and must have no record up to this SCN.
-    admitted_above: Option<Scn>,
-    /// It is disabled and has no further log, so it holds nothing back.
-    retired: bool,
-    /// It has nothing more, or cannot be read any further.
-    ended: bool,
-    failure: Option<Error>,
 }
 
 pub struct LogReader {
@@ -368,74 +303,6 @@ impl LogReader {
         batch.window = Some(window);
         Ok(None)
     }
-}
-
-impl Member {
-    fn new(next: Address, admitted_above: Option<Scn>) -> Self {
-        Self {
-            thread: Thread::new(next),
-            held: VecDeque::new(),
-            admitted_above,
-            retired: false,
-            ended: false,
-            failure: None,
-        }
-    }
-
-    fn bound(&self) -> Scn {
-        if self.retired { Scn::MAX } else { self.thread.bound }
-    }
-
-    fn restart(&self) -> Address {
-        self.held.front().map_or(self.thread.next, |Held { group, .. }| Address {
-            sequence: group.log.header.sequence,
-            block: group.block,
-            ..self.thread.next
-        })
-    }
-
-    /// A failure is kept until the other threads have been released up to it.
-    fn read(
-        &mut self,
-        finder: &mut Finder,
-        buffer: &mut Vec<u8>,
-        records: &mut Records,
-        merged: &[Address],
-    ) -> Option<Lack> {
-        let (bound, mut next, mut groups) = (self.thread.bound, self.thread.next, Vec::new());
-        let lack = self.thread.read(finder, BATCH_BYTES, buffer, &mut groups);
-        let mut sound_scn = bound;
-        let held = groups.into_iter().try_for_each(|group| {
-            let (log, bytes) = (&group.log, buffer[group.bytes.clone()].to_vec());
-            next.block = group.block;
-            records.clear();
-            let added = records.add(&bytes, (log.header.thread, group.block), &log.blocks, log.header.layout);
-            added.map_err(|damage| log.damaged(damage))?;
-            let scns = || records.list.iter().filter(|record| record.flags & 1 != 0).map(|record| record.key.scn);
-            let Some((low, high)) = scns().min().zip(scns().max()) else { return Ok(()) };
-            let is_again =
-                |end: &Address| end.thread == next.thread && (next.sequence, next.block) < (end.sequence, end.block);
-            if low < bound || (self.admitted_above.is_some_and(|scn| low <= scn) && !merged.iter().any(is_again)) {
-                return Err(late_thread(&group, low));
-            }
-            (sound_scn, self.admitted_above) = (sound_scn.max(low), None);
-            self.held.push_back(Held { group, bytes, scns: low..high + 1 });
-            Ok(())
-        });
-        held.and(lack).unwrap_or_else(|error| {
-            // Back to the group that failed, or a checkpoint would lie past it.
-            (self.thread.next, self.thread.bound, self.thread.disabled) = (next, sound_scn, false);
-            self.failure = Some(error);
-            None
-        })
-    }
-}
-
-fn late_thread(group: &Group, scn: Scn) -> Error {
-    let (path, block, thread) = (group.log.path.display(), group.block, group.log.header.thread);
-    let cause = format!("{path}, block {block}: thread {thread} has a change at SCN {scn}, which capture has passed");
-    Error::new(Class::FailedPrecondition, "LATE_THREAD", cause)
-        .remedy("Put the logs of every thread in place, then move the capture's start SCN back to before that SCN")
 }
 
 /// `logs` are those of one thread, in order.

@@ -2,3 +2,5 @@
 
 mod corpus;
 mod damage;
+mod logs;
+mod served;

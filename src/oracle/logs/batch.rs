@@ -1,0 +1,57 @@
+//! What the reader hands on: whole groups, and where in the log they are.
+
+use std::{ops::Range, sync::Arc};
+
+use crossbeam_channel::Sender;
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Group, ThreadStatus};
+use crate::{error::Error, lcr::Scn};
+
+/// With its LCRs, a batch this size stays in a core's cache.
+pub const BATCH_BYTES: usize = 256 << 10;
+
+/// Where reading can begin again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub threads: Vec<Address>,
+    /// Those of them whose last log ended with their being disabled.
+    pub disabled: Vec<u16>,
+    /// Those that joined late and have shown no change yet, each with the SCN that its first must be above.
+    pub admitted_above: Vec<(u16, Scn)>,
+    /// Records below this SCN are not to be read again.
+    pub floor_scn: Scn,
+}
+
+pub struct Batch {
+    pub(super) buffer: Vec<u8>,
+    pub(super) recycle: Sender<Vec<u8>>,
+    pub groups: Vec<Group>,
+    /// With several threads: the groups are sorted together, and only records with these SCNs count.
+    pub window: Option<Range<Scn>>,
+    /// Another thread's logs end before this batch, so its commits cannot be put in order.
+    pub held_back: bool,
+    pub start: Arc<Cursor>,
+    pub end: Arc<Cursor>,
+    /// Every record below this SCN is in this batch or an earlier one.
+    pub bound: Scn,
+    pub threads: Vec<ThreadStatus>,
+    pub waiting_for: Option<String>,
+    pub caught_up: bool,
+    /// A later incarnation branched off at this SCN, so nothing from there on ever happened.
+    pub branch: Option<(Scn, Error)>,
+}
+
+impl Batch {
+    pub fn bytes(&self, group: &Group) -> &[u8] {
+        &self.buffer[group.bytes.clone()]
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        if self.buffer.len() <= 8 * BATCH_BYTES {
+            let _ = self.recycle.try_send(std::mem::take(&mut self.buffer));
+        }
+    }
+}
