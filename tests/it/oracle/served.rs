@@ -86,10 +86,10 @@ fn a_later_capture_starts_in_the_middle_of_a_log() {
 fn ddl_before_the_start_scn_still_sends_its_definition() {
     let dir = tempfile::tempdir().unwrap();
     simulate(dir.path(), &["--scenario", "changing-columns"]);
-    let last = Case::open(dir.path()).changes.last().unwrap()["commit_scn"].to_string();
+    let start = Case::open(dir.path()).changes[2]["commit_scn"].to_string();
     let (server, dictionary, redo) =
         (Server::start(), arg(dir.path().join("dictionary.json")), arg(dir.path().join("redo")));
-    server.cli(&["capture", "create", "c", "--dictionary", &dictionary, "--archive-dir", &redo, "--start-scn", &last]);
+    server.cli(&["capture", "create", "c", "--dictionary", &dictionary, "--archive-dir", &redo, "--start-scn", &start]);
     server.cli(&["rule", "add", "c", "--table", "app.t"]);
     server.cli(&["capture", "start", "c"]);
     wait_for_status(&server, "c", "caughtUp");
@@ -98,8 +98,8 @@ fn ddl_before_the_start_scn_still_sends_its_definition() {
     let names = |columns: &serde_json::Value| {
         columns.as_array().unwrap().iter().map(|it| it["name"].clone()).collect::<Vec<_>>()
     };
-    assert_eq!(names(&lcrs[row - 1]["table"]["columns"]), ["ID", "W"]);
-    assert_eq!(names(&lcrs[row]["row"]["newValues"]), ["ID", "W"]);
+    assert_eq!(names(&lcrs[row - 1]["table"]["columns"]), ["ID", "V", "W"]);
+    assert_eq!(names(&lcrs[row]["row"]["newValues"]), ["ID", "V", "W"]);
 }
 
 #[test]
