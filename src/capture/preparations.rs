@@ -121,6 +121,21 @@ impl Preparations {
         }
     }
 
+    /// Prepares again once the log is read up to a raised start, since the DDL that is passed over is not sent.
+    pub fn renew_at(&mut self, start_scn: Scn, batch: &mut Batch) {
+        for record in self.records.clone().values() {
+            if matches!(
+                (record.state(), record.from_start),
+                (PreparationState::Needed, _) | (PreparationState::Pending, true)
+            ) {
+                continue;
+            }
+            let (state, request_scn) =
+                (PreparationState::Pending.into(), record.request_scn.max(start_scn.saturating_sub(1)));
+            self.store(PreparationRecord { state, request_scn, from_start: false, ..record.clone() }, batch);
+        }
+    }
+
     fn store(&mut self, record: PreparationRecord, batch: &mut Batch) {
         batch.put(PREPARATIONS, serial_key(&self.capture_id, record.serial), record.encode_to_vec());
         self.file(record);

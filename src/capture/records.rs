@@ -78,6 +78,9 @@ pub struct CaptureRecord {
     /// It is being created or dropped. If a crash leaves it so, it is removed.
     #[prost(bool, tag = "17")]
     pub provisional: bool,
+    /// As `start_moved_from`, but kept once the notice is in the queue, which a new epoch may discard unread.
+    #[prost(uint64, optional, tag = "18")]
+    pub earliest_start_scn: Option<u64>,
 }
 
 /// A rule, and the span of versions that it is in.
@@ -85,7 +88,7 @@ pub struct CaptureRecord {
 pub struct RuleRecord {
     #[prost(uint64, tag = "1")]
     pub serial: u64,
-    /// Its place among the rules: the serial of the first rule of its name, which it may have replaced.
+    /// Its place among the rules: its serial, or that of an earlier rule of its name whose place it has taken.
     #[prost(uint64, tag = "2")]
     pub order: u64,
     #[prost(message, required, tag = "3")]

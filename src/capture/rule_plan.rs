@@ -1,7 +1,7 @@
 //! From a request for rules to a new version of them: what really changes, whether it can work, and storing it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::{Arc, OnceLock},
 };
 
@@ -25,7 +25,6 @@ use crate::{
 };
 
 const MAX_RULE_NAME_BYTES: usize = 128;
-const MAX_RULE_BYTES: usize = 256 << 10;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +32,7 @@ pub enum Mode {
     Add,
     /// A rule takes the place of one with its name.
     Replace,
-    /// As `Replace`, and every other rule goes.
+    /// As `Replace`, every other rule goes, and the rules take the order of the request.
     Declare,
 }
 
@@ -46,6 +45,8 @@ pub struct Plan {
     /// Those that are replaced too.
     pub removed: Vec<Arc<RuleRecord>>,
     pub replaced_count: usize,
+    /// Of the replaced, those that only change their place.
+    pub moved_count: usize,
 }
 
 impl Plan {
@@ -68,7 +69,7 @@ impl Plan {
         let mut seen: HashMap<String, Vec<u8>> = HashMap::new();
         let (dialect, mut catalog) = (source.database().dialect, None);
 
-        let is_batch = wanted.len() > 1;
+        let (is_batch, mut last_order) = (wanted.len() > 1, 0);
         for (index, rule) in wanted.into_iter().enumerate() {
             let place = |error: Error| if is_batch { error.at(format_args!("rules[{index}]")) } else { error };
             let mut rule = checked(rule).map_err(place)?;
@@ -86,21 +87,25 @@ impl Plan {
                 None => {}
             }
             let existing = book.named(&rule.name);
-            match existing {
-                Some(existing) if content(&existing.rule) == meaning => continue,
-                Some(_) if mode == Mode::Add => return Err(place(name_taken(&rule.name))),
-                _ => {}
+            let kept_order =
+                existing.map(|existing| existing.order).filter(|order| mode != Mode::Declare || *order > last_order);
+            last_order = kept_order.unwrap_or(serial + 1);
+            match existing.map(|existing| content(&existing.rule) == meaning) {
+                Some(true) if kept_order.is_some() => continue,
+                Some(true) => plan.moved_count += 1,
+                Some(false) if mode == Mode::Add => return Err(place(name_taken(&rule.name))),
+                _ => {
+                    // Read only when there is something new, so that repeating a request needs no database.
+                    let catalog = match &mut catalog {
+                        Some(catalog) => catalog,
+                        none => none.insert(BatchCatalog::new(source.catalog(None)?)),
+                    };
+                    catalog.hides_list = !rule.object_name.is_empty() && plan.warnings.len() > MAX_WARNINGS;
+                    plan.warnings.extend(rules::validate(&rule, &*catalog, dialect).map_err(place)?);
+                }
             }
-            // Read only when there is something new, so that repeating a request needs no database.
-            let catalog = match &mut catalog {
-                Some(catalog) => catalog,
-                none => none.insert(BatchCatalog::new(source.catalog(None)?)),
-            };
-            catalog.hides_list = !rule.object_name.is_empty() && plan.warnings.len() > MAX_WARNINGS;
-            plan.warnings.extend(rules::validate(&rule, &*catalog, dialect).map_err(place)?);
             serial += 1;
-            let order = existing.map_or(serial, |existing| existing.order);
-            plan.added.push(RuleRecord { serial, order, rule, ..Default::default() });
+            plan.added.push(RuleRecord { serial, order: last_order, rule, ..Default::default() });
             plan.removed.extend(existing.cloned());
         }
         plan.replaced_count = plan.removed.len();
@@ -110,8 +115,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// `None` if nothing would change.
-    pub fn compile(&self, book: &RuleBook, dialect: Dialect) -> Result<Option<RuleChange>> {
+    /// `None` if nothing would change. Warns of what the added rules and the others do to each other.
+    pub fn compile(&mut self, book: &RuleBook, dialect: Dialect) -> Result<Option<RuleChange>> {
         if self.added.is_empty() && self.removed.is_empty() {
             return Ok(None);
         }
@@ -121,6 +126,10 @@ impl Plan {
             return Err(too_many(format!("a capture's rules can have at most {MAX_TOTAL_BYTES} bytes")));
         }
         let compiled = Arc::new(Rules::compile(&rules, dialect)?);
+        let added: HashSet<&str> = self.added.iter().map(|record| record.rule.name.as_str()).collect();
+        let shadows = compiled.shadows(|rule| added.contains(rule.name.as_str()));
+        // First, so that they are not among those that a long list leaves out.
+        self.warnings.splice(..0, shadows.into_iter().map(|finding| finding.message));
         Ok(Some(RuleChange { added: self.added.clone(), removed: self.removed.clone(), compiled }))
     }
 }
@@ -154,9 +163,6 @@ impl Catalog for BatchCatalog {
 }
 
 fn checked(rule: Rule) -> Result<Rule> {
-    if rule.encoded_len() > MAX_RULE_BYTES {
-        return Err(Error::invalid(format!("the rule is too long: it can have at most {MAX_RULE_BYTES} bytes")));
-    }
     let name = rule.name.trim().to_owned();
     if name.len() > MAX_RULE_NAME_BYTES || name.contains(char::is_control) {
         return Err(Error::invalid(format!("{} cannot be the name of a rule", quoted(&name)))
@@ -225,14 +231,18 @@ impl Capture {
 }
 
 fn stage(edit: &mut Edit<'_>, change: &RuleChange, above_scn: Scn, floor: Option<Scn>) -> Result<()> {
+    let added: BTreeSet<Scope> = change.added.iter().map(|record| Scope::of(&record.rule)).collect();
+    let mut scopes: BTreeSet<Scope> =
+        change.removed.iter().map(|record| Scope::of(&record.rule)).chain(added.clone()).collect();
+    let before = rules_of(&edit.rules, &scopes);
     edit.next.rules.apply(change, above_scn, &mut edit.batch)?;
+    // Order matters only within a scope, so one whose rules have merely moved together stays prepared.
+    let after = rules_of(&edit.rules, &scopes);
+    scopes.retain(|scope| before.get(scope) != after.get(scope));
     let record = &mut edit.record;
     record.serial = change.added.iter().fold(record.serial, |serial, added| serial.max(added.serial));
     (record.rules_above_scn, record.revision) = (above_scn, record.revision + 1);
 
-    let added: BTreeSet<Scope> = change.added.iter().map(|record| Scope::of(&record.rule)).collect();
-    let scopes: BTreeSet<Scope> =
-        change.removed.iter().map(|record| Scope::of(&record.rule)).chain(added.clone()).collect();
     // A scope sorts right before those inside it.
     let mut widest: Option<&Scope> = None;
     for scope in &scopes {
@@ -247,4 +257,15 @@ fn stage(edit: &mut Edit<'_>, change: &RuleChange, above_scn: Scn, floor: Option
         }
     }
     Ok(())
+}
+
+fn rules_of(book: &RuleBook, scopes: &BTreeSet<Scope>) -> BTreeMap<Scope, Vec<Rule>> {
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for record in book.records() {
+        let scope = Scope::of(&record.rule);
+        if scopes.contains(&scope) {
+            found.entry(scope).or_default().push(record.rule.clone());
+        }
+    }
+    found
 }

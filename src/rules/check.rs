@@ -26,6 +26,7 @@ impl Rules {
     pub fn check(&self, catalog: &dyn Catalog, apply: &ApplySide) -> Result<Vec<Finding>> {
         let tables = catalog.tables();
         let mut findings = self.check_names(catalog, &tables);
+        findings.extend(self.shadows(|_| true));
         let mut described = rustc_hash::FxHashMap::<_, Vec<_>>::default();
         for entry in &apply.tables {
             let (owner, name) = (&entry.object_owner, &entry.object_name);
@@ -161,11 +162,6 @@ fn check_rules(table: &TableDefinition, plan: &TablePlan) -> Vec<Finding> {
     let positive = || plan.rules.iter().filter(|rule| rule.source().kind() == RuleKind::Dml && !rule.source().negative);
     let Some(subset) = positive().find(|rule| rule.subset.is_some()) else { return findings };
     let (name, label) = (names::of_table(table), subset.label());
-    if let Some(other) = positive().find(|rule| rule.subset.is_none() && rule.condition.is_none()) {
-        let message =
-            format!("the subset of {label} filters nothing, because {} captures all of {name}", other.label());
-        findings.push(finding(Severity::Warning, "SUBSET_WITHOUT_EFFECT", table, message));
-    }
     if let Some(other) = positive().find(|rule| rule.compiled.steps != subset.compiled.steps) {
         let message = format!(
             "{label} and {} transform {name} differently, so the capture aborts if an update moves a row between them",

@@ -295,6 +295,11 @@ impl TablePlan {
         }
     }
 
+    /// The owner and the name that subscribers know the table by.
+    pub fn stream_name(&self) -> (&str, &str) {
+        reshape::table_name(self.steps(), &self.owner, &self.name)
+    }
+
     /// Gives a notice about the table the names that subscribers know it by.
     pub fn rename(&self, notice: &mut Notice) {
         let (owner, name) = reshape::table_name(self.steps(), &notice.object_owner, &notice.object_name);

@@ -7,7 +7,7 @@ use crate::{
         Capture, Service,
         conventions::{apply_mask, brief, check_etag},
         parameters,
-        process::Live,
+        process::{Durable, Live},
         records::{CaptureRecord, PROGRESS},
         subscribers::Closing,
     },
@@ -99,17 +99,37 @@ impl Capture {
         Ok(Vec::new())
     }
 
+    /// The earlier start, if an epoch that begins at `start_scn` may leave a subscriber without commits from there on.
+    fn gap_before(&self, durable: &Durable, start_scn: Scn) -> Option<Scn> {
+        let record = &durable.record;
+        let earliest = record.earliest_start_scn.or(record.start_moved_from).unwrap_or(record.start_scn);
+        let summary = self.subscribers().map(|subscribers| subscribers.summary()).unwrap_or_default();
+        let scanned_scn = durable.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.scanned_scn);
+        let all_have_passed = summary.applied_scn.is_some_and(|applied_scn| {
+            // Transactions can share an SCN, so having the one just below the start does not suffice.
+            applied_scn >= start_scn || (summary.slowest.is_none() && scanned_scn.saturating_add(1) >= start_scn)
+        });
+        (earliest < start_scn && (record.start_moved_from.is_some() || !all_have_passed)).then_some(earliest)
+    }
+
     fn store_alteration(&self, change: &Alteration) -> Result<()> {
         let mut edit = self.edit();
-        let record = &mut edit.next.record;
         if change.is_new_epoch {
-            (record.epoch, record.rules_above_scn, record.start_moved_from) = (record.epoch + 1, 0, None);
+            let moved_from = self.gap_before(&edit, change.start_scn);
+            let record = &mut edit.next.record;
+            (record.epoch, record.rules_above_scn) = (record.epoch + 1, 0);
+            (record.start_moved_from, record.earliest_start_scn) = (moved_from, moved_from);
             edit.next.rules.rewind(&mut edit.batch);
             edit.next.preparations.rewind(&mut edit.batch);
             edit.next.checkpoint = None;
             edit.batch.delete_checkpoint(&self.id).delete(PROGRESS, &self.id);
-        } else if change.start_scn != record.start_scn {
+        } else if change.start_scn != edit.record.start_scn {
+            let record = &mut edit.next.record;
             record.start_moved_from.get_or_insert(record.start_scn);
+            record.earliest_start_scn.get_or_insert(record.start_scn);
+            if change.start_scn > self.subscribers()?.queue().end().commit_scn {
+                edit.next.preparations.renew_at(change.start_scn, &mut edit.batch);
+            }
         }
         let record = &mut edit.record;
         (record.start_scn, record.parameters) = (change.start_scn, change.parameters.clone());

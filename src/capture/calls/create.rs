@@ -155,7 +155,7 @@ impl Service {
         rules: Vec<Rule>,
     ) -> Result<(Plan, Option<RuleChange>)> {
         let empty = RuleBook::load(&self.shared.store, &new.record.id, source.dialect(), 0)?;
-        let plan = Plan::adding(&empty, 0, rules, Mode::Add, &*source.get()?)?;
+        let mut plan = Plan::adding(&empty, 0, rules, Mode::Add, &*source.get()?)?;
         let change = plan.compile(&empty, source.dialect())?;
         Ok((plan, change))
     }

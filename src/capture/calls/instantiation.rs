@@ -1,6 +1,7 @@
 //! Preparing tables for instantiation, and saying how far that has come.
 
 use std::{
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -38,20 +39,20 @@ impl Service {
         }
         let warnings = capture.prepare(&scope)?;
         capture.await_preparations();
-        let preparation = capture.describe_preparation(&capture.durable(), &capture.status(), scope);
+        let preparation = capture.preparation_view().describe(scope);
         Ok(PrepareInstantiationResponse { preparation: Some(preparation), warnings })
     }
 
     pub fn list_preparations(&self, request: ListPreparationsRequest) -> Result<ListPreparationsResponse> {
         let page = Page::new(request.page_size, &request.page_token)?;
         let capture = self.lookup(&request.capture)?;
-        let (catalog, durable, status) = (capture.source()?.catalog(None)?, capture.durable(), capture.status());
+        let (catalog, view) = (capture.source()?.catalog(None)?, capture.preparation_view());
         let tables = Scope::new(&request.object_owner, &request.object_name).matches(&*catalog);
         let scopes = tables.iter().map(|table| Scope::new(&table.object_owner, &table.object_name));
         let (preparations, next_page_token) = page.of(
-            scopes.filter(|scope| durable.rules.compiled().captures(&scope.owner, &scope.name)),
+            scopes.filter(|scope| view.durable.rules.compiled().captures(&scope.owner, &scope.name)),
             |scope| table_key(&scope.owner, &scope.name),
-            |scope| capture.describe_preparation(&durable, &status, scope),
+            |scope| view.describe(scope),
         );
         Ok(ListPreparationsResponse { preparations, next_page_token })
     }
@@ -92,7 +93,26 @@ impl Capture {
         }
     }
 
-    pub(super) fn describe_preparation(&self, durable: &Durable, status: &proto::Capture, scope: Scope) -> Preparation {
+    pub(super) fn preparation_view(&self) -> PreparationView {
+        // A queue that cannot be read takes no subscriber either.
+        let start = self.subscribers().and_then(|subscribers| subscribers.queue().start());
+        let deleted_scn = start.map_or(0, |start| start.commit_scn);
+        PreparationView { durable: self.durable(), status: self.status(), dialect: self.source.dialect(), deleted_scn }
+    }
+}
+
+/// A capture's preparations at one moment.
+pub(super) struct PreparationView {
+    pub durable: Arc<Durable>,
+    status: proto::Capture,
+    dialect: Dialect,
+    /// The last commit that the queue no longer holds.
+    deleted_scn: Scn,
+}
+
+impl PreparationView {
+    pub fn describe(&self, scope: Scope) -> Preparation {
+        let (durable, status) = (&self.durable, &self.status);
         let mut preparation = Preparation::default();
         let record = durable.preparations.covering(&scope.owner, &scope.name);
         match record.map(|record| (record, record.state())) {
@@ -105,8 +125,8 @@ impl Capture {
             }
             Some((record, _)) => {
                 preparation.set_state(PreparationState::Ready);
-                preparation.prepared_scn = record.prepared_scn.max(durable.record.start_scn);
-                if self.source.dialect() == Dialect::Oracle {
+                preparation.prepared_scn = record.prepared_scn.max(durable.record.start_scn).max(self.deleted_scn);
+                if self.dialect == Dialect::Oracle {
                     preparation.data_pump_command = data_pump_command(&scope, preparation.prepared_scn);
                 }
             }

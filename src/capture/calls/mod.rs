@@ -9,6 +9,7 @@ mod life;
 mod rules;
 mod server;
 mod sources;
+mod subscribers;
 
 use crate::error::{Class, Result};
 

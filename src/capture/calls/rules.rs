@@ -130,19 +130,20 @@ impl Capture {
 /// Without a `capture`, the plan was only checked.
 fn describe(plan: Plan, capture: Option<&Arc<Capture>>) -> AddRulesResponse {
     let mut response = AddRulesResponse {
-        added_count: plan.added.len() as u32,
+        added_count: (plan.added.len() - plan.moved_count) as u32,
         removed_count: (plan.removed.len() - plan.replaced_count) as u32,
         warnings: brief(plan.warnings),
         names: plan.names,
         ..Default::default()
     };
     if let Some(capture) = capture {
-        let (durable, status) = (capture.durable(), capture.status());
+        let view = capture.preparation_view();
+        let durable = &view.durable;
         let rules = response.names.iter().filter_map(|name| Some(&durable.rules.named(name)?.rule));
         let scopes: BTreeSet<_> =
             rules.filter(|rule| !rule.negative && rule.kind() == RuleKind::Dml).map(Scope::of).collect();
         let shown = scopes.into_iter().take(MAX_PREPARATIONS_SHOWN);
-        response.preparations = shown.map(|scope| capture.describe_preparation(&durable, &status, scope)).collect();
+        response.preparations = shown.map(|scope| view.describe(scope)).collect();
         response.above_scn = durable.record.rules_above_scn;
     }
     response

@@ -35,7 +35,7 @@ impl Subscribers {
     }
 
     /// Finds what `position` frees of the queue, and the last whole transaction that it covers.
-    fn locate(&self, position: &Position, before: &Acknowledgement) -> Result<Acknowledgement> {
+    pub(super) fn locate(&self, position: &Position, before: &Acknowledgement) -> Result<Acknowledgement> {
         let end = self.queue.end();
         if *position > end.position {
             let cause =

@@ -82,7 +82,9 @@ impl Subscribers {
             let work = move || {
                 let scn = source.copy(&copy, &mut |run| outlet.send(&run))?;
                 instantiations.iter_mut().for_each(|entry| entry.scn = entry.scn.min(scn));
-                if !request.client_keeps_instantiations {
+                if request.client_keeps_instantiations {
+                    subscribers.remember(&request.subscriber, &instantiations)?;
+                } else {
                     // Every row has been taken, and nobody has replaced this stream.
                     outlet.wait_for_room()?;
                     subscribers.instantiate(&request.subscriber, |member| {

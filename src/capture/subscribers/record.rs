@@ -21,6 +21,9 @@ pub struct Registration {
     /// Counts the updates, for the etag.
     #[prost(uint64, tag = "3")]
     pub revision: u64,
+    /// Digests of the instantiation SCNs that its client keeps and that were found sound, oldest first.
+    #[prost(fixed64, repeated, tag = "4")]
+    pub accepted: Vec<u64>,
 }
 
 #[derive(Clone, Message)]

@@ -63,14 +63,18 @@ struct Reader {
 }
 
 impl Subscribers {
-    pub fn subscribe(self: &Arc<Self>, request: &SubscribeRequest) -> Result<Stream> {
+    pub(super) fn check_identity(&self, request: &SubscribeRequest) -> Result<()> {
         self.check_open()?;
         if !request.capture_id.is_empty() && request.capture_id != self.capture_id {
             let cause = "the capture has been dropped and created again, so changes may be missing from its stream";
             return Err(Error::new(Class::FailedPrecondition, "CAPTURE_REPLACED", cause)
                 .remedy("Copy the tables again; or, if it starts early enough, subscribe without capture_id"));
         }
-        self.check_epoch(request.epoch)?;
+        self.check_epoch(request.epoch)
+    }
+
+    pub fn subscribe(self: &Arc<Self>, request: &SubscribeRequest) -> Result<Stream> {
+        self.check_identity(request)?;
         let (name, own) = (&request.subscriber, Instantiations::new(&request.instantiations)?);
         let after = self.parse_position(&request.after_position)?;
         self.with_subscriber(name, request.create_subscriber, || {
@@ -80,6 +84,7 @@ impl Subscribers {
             let hint = if after >= acknowledged { member.acknowledged.offset } else { 0 };
             let end = self.queue.end();
             let cursor = Cursor::seek(&self.queue, &after, hint)?;
+            self.admit(request, &after)?;
             let reader = Reader {
                 name: name.clone(),
                 cursor,

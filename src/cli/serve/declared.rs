@@ -165,8 +165,9 @@ fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()
     apply_rules(service, name, rules)
 }
 
-/// Swaps the file's rules in one step, so that no transaction is judged by a mixture of old and new.
-fn apply_rules(service: &Service, capture: &str, declared: Vec<Rule>) -> Result<()> {
+/// Swaps the file's rules in one step, so that no transaction is judged by a mixture of old and new. They come
+/// first and in the file's order, as on a new server, so that their precedence does not depend on earlier edits.
+fn apply_rules(service: &Service, capture: &str, mut rules: Vec<Rule>) -> Result<()> {
     let etag = service.get_capture(GetCaptureRequest { name: capture.to_owned() })?.capture.unwrap_or_default().etag;
     let (mut present, mut request) =
         (Vec::new(), ListRulesRequest { capture: capture.to_owned(), ..Default::default() });
@@ -178,22 +179,22 @@ fn apply_rules(service: &Service, capture: &str, declared: Vec<Rule>) -> Result<
             break;
         }
     }
-    let (owned, mut rules): (Vec<_>, Vec<_>) = present.into_iter().partition(|rule| rule.name.starts_with(RULE_PREFIX));
-    let encoded = |rules: &[Rule]| rules.iter().map(Rule::encode_to_vec).collect::<HashSet<_>>();
-    if encoded(&owned) == encoded(&declared) {
+    rules.extend(present.iter().filter(|rule| !rule.name.starts_with(RULE_PREFIX)).cloned());
+    if rules == present {
         return Ok(());
     }
-    rules.extend(declared);
     let request =
         AddRulesRequest { capture: capture.to_owned(), rules, remove_others: true, etag, ..Default::default() };
     let response = service.add_rules(request)?;
-    if response.added_count > 0 || response.removed_count > 0 {
+    let mut seen = HashSet::new();
+    let names = response.names.iter().filter(|name| seen.insert(*name));
+    if !names.eq(present.iter().map(|rule| &rule.name)) || response.added_count > 0 {
         report(capture, "its rules were changed by the config file", &response.warnings);
     }
     Ok(())
 }
 
-/// A rule without a name is named by its content, so that moving it in the file changes nothing.
+/// A rule without a name is named by its content, so that it keeps its name when others come and go.
 fn rules(spec: &CaptureSpec, dialect: Dialect) -> Result<Vec<Rule>> {
     let mut all = Vec::new();
     for (index, rule_spec) in spec.rules.iter().enumerate() {

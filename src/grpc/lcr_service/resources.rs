@@ -1,6 +1,6 @@
 //! The calls with one reply.
 
-use super::{Caller, LcrService};
+use super::{Caller, LcrService, blocking};
 use crate::{
     error::{Error, Result},
     proto::{
@@ -29,7 +29,8 @@ impl LcrService {
     ) -> Result<CreateSubscriberResponse> {
         let Subscriber { name, instantiations, .. } = request.subscriber.unwrap_or_default();
         caller.may_act_as(&request.capture, &name)?;
-        let created = self.with_subscribers(&request.capture, move |all| all.create(&name, instantiations));
+        let capture = self.service.lookup(&request.capture)?;
+        let created = blocking(move || capture.create_subscriber(&name, instantiations));
         Ok(CreateSubscriberResponse { subscriber: Some(created.await?) })
     }
 
@@ -70,7 +71,8 @@ impl LcrService {
         if let Some(path) = paths.iter().find(|path| !matches!(path.as_str(), "instantiations" | "*")) {
             return Err(Error::invalid(format!("update_mask names {path:?}, but only instantiations can be updated")));
         }
-        let updated = self.with_subscribers(&request.capture, move |all| all.update(&name, &etag, instantiations));
+        let capture = self.service.lookup(&request.capture)?;
+        let updated = blocking(move || capture.update_subscriber(&name, &etag, instantiations));
         Ok(UpdateSubscriberResponse { subscriber: Some(updated.await?) })
     }
 

@@ -28,8 +28,8 @@ pub const MAX_COPIES: usize = 16;
 impl LcrService {
     pub(super) async fn subscribe(&self, caller: &Caller, request: SubscribeRequest) -> Result<Response<Body>> {
         caller.may_act_as(&request.capture, &request.subscriber)?;
-        let (permit, capture) = (admit(&self.streams, MAX_STREAMS, "streams")?, request.capture.clone());
-        let stream = self.with_subscribers(&capture, move |subscribers| subscribers.subscribe(&request)).await?;
+        let (permit, capture) = (admit(&self.streams, MAX_STREAMS, "streams")?, self.service.lookup(&request.capture)?);
+        let stream = blocking(move || capture.subscribe(&request)).await?;
         Ok(replies(try_unfold((stream, permit), |(mut stream, permit)| async {
             let message = match stream.next().await? {
                 Delivery::Lcrs(run) => frame(run),

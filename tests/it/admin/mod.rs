@@ -10,6 +10,7 @@ mod docs;
 mod instantiation;
 mod life;
 mod limits;
+mod precedence;
 mod rules;
 mod scns;
 mod sources;

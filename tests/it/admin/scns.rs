@@ -124,3 +124,35 @@ fn logs_can_be_purged_by_the_restart_sequence_at_any_moment() {
     assert!(purged > 0);
     assert_eq!(changes(&rig.finish("c")), rig.truth());
 }
+
+#[test]
+fn a_new_epoch_sends_a_notice_if_it_may_pass_over_what_a_subscriber_lacks() {
+    let rig = Rig::new(ORDERS);
+    let (first, middle) = (rig.snapshot_scn(), rig.middle_scn());
+    let alter = |name: &str, start_scn, replay: bool| {
+        rig.stop(name);
+        let capture = Capture { start_scn, ..capture(name) };
+        call!(rig, update_capture, UpdateCaptureRequest { capture: capture, replay: replay }).unwrap();
+    };
+    let is_told = |name: &str| {
+        rig.start(name);
+        notices(&rig.finish(name)) == [NoticeKind::StartMoved]
+    };
+    rig.feed_all();
+    for (name, has_read_all) in [("behind", false), ("ahead", true)] {
+        rig.run(name, Default::default());
+        let lcrs = rig.finish(name);
+        rig.acknowledge(name, "reader", &lcrs[if has_read_all { lcrs.len() - 1 } else { 5 }].position);
+        alter(name, middle, true);
+        assert_eq!(is_told(name), !has_read_all, "{name}");
+        // This discards the notice before it is acknowledged.
+        alter(name, middle, true);
+        assert_eq!(is_told(name), !has_read_all, "{name}");
+        alter(name, first, true);
+        assert!(!is_told(name), "{name}");
+    }
+    rig.create("unsent", &[schema_rule()]);
+    alter("unsent", middle, false);
+    alter("unsent", middle, true);
+    assert!(is_told("unsent"));
+}

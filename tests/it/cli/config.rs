@@ -96,6 +96,22 @@ fn an_edit_replaces_the_files_own_rules_and_leaves_the_operators() {
 }
 
 #[test]
+fn a_file_gives_its_rules_the_same_order_whatever_it_said_before() {
+    let rule =
+        |column: &str| format!("[[captures.orders.rules]]\ntable = 'app.orders'\ndelete_column = ['{column}']\n");
+    let file = |columns: [&str; 2]| ORDERS.split("[[").next().unwrap().to_owned() + &columns.map(rule).concat();
+    let listed = |server: &Server| json(server, "rule list orders")["rules"].as_array().unwrap().clone();
+    let mut server = declared(&file(["note", "amount"]));
+    say(&server, "rule add orders --table app.orders --name by_hand");
+    for columns in [["quantity", "amount"], ["amount", "quantity"]] {
+        redeclare(&mut server, &file(columns));
+        let rules = listed(&server);
+        assert_eq!(rules[..2], listed(&declared(&file(columns))));
+        assert_eq!(rules[2]["name"], "by_hand");
+    }
+}
+
+#[test]
 fn an_aborted_capture_stays_aborted() {
     let dir = workplace(&[("tailrace.toml", ORDERS)]);
     let log = fs::read_dir(dir.path().join("db/redo")).unwrap().next().unwrap().unwrap().path();

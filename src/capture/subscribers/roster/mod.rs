@@ -1,9 +1,12 @@
 //! Subscribers as resources: create, describe, update and delete.
 
+mod continuity;
+
 use std::{ops::Bound, sync::Arc, time::SystemTime};
 
 use prost::Message;
 
+use self::continuity::check_reach;
 use super::{
     Member, Subscribers,
     filter::Instantiations,
@@ -34,7 +37,8 @@ pub fn check_name(name: &str) -> Result<()> {
 impl Subscribers {
     pub fn create(&self, name: &str, instantiations: Vec<Instantiation>) -> Result<Subscriber> {
         check_name(name)?;
-        let registration = Registration { create_time: Some(SystemTime::now().into()), instantiations, revision: 0 };
+        let registration =
+            Registration { create_time: Some(SystemTime::now().into()), instantiations, ..Default::default() };
         let mut member = Member::new(registration, Acknowledgement::default())?;
         let _alone = self.changing.write();
         self.check_open()?;
@@ -42,6 +46,7 @@ impl Subscribers {
         // Nothing may be deleted between finding the queue's start and holding it.
         self.queue.release(0);
         let stored = self.queue.start().and_then(|start| {
+            check_reach(&member.registration.instantiations, start.commit_scn)?;
             let (position, scn) = (start.position.to_string(), start.commit_scn);
             member.acknowledged =
                 Acknowledgement { epoch: self.epoch, position, scn, offset: start.offset, time: None };
@@ -109,6 +114,7 @@ impl Subscribers {
     pub fn update(&self, name: &str, etag: &str, instantiations: Vec<Instantiation>) -> Result<Subscriber> {
         self.instantiate(name, |member| {
             if etag.is_empty() || etag == member.etag() {
+                check_reach(self.unseen(member, &instantiations), member.acknowledged.scn)?;
                 return Ok(instantiations);
             }
             Err(Error::new(Class::Conflict, "STALE_ETAG", format!("subscriber {name:?} has changed since it was read"))
@@ -125,8 +131,9 @@ impl Subscribers {
         let _alone = self.changing.write();
         self.check_open()?;
         let member = self.member(name)?;
-        let Registration { create_time, revision, .. } = *member.registration;
-        let registration = Registration { create_time, instantiations: choose(&member)?, revision: revision + 1 };
+        let Registration { create_time, revision, ref accepted, .. } = *member.registration;
+        let (instantiations, accepted) = (choose(&member)?, accepted.clone());
+        let registration = Registration { create_time, instantiations, revision: revision + 1, accepted };
         let instantiations = Arc::new(Instantiations::new(&registration.instantiations)?);
         self.store.commit(registration.put(&mut Batch::default(), &self.capture_id, name))?;
         self.change_member(name, |member| {
