@@ -18,6 +18,9 @@ use crate::{
     proto::{CommandType, Dialect, Lcr, Notice, NoticeKind, RowLcr, TableDefinition, lcr::Kind},
 };
 
+/// The tag of a definition whose transaction the rules left out. The change may have begun in the destination.
+const DEFERRED_TAG: &[u8] = b"tailrace.deferred";
+
 pub struct Applier<'a> {
     pub options: &'a Options,
     pub destination: Destination,
@@ -89,7 +92,7 @@ impl<'a> Applier<'a> {
             Some(Kind::Table(definition)) => {
                 self.destination.settle().await?;
                 let (name, dialect) = (TableName::of(&definition), definition.dialect());
-                self.define(definition, scn, skipped).await.map_err(|error| {
+                self.define(definition, scn, skipped, lcr.tag == DEFERRED_TAG).await.map_err(|error| {
                     let by_hand = format!("change the table by hand and give --skip {position}");
                     let error = error.at(format!("cannot follow the definition of {name} at position {position}"));
                     or_else(error, &format!("{by_hand}; or {}", reload(dialect, &name)))
@@ -163,6 +166,7 @@ impl<'a> Applier<'a> {
         let dialect = self.dialect_of(&name).await?;
         let (table, kind) = (TableName::new(dialect, &name.0, &name.1), notice.kind());
         let (phase, covered) = (self.state.tables.get(&name).map(|it| it.phase), self.is_covered(&name, dialect, scn));
+        let awaits_copy = phase.is_some_and(|phase| phase != Phase::Following);
         let followed = match kind {
             _ if self.options.ignored_notices.contains(&kind) => warn(notice),
             NoticeKind::TableDropped if phase == Some(Phase::Uncopied) => {
@@ -173,13 +177,16 @@ impl<'a> Applier<'a> {
                 self.state.remove(&mut self.destination, &name).await
             }
             NoticeKind::TableRenamed if !covered || phase == Some(Phase::Uncopied) => {
+                self.renames.defined.retain(|defined| *defined != name);
                 self.renames.noticed.push(name);
                 return Ok(());
             }
+            // A copy makes up for the past, but a table without a key or a log goes on losing changes.
+            NoticeKind::ChangesSkipped | NoticeKind::UnloggedChanges if covered || awaits_copy => warn(notice),
             _ if covered => Ok(()),
             NoticeKind::TableDropped if phase.is_none() && self.state.copy_scn().is_some() => Ok(()),
             NoticeKind::TableDropped => self.drop_table(&name, &table).await,
-            _ if phase.is_some_and(|phase| phase != Phase::Following) => Ok(()),
+            _ if awaits_copy => Ok(()),
             NoticeKind::TableTruncated => self.truncate(&name, dialect, scn).await,
             // The row that has the value stops apply, and can say its key.
             NoticeKind::ValueUnavailable | NoticeKind::DictionaryLoaded => warn(notice),
@@ -227,7 +234,7 @@ impl<'a> Applier<'a> {
     }
 
     /// With `by_hand`, the destination already has the shape, and it is only recorded.
-    async fn define(&mut self, new: TableDefinition, scn: u64, by_hand: bool) -> Result<()> {
+    async fn define(&mut self, new: TableDefinition, scn: u64, by_hand: bool, is_deferred: bool) -> Result<()> {
         let name = stream_name(&new);
         self.renames.defined.push(name.clone());
         let same_object = |table: &&Table| new.object_id != 0 && table.definition.object_id == new.object_id;
@@ -253,7 +260,7 @@ impl<'a> Applier<'a> {
             Some(old) if old.copy_scn > 0 && old.copy_scn >= scn => renamed(old, name),
             Some(old) if is_loaded => Table { definition: new, ..old.clone() },
             Some(old) => {
-                self.follow(old, &new).await?;
+                self.follow(old, &new, is_deferred).await?;
                 Table { definition: new, ..old.clone() }
             }
             None if is_loaded => Table::new(new, Phase::Following),
@@ -261,7 +268,7 @@ impl<'a> Applier<'a> {
             // Whether it is new or was moved here with its rows, a copy is right.
             None if self.state.copy_scn().is_some() => Table::new(new, Phase::Uncopied),
             None => {
-                self.adopt(&new).await?;
+                self.adopt(&new, is_deferred).await?;
                 Table::new(new, Phase::Following)
             }
         };
@@ -272,7 +279,7 @@ impl<'a> Applier<'a> {
         self.state.put(&mut self.destination, table).await
     }
 
-    async fn follow(&mut self, old: &Table, new: &TableDefinition) -> Result<()> {
+    async fn follow(&mut self, old: &Table, new: &TableDefinition, is_deferred: bool) -> Result<()> {
         if old.copy_scn > 0 && new.prepared_scn > old.copy_scn {
             let name = TableName::of(new);
             tracing::warn!("{name} was prepared again. If its rules have changed, give --recopy {name}");
@@ -281,12 +288,16 @@ impl<'a> Applier<'a> {
             return Ok(());
         }
         self.ran_ddl = true;
+        // A prepare shows the table as it is, so it may be the first to tell of a change that was left out.
+        if is_deferred || (new.prepared_scn > 0 && schema::reuses_names(&old.definition, new)) {
+            return schema::extend(&mut self.destination, (&old.definition, new), self.options.substitutes).await;
+        }
         schema::rename(&mut self.destination, &old.definition, new).await?;
         schema::alter(&mut self.destination, (&old.definition, new), self.options.substitutes).await
     }
 
     /// Takes the destination's table of this name as it is, or creates an empty one.
-    async fn adopt(&mut self, new: &TableDefinition) -> Result<()> {
+    async fn adopt(&mut self, new: &TableDefinition, is_deferred: bool) -> Result<()> {
         let name = TableName::of(new);
         if Target::read(&mut self.destination, new).await?.is_none() {
             self.ran_ddl = true;
@@ -297,7 +308,7 @@ impl<'a> Applier<'a> {
             }
             return schema::add_keys(&mut self.destination, new).await;
         }
-        if self.state.tables.values().any(|table| TableName::of(&table.definition) == name) {
+        if !is_deferred && self.state.tables.values().any(|table| TableName::of(&table.definition) == name) {
             return Err(stop("TABLE_REPLACED", "another table of the source has had this name in the destination"));
         }
         let unknown = TableDefinition::default();

@@ -109,6 +109,32 @@ pub async fn alter(
     if keys_changed && !old.columns.is_empty() { add_keys(destination, new).await } else { Ok(()) }
 }
 
+/// As [`alter`], for a change that the destination may have made first: it only adds the new columns that are missing.
+pub async fn extend(
+    destination: &mut Destination,
+    (old, new): (&TableDefinition, &TableDefinition),
+    substitutes: Substitutes,
+) -> Result<()> {
+    let (pairs, target) = (pair_columns(old, new), Target::require(destination, new).await?);
+    for column in new.columns.iter().filter(|column| is_captured(column) && target.find(&column.name).is_none()) {
+        let is_old = pairs.iter().any(|(_, later)| later.is_some_and(|later| later.name == column.name));
+        if is_old || old.columns.is_empty() {
+            target.place(&column.name)?;
+        } else {
+            add_column(destination, new, column, substitutes).await?;
+        }
+    }
+    destination.forget_prepared();
+    Ok(())
+}
+
+/// Whether a column's name has passed to another column.
+pub fn reuses_names(old: &TableDefinition, new: &TableDefinition) -> bool {
+    pair_columns(old, new).iter().any(|(earlier, later)| {
+        later.is_none_or(|later| later.name != earlier.name) && new.columns.iter().any(|it| it.name == earlier.name)
+    })
+}
+
 /// Each old column with what it has become, if it is still there.
 type Pairs<'a> = Vec<(&'a ColumnDefinition, Option<&'a ColumnDefinition>)>;
 

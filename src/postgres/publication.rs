@@ -11,7 +11,11 @@ use std::{
 use parking_lot::Mutex;
 use postgres_protocol::escape::escape_literal;
 
-use super::{check, connection::Connection, scope::Scope};
+use super::{
+    check,
+    connection::Connection,
+    scope::{Scope, Tables},
+};
 use crate::{
     error::{Class, Error, Result},
     pipeline::Tolerance,
@@ -24,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Publications {
     pub capture_id: String,
     /// The scope of the rules last admitted, which may not have been stored yet. Held while tables are being placed.
-    admitted: Mutex<Scope>,
+    admitted: Mutex<Option<Scope>>,
 }
 
 impl Publications {
@@ -35,7 +39,8 @@ impl Publications {
     /// Returns warnings.
     pub fn admit(&self, connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>> {
         let mut admitted = self.admitted.lock();
-        let (before, wanted) = (self.scope(connection, None)?, scope_of(connection, rules)?);
+        let (before, tables) = (self.scope(connection, None)?, tables(connection)?);
+        let wanted = Scope::of(rules, &tables);
         refuse_partitions(connection, &before, &wanted)?;
         let mut warnings = Vec::new();
         for gap in check::gaps(connection, rules, tolerance)? {
@@ -50,21 +55,34 @@ impl Publications {
         let is_new = |owner: &str, name: &str| wanted.dml.covers(owner, name) && !before.dml.covers(owner, name);
         warnings.extend(check::unsent_columns(connection, is_new)?.into_iter().map(|finding| finding.message));
 
-        self.scope(connection, Some(&before.union(&wanted)))?;
+        let mut widened = before.union(&wanted);
+        widened.departed.retain(|id| tables.contains_key(id));
+        widened.departed.extend(&before.captured(&tables) - &wanted.captured(&tables));
+        self.scope(connection, Some(&widened))?;
         let placed = wait_for_ddl(connection).and_then(|()| self.place_all(connection));
         if placed.is_err() {
             // Otherwise a second try would take these tables for old ones. The first error is the one to report.
             let _ = self.scope(connection, Some(&before));
         }
         placed?;
-        *admitted = wanted;
+        *admitted = Some(wanted);
         Ok(warnings)
     }
 
     /// Publishes what `rules` need and is missing, and withdraws the rest. Tables that are busy are left for next time.
     pub fn repair(&self, connection: &mut Connection, rules: &Rules) -> Result<()> {
         let Some(admitted) = self.admitted.try_lock() else { return Ok(()) };
-        let wanted = scope_of(connection, rules)?.union(&admitted);
+        let (departed, tables) = (self.scope(connection, None)?.departed, tables(connection)?);
+        let stored = Scope::of(rules, &tables);
+        let admitted = admitted.as_ref().unwrap_or(&stored);
+        // Told only now that the rules are in force, so that a copy made after the notice lacks nothing.
+        let returned = &departed & &(&stored.captured(&tables) & &admitted.captured(&tables));
+        if !returned.is_empty() {
+            let (id, list) = (escape_literal(&self.capture_id), Vec::from_iter(&returned));
+            connection.query(&format!("SELECT tailrace.returned({id}, ARRAY{list:?})"))?;
+        }
+        let mut wanted = stored.union(admitted);
+        wanted.departed = &departed - &returned;
         self.scope(connection, Some(&wanted))?;
         for relation in self.unplaced(connection)? {
             self.place(connection, relation, true)?;
@@ -116,13 +134,12 @@ fn busy(cause: String) -> Error {
         .remedy("Add the rule again when that transaction has ended")
 }
 
-fn scope_of(connection: &mut Connection, rules: &Rules) -> Result<Scope> {
+fn tables(connection: &mut Connection) -> Result<Tables> {
     let tables = connection.query(
-        "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+        "SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
          WHERE relkind IN ('r', 'p') AND NOT relispartition AND c.oid >= 16384 AND relpersistence <> 't'",
     )?;
-    let tables: Vec<_> = tables.iter().map(|row| (row.text(0).to_owned(), row.text(1).to_owned())).collect();
-    Ok(Scope::of(rules, &tables))
+    tables.iter().map(|row| Ok((row.parse(0)?, (row.text(1).to_owned(), row.text(2).to_owned())))).collect()
 }
 
 /// A rule on something that has no row changes of its own would capture nothing, in silence.

@@ -53,6 +53,9 @@ pub struct Attribute {
     pub type_name: String,
     pub bare_type_name: String,
     pub added_default: Option<String>,
+    /// Identifies the fields of every row type within its type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

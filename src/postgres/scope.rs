@@ -14,6 +14,8 @@ use crate::{
 pub struct Scope {
     pub dml: Cover,
     ddl: Cover,
+    /// Tables that the rules have ceased to capture. Subscribers are owed a notice if they come back.
+    pub departed: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,9 @@ pub struct Cover {
     /// Tables that a negative rule drops entirely, which the server then need not send.
     excluded: Names,
 }
+
+/// The owner and name of every table, by its id.
+pub type Tables = BTreeMap<u32, (String, String)>;
 
 /// Tables by schema.
 type Names = BTreeMap<String, BTreeSet<String>>;
@@ -70,16 +75,24 @@ impl Cover {
 }
 
 impl Scope {
-    /// `existing` has the owner and name of every table.
-    pub fn of(rules: &Rules, existing: &[(String, String)]) -> Self {
+    pub fn of(rules: &Rules, existing: &Tables) -> Self {
         let mut dml = Cover::from(rules.reach(RuleKind::Dml));
-        let existing = existing.iter().map(|(owner, name)| (owner, name));
+        let existing = existing.values().map(|(owner, name)| (owner, name));
         dml.excluded = names(existing.filter(|(owner, name)| dml.covers(owner, name) && !rules.captures(owner, name)));
-        Self { dml, ddl: rules.reach(RuleKind::Ddl).into() }
+        Self { dml, ddl: rules.reach(RuleKind::Ddl).into(), departed: BTreeSet::new() }
+    }
+
+    /// The ids of the tables whose rows it reaches.
+    pub fn captured(&self, existing: &Tables) -> BTreeSet<u32> {
+        existing.iter().filter(|(_, (owner, name))| self.dml.covers(owner, name)).map(|(id, _)| *id).collect()
     }
 
     #[must_use]
     pub fn union(&self, other: &Self) -> Self {
-        Self { dml: self.dml.union(&other.dml), ddl: self.ddl.union(&other.ddl) }
+        Self {
+            dml: self.dml.union(&other.dml),
+            ddl: self.ddl.union(&other.ddl),
+            departed: &self.departed | &other.departed,
+        }
     }
 }

@@ -173,7 +173,7 @@ fn split(text: &str) -> Vec<Range<usize>> {
     statements
 }
 
-fn has_tag(statement: &str, tag: &str) -> bool {
+pub fn has_tag(statement: &str, tag: &str) -> bool {
     if tag == "SELECT INTO" {
         let opens_query = |first: Token| ["select", "with", "("].iter().any(|word| first.is(statement, word));
         return tokens(statement).next().is_some_and(opens_query) && tokens(statement).any(|t| t.is(statement, "into"));

@@ -24,7 +24,7 @@ const FORMAT_VERSION: &str = "1";
 /// Keeps two services from installing and uninstalling at once. The number is "tailrace" in ASCII.
 const LOCK: &str = "SELECT pg_advisory_lock(8386099861059625829)";
 const SERVICE_FUNCTIONS: &str = "tailrace.format_version, tailrace.add_capture, tailrace.remove_capture, tailrace.scope, \
-    tailrace.unplaced, tailrace.place, tailrace.audit, tailrace.reseal";
+    tailrace.unplaced, tailrace.place, tailrace.audit, tailrace.reseal, tailrace.returned";
 
 pub fn slot_name(capture_id: &str) -> String {
     format!("tailrace_{capture_id}")

@@ -84,6 +84,10 @@ CREATE FUNCTION tailrace.scope(capture text, wanted jsonb) RETURNS jsonb LANGUAG
   SELECT scope FROM tailrace.captures WHERE id = capture;
 $$;
 
+CREATE FUNCTION tailrace.returned(capture text, relids int8[]) RETURNS void LANGUAGE sql SECURITY DEFINER {pinned} AS $$
+  SELECT tailrace.emit(jsonb_build_object('kind', 'returned', 'capture', capture, 'tables', relids))
+$$;
+
 CREATE FUNCTION tailrace.unplaced(capture text) RETURNS SETOF oid LANGUAGE sql SECURITY DEFINER {pinned} AS $$
   SELECT relid FROM tailrace.misplaced(capture, ARRAY(SELECT oid FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p'))
 $$;

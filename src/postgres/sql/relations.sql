@@ -29,6 +29,15 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
       'sent', a.attgenerated IN ('', server.sent_generated),
       'declared_type', a.atttypid::int8, 'base_type', base.oid::int8, 'modifier', base.modifier,
       'type_name', format_type(base.oid, base.modifier), 'bare_type_name', format_type(base.oid, NULL),
+      'fields', CASE WHEN a.atttypid >= 16384 THEN (
+        WITH RECURSIVE inside(oid, field) AS (
+          SELECT a.atttypid, NULL::text
+          UNION SELECT part.* FROM inside, LATERAL (SELECT * FROM pg_type t WHERE t.oid = inside.oid OFFSET 0) t, LATERAL (
+            SELECT greatest(t.typbasetype, t.typelem), NULL::text
+            UNION ALL SELECT rngsubtype, NULL FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+            UNION ALL SELECT f.atttypid, f.attrelid || '.' || f.attnum FROM pg_attribute f
+            WHERE f.attrelid = t.typrelid AND f.attnum > 0 AND NOT f.attisdropped) part)
+        SELECT string_agg(field, ' ' ORDER BY field COLLATE "C") FROM inside) END,
       'added_default', (
         WITH RECURSIVE down(relid) AS (
           SELECT c.oid

@@ -15,9 +15,17 @@ END $$;
 CREATE TABLE tailrace.captures (id text PRIMARY KEY, scope jsonb NOT NULL, seal text);
 -- Always empty: a row is deleted as soon as it is in the log.
 CREATE TABLE tailrace.events (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), event text NOT NULL);
--- Without a policy, this also keeps members of pg_write_all_data out.
-ALTER TABLE tailrace.captures ENABLE ROW LEVEL SECURITY;
-ALTER TABLE tailrace.events ENABLE ROW LEVEL SECURITY;
+
+-- Keeps members of pg_write_all_data out. Row-level security would too, but it makes pg_dump fail.
+CREATE FUNCTION tailrace.guard() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = TG_RELID) THEN RETURN NULL; END IF;
+  RAISE insufficient_privilege USING MESSAGE = format('permission denied: only Tailrace writes %s', TG_RELID::regclass);
+END $$;
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON tailrace.captures EXECUTE FUNCTION tailrace.guard();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON tailrace.events EXECUTE FUNCTION tailrace.guard();
+ALTER TABLE tailrace.captures ENABLE ALWAYS TRIGGER guard;
+ALTER TABLE tailrace.events ENABLE ALWAYS TRIGGER guard;
 
 CREATE VIEW tailrace.relations AS
 {relations};

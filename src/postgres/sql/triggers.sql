@@ -9,6 +9,29 @@ CREATE FUNCTION tailrace.query(stack text) RETURNS text LANGUAGE sql AS $$
   SELECT coalesce(substring(stack FROM '^[^\n]*?\nSQL statement "(.*?)"\nPL/pgSQL function '), current_query(), '')
 $$;
 
+-- Whether a function runs the statement whose text the call stack does not show, such as one written in SQL.
+CREATE FUNCTION tailrace.indirect(stack text) RETURNS boolean LANGUAGE sql AS $$
+  SELECT stack ~ '\n' AND stack !~ '^[^\n]*\nSQL statement ".*"\nPL/pgSQL function '
+$$;
+
+CREATE FUNCTION tailrace.may_say(stack text, words text) RETURNS boolean LANGUAGE sql AS $$
+  SELECT tailrace.indirect(stack) OR tailrace.query(stack) ~* ('\m(extension|' || words || ')\M')
+$$;
+
+-- The tables that hold values of these types, or of these relations' row types, however deeply nested.
+CREATE FUNCTION tailrace.users(types oid[], relids oid[]) RETURNS oid[] LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN ARRAY(
+    WITH RECURSIVE used(type, relid) AS (
+      SELECT unnest(types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relids) AND reltype <> 0)), NULL::oid
+      UNION SELECT coalesce(c.reltype, d.objid), CASE WHEN c.relkind IN ('r', 'p') THEN c.oid END
+      FROM used, LATERAL (
+        SELECT * FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = used.type
+          AND classid IN ('pg_type'::regclass, 'pg_class'::regclass) OFFSET 0) d
+      LEFT JOIN LATERAL (SELECT * FROM pg_class WHERE d.classid = 'pg_class'::regclass AND oid = d.objid OFFSET 0) c ON true)
+    SELECT relid FROM used WHERE relid IS NOT NULL);
+END $$;
+
 CREATE FUNCTION tailrace.statement(tag text, path text, stack text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   query text := tailrace.query(stack);
@@ -20,7 +43,8 @@ BEGIN
     IF current_setting('tailrace.script', true) = call THEN query := NULL; END IF;
     PERFORM set_config('tailrace.script', call, true);
   END IF;
-  RETURN jsonb_build_object('tag', tag, 'query', query, 'long', long, 'call', call, 'user', session_user, 'schema', coalesce((
+  RETURN jsonb_build_object('tag', tag, 'query', query, 'long', long, 'call', call,
+    'indirect', tailrace.indirect(stack), 'user', session_user, 'schema', coalesce((
     SELECT n.nspname FROM regexp_matches(path, '"((?:[^"]|"")*)"|([^\s,]+)', 'g') WITH ORDINALITY m(part, place),
       coalesce(nullif(current_setting('role'), 'none'), session_user) acting, pg_namespace n
     WHERE n.nspname = replace(coalesce(replace(part[1], '""', '"'), lower(part[2])), '$user', acting)
@@ -84,7 +108,7 @@ BEGIN
       'name', coalesce(object_name, address_names[cardinality(address_names)]),
       'table', CASE WHEN object_type IN ('trigger', 'rule', 'policy') THEN address_names[1:2] END)) FILTER (WHERE original),
     array_agg(objid::int8) FILTER (WHERE object_type IN ('table', 'foreign table')),
-    array_agg(CASE object_type WHEN 'table column' THEN objid WHEN 'table constraint' THEN
+    array_agg(CASE WHEN object_type LIKE '% column' THEN objid WHEN object_type = 'table constraint' THEN
       to_regclass(format('%I.%I', address_names[1], address_names[2]))::oid END)
     || CASE WHEN bool_or(object_type = 'index' AND (original OR normal)) THEN
       ARRAY(SELECT oid FROM pg_class WHERE oid IN (SELECT tailrace.locked()) AND relreplident = 'i') END
@@ -94,7 +118,7 @@ BEGIN
   IF tailrace.query(stack) ~* '\m(create|alter)\s+extension\M' AND tailrace.query(stack) !~* replace(tag, ' ', '\s+') THEN
     objects := NULL;
   END IF;
-  changed := array_remove(changed, NULL);
+  changed := array_remove(changed, NULL) || tailrace.users('{}', changed);
   PERFORM tailrace.place_all(changed);
   PERFORM tailrace.emit(jsonb_build_object(
     'kind', 'ddl', 'statement', tailrace.statement(tag, path, stack), 'objects', coalesce(objects, '[]'),
@@ -102,7 +126,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION tailrace.ended(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE objects jsonb := '[]'; changed oid[]; command record; base oid; filled oid;
+DECLARE objects jsonb := '[]'; changed oid[]; command record; base oid; filled oid; types oid[]; reshaped oid[];
 BEGIN
   changed := string_to_array(trim(current_setting('tailrace.released', true)), ' ');
   PERFORM set_config('tailrace.released', '', true);
@@ -136,19 +160,16 @@ BEGIN
       IF command.command_tag = 'ALTER TABLE' AND EXISTS (SELECT FROM pg_class WHERE oid = base AND (relhassubclass OR relkind = 'p')) THEN
         changed := changed || ARRAY(
           WITH RECURSIVE down(relid) AS (SELECT base UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = relid)
-          SELECT relid FROM down WHERE tailrace.query(stack) ~* '\m(rename|schema)\M'
-          UNION SELECT l FROM tailrace.locked() l WHERE l IN (TABLE down) OR tailrace.query(stack) ~* '\mdetach\M');
+          SELECT relid FROM down WHERE tailrace.may_say(stack, 'rename|schema')
+          UNION SELECT l FROM tailrace.locked() l WHERE l IN (TABLE down) OR tailrace.may_say(stack, 'detach'));
       END IF;
     ELSIF command.command_tag = 'ALTER SCHEMA' THEN
       changed := changed || ARRAY(
         SELECT r.relid FROM tailrace.relations r JOIN pg_class c ON c.oid = r.root::oid WHERE c.relnamespace = command.objid);
     ELSIF command.command_tag IN ('ALTER TYPE', 'ALTER DOMAIN') THEN
-      changed := changed || ARRAY(
-        WITH RECURSIVE users(classid, objid) AS (
-          SELECT 'pg_type'::regclass::oid, coalesce((SELECT reltype FROM pg_class WHERE oid = base LIMIT 1), command.objid)
-          UNION SELECT d.classid, d.objid FROM users u JOIN pg_depend d ON (d.refclassid, d.refobjid) = (u.classid, u.objid)
-          WHERE d.classid IN ('pg_type'::regclass, 'pg_class'::regclass) AND (u.classid = 'pg_type'::regclass OR d.deptype = 'i'))
-        SELECT objid FROM users WHERE classid = 'pg_class'::regclass);
+      types := types || coalesce((SELECT reltype FROM pg_class WHERE oid = base LIMIT 1), command.objid);
+    ELSIF command.command_tag = 'CREATE VIEW' THEN
+      reshaped := reshaped || base;
     ELSIF command.command_tag = 'ALTER EXTENSION' THEN
       changed := changed || ARRAY(SELECT tailrace.locked());
     END IF;
@@ -157,7 +178,7 @@ BEGIN
     -- One that only drops tables reports no command.
     objects := '[{"type": "publication"}]';
   END IF;
-  changed := coalesce(changed, '{}');
+  changed := changed || tailrace.users(types, changed || reshaped);
   IF objects = '[]' AND changed = '{}' THEN RETURN; END IF;
   PERFORM tailrace.place_all(changed);
   PERFORM tailrace.emit(jsonb_build_object(
@@ -238,6 +259,10 @@ BEGIN
     EXECUTE 'REVOKE CREATE ON SCHEMA tailrace FROM ' || grantee;
   END LOOP;
 END $$;
+
+-- For pg_dump. No other transaction ever sees an event, and a scope holds only names.
+GRANT USAGE ON SCHEMA tailrace TO PUBLIC;
+GRANT SELECT ON tailrace.captures, tailrace.events TO PUBLIC;
 
 CREATE EVENT TRIGGER tailrace_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION tailrace.on_ddl();
 CREATE EVENT TRIGGER tailrace_rewrite ON table_rewrite EXECUTE FUNCTION tailrace.on_ddl();

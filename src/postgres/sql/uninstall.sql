@@ -6,8 +6,10 @@ DROP FUNCTION IF EXISTS tailrace.on_ddl, tailrace.dispatch, tailrace.tampered, t
   tailrace.starting, tailrace.log_rows, tailrace.place_all, tailrace.statement, tailrace.query, tailrace.locked,
   tailrace.reseal, tailrace.audit, tailrace.place, tailrace.unplaced, tailrace.scope, tailrace.remove_capture,
   tailrace.add_capture, tailrace.seal, tailrace.move, tailrace.own_ddl, tailrace.misplaced, tailrace.covers,
-  tailrace.publications, tailrace.describe, tailrace.emit, tailrace.format_version;
+  tailrace.publications, tailrace.describe, tailrace.emit, tailrace.format_version, tailrace.returned,
+  tailrace.indirect, tailrace.may_say, tailrace.users;
 DROP VIEW IF EXISTS tailrace.relations;
 DROP TABLE IF EXISTS tailrace.events, tailrace.captures;
+DROP FUNCTION IF EXISTS tailrace.guard;
 -- An apply service may keep its position in the same schema.
 DO $$ BEGIN DROP SCHEMA IF EXISTS tailrace; EXCEPTION WHEN dependent_objects_still_exist THEN NULL; END $$;

@@ -27,6 +27,7 @@ pub const POSITION_WIDTH: usize = 2 * LSN_WIDTH + ORDINAL_WIDTH + position::PIEC
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Ddl,
+    Deferred,
     Emptied,
     Renamed,
     Definition,

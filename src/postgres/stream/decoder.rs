@@ -26,7 +26,7 @@ use crate::{
         message::{Cursor, malformed},
         relation::Relation,
         row::{Datum, Form, Layout, Shape, ShapeColumn, read_tuple},
-        script::Script,
+        script::{Script, has_tag},
         server::Server,
         stored::Change,
     },
@@ -269,7 +269,8 @@ impl<'a> Decoder<'a> {
                 batch.counters.found += 1;
                 let before = self.change_dictionary(&dropped, &tables);
                 let text = self.send_ddl(lsn, &statement, &objects, &before, batch);
-                self.after_ddl(lsn, (&statement.tag, &text), &before, (&dropped, &tables), batch);
+                let own_text = Some(text.as_str()).filter(|text| !statement.indirect && has_tag(text, &statement.tag));
+                self.after_ddl(lsn, (&statement.tag, own_text), &before, (&dropped, &tables), batch);
             }
             Event::Placed { capture, repair, before: publications, tables } => {
                 let before = self.change_dictionary(&[], &tables);
@@ -279,7 +280,10 @@ impl<'a> Decoder<'a> {
             Event::Fault { capture, message } if capture.as_ref().is_none_or(|id| *id == self.run.capture_id) => {
                 self.after_fault(lsn, &message, batch);
             }
-            Event::Fault { .. } => {}
+            Event::Returned { capture, tables } if capture == self.run.capture_id => {
+                self.after_return(lsn, &tables, batch);
+            }
+            Event::Fault { .. } | Event::Returned { .. } => {}
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Class, Error},
-    lcr::{self, Operation, Scn},
+    lcr::{self, Operation, Scn, field, wire},
     postgres::{
         check::{self, Gap, needs_identity},
         dictionary::Dictionary,
@@ -19,6 +19,11 @@ use crate::{
     proto::{NoticeKind, TableDefinition, lcr::Kind},
     rules::{TablePlan, Truth},
 };
+
+/// Marks a definition that comes late, because the rules left out the tagged transaction that made it. That change may
+/// have come from the subscriber's own database, where repeating it would do harm.
+const DEFERRED_TAG: &[u8] = b"tailrace.deferred";
+const LEFT_OUT: &str = "the rules left the table out for a time. Copy the table again";
 
 /// A captured table in one version of the dictionary.
 pub(super) struct View<'a> {
@@ -114,7 +119,12 @@ impl Decoder<'_> {
 
     fn send(&mut self, key: Key, kind: Kind, batch: &mut Batch) {
         self.open(batch);
-        batch.push_body(key, 0, &lcr::body(key.lsn, kind));
+        let mut body = lcr::body(key.lsn, kind);
+        if key.step == Step::Deferred {
+            // It comes after the transaction's own tag, and so takes its place.
+            wire::put_bytes(&mut body, field::lcr::TAG, DEFERRED_TAG);
+        }
+        batch.push_body(key, 0, &body);
     }
 
     fn send_all(&mut self, lsn: Scn, sendings: Sendings, batch: &mut Batch) {
@@ -144,19 +154,29 @@ impl Decoder<'_> {
         self.send(Key { lsn, subject: 0, step: Step::Skipped }, notice, batch);
     }
 
+    pub(super) fn after_return(&mut self, lsn: Scn, tables: &BTreeSet<u32>, batch: &mut Batch) {
+        for &subject in tables {
+            if self.dictionary.get(subject).is_some() {
+                let key = Key { lsn, subject, step: Step::Skipped };
+                self.send_notice(key, subject, NoticeKind::ChangesSkipped, LEFT_OUT, batch);
+            }
+        }
+    }
+
+    /// `text` is `None` if the statement's own could not be found.
     pub(super) fn after_ddl(
         &mut self,
         lsn: Scn,
-        (tag, text): (&str, &str),
+        (tag, text): (&str, Option<&str>),
         before: &Dictionary,
         (dropped, tables): (&[u32], &[Described]),
         batch: &mut Batch,
     ) {
         let (after, mut sendings) = (self.dictionary.clone(), Sendings::default());
-        let words: Vec<_> =
-            text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_ascii_lowercase).collect();
-        let says = |word: &str| words.iter().any(|said| said == word);
-        let changes_type_values = tag == "ALTER TYPE" && (says("attribute") || (says("rename") && says("value")));
+        let is_gap = |c: char| !c.is_alphanumeric() && c != '_';
+        let may_say = |word| text.is_none_or(|text| text.split(is_gap).any(|said| said.eq_ignore_ascii_case(word)));
+        let renames_label = tag == "ALTER TYPE" && may_say("rename") && may_say("value");
+        let has_using = may_say("using");
         let logs_its_rows = matches!(tag, "CREATE TABLE AS" | "SELECT INTO");
 
         let ids = dropped.iter().copied().chain(tables.iter().map(|table| table.relation.id));
@@ -185,8 +205,10 @@ impl Decoder<'_> {
                 _ if described.empty || leaf.unlogged || logs_its_rows => None,
                 (None, _) | (_, None) => Some(format!("{leaf} has come under this name with rows in it")),
                 (Some(old), _) if old.unlogged => Some(format!("{leaf} is logged again")),
-                _ if changes_type_values => Some("the type of a column now spells its values differently".to_owned()),
-                (_, Some(earlier)) if changes_values(rewrite, says("using"), earlier.table, view.table) => {
+                (_, Some(earlier)) if renames_label || changes_fields(earlier.table, view.table) => {
+                    Some("the type of a column now spells its values differently".to_owned())
+                }
+                (_, Some(earlier)) if changes_values(rewrite, has_using, earlier.table, view.table) => {
                     Some("a column was filled or converted without row changes".to_owned())
                 }
                 _ => None,
@@ -206,6 +228,11 @@ impl Decoder<'_> {
         sendings: &mut Sendings,
     ) {
         if let Some(old) = old.filter(|old| !old.is_hidden) {
+            // Otherwise what was left out would pass for a part of this change.
+            if new.is_none_or(|new| new.definition != old.definition) && self.memory.undefined.remove(&old.table.id) {
+                sendings.0.insert((old.table.id, Step::Deferred), Kind::Table(old.plan.definition(&old.definition)));
+                self.transaction.has_outcome = true;
+            }
             match now {
                 None => sendings.notice(old, Step::Emptied, NoticeKind::TableDropped, "the table was dropped"),
                 Some(now) if now.root != now.id => {
@@ -265,8 +292,10 @@ impl Decoder<'_> {
                 self.transaction.keyless.insert(leaf.id, keyless);
             }
             (Published::Inserts, Published::All) => {
-                self.transaction.has_outcome |= self.memory.known_keyless.remove(&leaf.id);
-                let has_missed = match self.transaction.keyless.remove(&leaf.id) {
+                let was_announced = self.memory.known_keyless.remove(&leaf.id);
+                self.transaction.has_outcome |= was_announced;
+                let since = self.transaction.keyless.remove(&leaf.id);
+                let has_missed = match &since {
                     Some(since) => new.changes_in_transaction != since.changes,
                     None => new.changes_before + new.changes_in_transaction > 0,
                 };
@@ -276,6 +305,13 @@ impl Decoder<'_> {
                     let error = || Error::new(Class::FailedPrecondition, "KEYLESS_TABLE", &cause).remedy(remedy);
                     self.lose(tolerance.keyless_inserts_only, error, batch);
                     sendings.rewritten(view, &cause);
+                } else if since.is_none() && (was_announced || (!new.empty && !view.is_hidden)) {
+                    // Other sessions report their statistics late, so a count of none proves nothing.
+                    let message = format!(
+                        "{leaf} had rows while it had no replica identity, so updates and deletes may be missing. \
+                         Copy the table again"
+                    );
+                    sendings.notice(view, Step::Rewritten, NoticeKind::TableRewritten, &message);
                 }
             }
             _ => {}
@@ -310,8 +346,7 @@ impl Decoder<'_> {
                     self.unpublished(&view, leaf, &mut sendings, batch);
                 }
                 Some(_) if was != Published::Nothing && is == Published::Nothing => {
-                    let message = "the table's rule was removed for a time. Copy the table again";
-                    sendings.notice(&view, Step::Skipped, NoticeKind::ChangesSkipped, message);
+                    sendings.notice(&view, Step::Skipped, NoticeKind::ChangesSkipped, LEFT_OUT);
                 }
                 Some((is_repair, _)) if was == Published::Nothing => {
                     if is_repair && is != Published::Nothing && !described.empty {
@@ -344,7 +379,7 @@ impl Decoder<'_> {
         if self.memory.undefined.remove(&(layout.definition.object_id as u32)) {
             self.transaction.has_outcome = true;
             self.send(
-                Key { step: Step::Definition, ..key },
+                Key { step: Step::Deferred, ..key },
                 Kind::Table(layout.plan.definition(&layout.definition)),
                 batch,
             );
@@ -386,13 +421,19 @@ impl Decoder<'_> {
     }
 }
 
+/// Whether a row type that a column uses has gained or lost a field.
+fn changes_fields(old: &Relation, new: &Relation) -> bool {
+    let mut pairs = new.sent_columns().filter_map(|new| Some((old.columns.iter().find(|old| old.id == new.id)?, new)));
+    pairs.any(|(old, new)| old.declared_type == new.declared_type && old.fields != new.fields)
+}
+
 /// Whether rows now have values that a subscriber cannot work out from the new definition.
 fn changes_values(rewrite: u32, has_using: bool, old: &Relation, new: &Relation) -> bool {
     let is_converted = rewrite & CONVERTS_COLUMN != 0;
     let is_changed = |column: &Attribute| match old.columns.iter().find(|old| old.id == column.id) {
-        Some(old) => is_converted && !column.keeps_values_of(old),
+        Some(old) => !old.sent || (is_converted && !column.keeps_values_of(old)),
         // A rewrite stores a new column's default in the rows, and forgets it.
-        None => is_converted || (column.added_default.is_some() && column.encoded_default().is_none()),
+        None => rewrite != 0 || (column.added_default.is_some() && column.encoded_default().is_none()),
     };
     rewrite & FILLS_COLUMN != 0 || (is_converted && has_using) || new.sent_columns().any(is_changed)
 }

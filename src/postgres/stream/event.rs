@@ -1,5 +1,7 @@
 //! What the functions in schema `tailrace` write to `tailrace.events`.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 use crate::postgres::relation::Relation;
@@ -29,6 +31,11 @@ pub enum Event {
         before: Vec<String>,
         tables: Vec<Described>,
     },
+    /// The rules of a capture reach these tables again, after a time in which they did not.
+    Returned {
+        capture: String,
+        tables: BTreeSet<u32>,
+    },
     /// One capture, or every one, may be missing changes from here on.
     Fault {
         capture: Option<String>,
@@ -46,6 +53,9 @@ pub struct Statement {
     /// All that the client sent. `None` if it is `long` and this transaction has logged it already.
     pub query: Option<String>,
     pub long: bool,
+    /// A function ran it whose text the trigger cannot see, so `query` has only the call.
+    #[serde(default)]
+    pub indirect: bool,
     /// The same for all statements of one query string.
     pub call: String,
     pub user: String,

@@ -136,6 +136,23 @@ fn a_table_that_a_later_rule_adds_is_copied() {
 }
 
 #[test]
+fn a_table_that_the_rules_left_out_for_a_time_stops_it() {
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY)");
+    setup.catch_up(&[]);
+    for (id, is_withdrawn) in [(1, false), (2, true)] {
+        setup.server.cli(&["rule", "add", "shop", "--table", "public.t", "--negative", "--name", "out"]);
+        if is_withdrawn {
+            setup.source.session().wait_for("SELECT count(*) FROM pg_publication_tables WHERE tablename = 't'", "0");
+        }
+        setup.source.sql(&format!("INSERT INTO t VALUES ({id})"));
+        setup.server.cli(&["rule", "remove", "shop", "out"]);
+        setup.apply_to_failure("left the table out for a time").failed_with("--recopy public.t");
+        let recopied = setup.catch_up(&["--recopy", "public.t"]);
+        assert!(recopied.stderr.contains("changes-skipped notice"), "{}", recopied.stderr);
+    }
+}
+
+#[test]
 fn two_databases_that_replicate_to_each_other_do_not_loop() {
     // Without a key, a change that came back would be applied again instead of being refused.
     const SCHEMA: &str = "CREATE TABLE t (v text); ALTER TABLE t REPLICA IDENTITY FULL;
@@ -147,13 +164,22 @@ fn two_databases_that_replicate_to_each_other_do_not_loop() {
     let mut there = Process::spawn(&mut setup.command(&["--no-copy"]));
     let mut back =
         Process::spawn(&mut setup.server.command(&["apply", "back", "--no-copy", "--to", &setup.source.url()]));
+    const REPLACE_N: &str = "ALTER TABLE new ADD m int; UPDATE new SET m = id; ALTER TABLE new DROP n;
+        ALTER TABLE new RENAME m TO n";
     for (side, statement) in [
         (&east, "INSERT INTO t VALUES ('lost')"),
         (&west, "TRUNCATE t; INSERT INTO t VALUES ('west')"),
         (&east, "ALTER TABLE t ADD n int DEFAULT 1; INSERT INTO t VALUES ('east', 2)"),
         (&west, "UPDATE t SET n = n + 10"),
         (&west, "CREATE TABLE new (id int PRIMARY KEY); INSERT INTO new VALUES (1)"),
-        (&east, "INSERT INTO new VALUES (2)"),
+        (&east, "INSERT INTO new VALUES (2); ALTER TABLE new ADD n int"),
+        (&west, "INSERT INTO new VALUES (3, 3)"),
+        // The definition comes back before a row, with the other side's own DDL, and by a prepare.
+        (&east, REPLACE_N),
+        (&west, "INSERT INTO new VALUES (4, 4)"),
+        (&east, REPLACE_N),
+        (&west, "ALTER TABLE new ADD more int"),
+        (&east, REPLACE_N),
     ] {
         side.sql(statement);
         // A marker each way is behind any echo.
@@ -161,6 +187,10 @@ fn two_databases_that_replicate_to_each_other_do_not_loop() {
         ways.rotate_left(usize::from(std::ptr::eq(side, &west)));
         ways.into_iter().for_each(|(source, replica, apply)| converge(source, replica, apply));
     }
+    setup.server.cli(&["rule", "add", "back", "--table", "public.new"]);
+    west.sql("INSERT INTO new (id, n) VALUES (5, 5)");
+    converge(&west, &east, &mut back);
+    assert_eq!(east.sql("SELECT count(*) FROM new WHERE n = id"), ["5"]);
     assert_eq!(east.sql("SELECT * FROM t ORDER BY n"), ["west|11", "east|12"]);
 
     // Both streams fall silent.

@@ -112,21 +112,38 @@ fn an_ordinary_user_cannot_forge_or_hide_ddl() {
     let mallory = rig.cluster.session_for("mallory", "postgres");
     for statement in [
         "INSERT INTO tailrace.events (event) VALUES ('{}')",
+        "UPDATE tailrace.captures SET scope = '{}'",
+        "DELETE FROM tailrace.captures",
         "SELECT tailrace.emit('{}')",
         "SELECT tailrace.scope('c', '{}')",
         "CREATE TABLE tailrace.more (a int)",
     ] {
         let refusal = mallory.try_sql(statement).unwrap_err();
-        assert!(refusal.contains("permission denied") || refusal.contains("row-level security"), "{refusal}");
+        assert!(refusal.contains("permission denied"), "{refusal}");
     }
     mallory.each(&[
-        "UPDATE tailrace.captures SET scope = '{}'",
         "SELECT pg_logical_emit_message(true, p, '(1,forged)') FROM unnest('{tailrace.row,tailrace.events}'::text[]) p",
         "CREATE FUNCTION current_setting(text) RETURNS text LANGUAGE sql AS 'INSERT INTO public.t VALUES (6, current_user) RETURNING v'",
         "SET search_path = public, pg_catalog; SET tailrace.own_ddl = on",
         "CREATE TABLE own (id int PRIMARY KEY); INSERT INTO own VALUES (1)",
     ]);
     assert_eq!(rig.changes(), ["DDL CREATE TABLE own (id int PRIMARY KEY)", "TABLE own id", "INSERT own id=1"]);
+}
+
+#[test]
+fn ordinary_users_can_still_dump_the_database() {
+    let setup = [
+        "CREATE ROLE app LOGIN; CREATE ROLE backup LOGIN IN ROLE pg_read_all_data",
+        TABLE_T,
+        "ALTER TABLE t OWNER TO app; INSERT INTO t VALUES (1, 'dumped')",
+    ];
+    let rig = Rig::new(&setup, PUBLIC);
+    rig.db.sql("COMMENT ON TABLE t IS 'passing'; COMMENT ON TABLE t IS NULL");
+    for user in ["app", "backup"] {
+        let dump = run(rig.cluster.program("pg_dump").args(["-d", &rig.cluster.url_for(user, "postgres")]));
+        let dump = dump.succeeded().stdout;
+        assert!(dump.contains("1\tdumped") && !dump.contains("passing"), "{dump}");
+    }
 }
 
 #[test]

@@ -53,6 +53,16 @@ fn a_table_made_without_a_key_is_followed_until_a_change_is_missed() {
 }
 
 #[test]
+fn a_key_that_comes_after_rows_brings_a_notice_whatever_the_statistics_say() {
+    let rig = Rig::new(&[], PUBLIC);
+    // As if the session had yet to report them.
+    rig.db.each(&["SET track_counts = off", "CREATE TABLE late (a int)", "INSERT INTO late VALUES (1), (2)"]);
+    rig.lcrs();
+    let changes = rig.changes_from(&["DELETE FROM late WHERE a = 1", "ALTER TABLE late ADD PRIMARY KEY (a)"]);
+    assert_eq!(changes, ["TABLE late a", "TABLE_REWRITTEN late"]);
+}
+
+#[test]
 fn dropping_a_key_stops_the_capture_and_not_the_application() {
     let rig = Rig::new(
         &[

@@ -153,6 +153,45 @@ fn definitions_follow_ddl_on_other_objects() {
 }
 
 #[test]
+fn values_that_change_without_row_changes_bring_a_notice() {
+    let setup = [
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE inside AS (m mood); CREATE TYPE outside AS (i inside[])",
+        "CREATE SCHEMA apart; CREATE DOMAIN apart.d AS int; CREATE TABLE apart.a (x int, y int, z apart.d)",
+        "CREATE VIEW apart.v AS SELECT 1 AS x",
+        "CREATE TABLE t (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (id * 2) STORED)",
+        "CREATE TABLE nest (id int PRIMARY KEY, o outside, a apart.a[], v apart.v)",
+        "CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE apart.p PARTITION OF parts DEFAULT",
+        "INSERT INTO t VALUES (1, 1); INSERT INTO nest VALUES (1); INSERT INTO parts VALUES (1)",
+        "CREATE ACCESS METHOD h2 TYPE TABLE HANDLER heap_tableam_handler",
+        "CREATE FUNCTION scale() RETURNS void LANGUAGE sql AS 'ALTER TABLE t ALTER n TYPE bigint USING n * 100'",
+        "CREATE FUNCTION relabel() RETURNS void LANGUAGE sql AS $$ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'$$",
+        "CREATE FUNCTION part() RETURNS void LANGUAGE sql AS 'ALTER TABLE parts DETACH PARTITION apart.p'",
+    ];
+    let rig = Rig::new(&setup, PUBLIC);
+    let version = rig.cluster.major_version();
+    let cases = [
+        ("ALTER TABLE t ALTER g DROP EXPRESSION", if version < 18 { "t" } else { "" }),
+        ("SELECT scale()", "t"),
+        ("ALTER TABLE t ALTER n SET DEFAULT 0; SELECT scale()", "t"),
+        ("DO $$ BEGIN ALTER TABLE t ALTER n TYPE int; END $$", ""),
+        ("SELECT relabel()", "nest"),
+        ("SELECT part()", "parts"),
+        ("ALTER TABLE apart.a DROP x", "nest"),
+        ("ALTER TABLE apart.a ADD w int", "nest"),
+        ("ALTER TABLE apart.a ADD CHECK (y > 0); ALTER TYPE inside RENAME ATTRIBUTE m TO n", ""),
+        ("DROP DOMAIN apart.d CASCADE", "nest"),
+        ("ALTER TYPE inside ADD ATTRIBUTE more int", "nest"),
+        ("CREATE OR REPLACE VIEW apart.v AS SELECT 1 AS x, 2 AS y", "nest"),
+        ("ALTER TABLE t ADD c int DEFAULT 9, SET ACCESS METHOD h2", "t"),
+    ];
+    for (statement, table) in cases.iter().filter(|(statement, _)| version > 14 || !statement.contains("METHOD")) {
+        let changes = rig.changes_from(&[statement]);
+        let rewritten: Vec<_> = changes.iter().filter_map(|line| line.strip_prefix("TABLE_REWRITTEN ")).collect();
+        assert_eq!(rewritten.join(" "), *table, "{statement}");
+    }
+}
+
+#[test]
 fn ddl_under_an_old_snapshot_never_yields_a_wrong_definition() {
     let rig = Rig::new(&[TABLE_T], PUBLIC);
     let old = rig.cluster.session();
