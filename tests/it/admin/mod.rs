@@ -3,6 +3,7 @@
 #[macro_use]
 mod rig;
 
+mod ceilings;
 mod check;
 mod damage;
 mod dictionary;
