@@ -55,6 +55,9 @@ pub fn prepare_for_writing(queue: &Queue, checkpoint_end: u64) -> Result<(EndFil
     // Readers check every frame that they send, so reading all of a long queue here would only delay the start.
     for (base, limit) in bases.iter().zip(bases.iter().skip(1).chain([&end])) {
         let mut segment = Segment::open(queue, *base)?;
+        if limit - base < MARK_BYTES as u64 {
+            return Err(queue.damaged(&format::segment_name(*base), "ends inside its header"));
+        }
         segment.check_length(queue, *limit)?;
         if *limit == end || suspect == Some(*base) {
             walk(queue, &mut segment, base + MARK_BYTES as u64, *limit, |_| {})?;
