@@ -6,6 +6,7 @@
 
 mod calls;
 mod conventions;
+mod footing;
 mod housekeeping;
 mod parameters;
 mod preparations;
@@ -15,6 +16,8 @@ mod registry;
 mod rule_book;
 mod rule_plan;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod source_entry;
 mod status;
 pub mod subscribers;
@@ -26,7 +29,7 @@ mod worker;
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -38,6 +41,7 @@ use parking_lot::Mutex;
 use prost_types::Timestamp;
 
 use self::{
+    footing::Footing,
     housekeeping::Leftover,
     records::{CAPTURES, CaptureRecord, SOURCES, SourceRecord},
     registry::Registry,
@@ -73,6 +77,7 @@ pub struct Service {
 struct Shared {
     data_dir: PathBuf,
     store: Store,
+    footing: Footing,
     budget: Arc<Budget>,
     access: Arc<dyn AccessPolicy>,
     restricted: AtomicBool,
@@ -88,6 +93,14 @@ impl Shared {
 impl Service {
     /// Opens the data directory and, unless restricted, starts the enabled captures.
     pub fn open(settings: Settings) -> Result<Arc<Self>> {
+        let service = Self::on(Footing::in_directory, settings)?;
+        housekeeping::start(&service)?;
+        service.resume_enabled();
+        Ok(service)
+    }
+
+    /// Loads every source and capture, and starts no thread.
+    fn on(footing: impl FnOnce(&Path) -> Result<Footing>, settings: Settings) -> Result<Arc<Self>> {
         let Settings { data_dir, spill_dir, memory_bytes, max_captures, restricted, access } = settings;
         if !(1..=MAX_CAPTURES).contains(&max_captures) {
             return Err(Error::invalid(format!("the ceiling on captures must be from 1 to {MAX_CAPTURES}")));
@@ -98,8 +111,10 @@ impl Service {
             Err(error) if error.class() != Class::DiskFull => return Err(error),
             _ => {}
         }
+        let footing = footing(&data_dir)?;
         let shared = Arc::new(Shared {
-            store: Store::open(&data_dir.join("store"))?,
+            store: footing.store.clone(),
+            footing,
             data_dir,
             budget: Arc::new(Budget::new(memory_bytes, spill_dir)),
             access,
@@ -115,8 +130,6 @@ impl Service {
             start_time: records::now(),
         });
         service.load()?;
-        housekeeping::start(&service)?;
-        service.resume_enabled();
         Ok(service)
     }
 

@@ -147,7 +147,9 @@ impl Capture {
 
     /// A failure is kept for those who need the queue, so that it harms no other capture.
     pub(super) fn open_queue(&self) {
-        let opened = Subscribers::open(&self.shared.store, &self.queue_dir(), &self.id, self.durable().record.epoch);
+        let epoch = self.durable().record.epoch;
+        let queue = (self.shared.footing.open_queue)(&self.queue_dir(), epoch);
+        let opened = queue.and_then(|queue| Subscribers::open(&self.shared.store, queue, &self.id, epoch));
         if let Err(error) = &opened {
             tracing::error!(capture = self.name, "{error}");
         }

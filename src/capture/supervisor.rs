@@ -3,10 +3,7 @@
 //! Nothing here waits for the disk. Whatever has to be stored or shown is handed to the queue's syncer, which does it
 //! once the LCRs before it are durable.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use prost::Message;
 
@@ -24,9 +21,6 @@ use crate::{
     proto::{CaptureParameters, Counters, NoticeKind, PreparationState, ReadProgress, TableDefinition, lcr::Kind},
     queue::{End, Syncer},
 };
-
-const REPORT_EVERY: Duration = Duration::from_millis(100);
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 /// What counts against `time_limit` and `message_limit`. It carries over when a run is retried.
 #[derive(Clone, Copy)]
@@ -173,7 +167,7 @@ impl<'a> RunSupervisor<'a> {
     /// Adds a checkpoint to `milestone`, unless nothing has moved since the last. False if the source has none.
     fn take_checkpoint(&mut self, progress: &mut dyn Progress, milestone: &mut Milestone) -> bool {
         let Some(mut checkpoint) = progress.checkpoint() else { return false };
-        self.next_checkpoint = Instant::now() + CHECKPOINT_EVERY;
+        self.next_checkpoint = Instant::now() + self.capture.shared.footing.checkpoint_every;
         milestone.when_durable = checkpoint.when_durable.take();
         let is_same = |(state, scn): &(Vec<u8>, Scn)| *state == checkpoint.state && *scn == checkpoint.scanned_scn;
         if !self.stored.as_ref().is_some_and(is_same) || !checkpoint.source_writes.is_empty() {
@@ -198,7 +192,7 @@ impl Supervisor for RunSupervisor<'_> {
         if end.is_ok() && (now < self.next_report || self.syncer.pending_jobs() > 0) {
             return Ok(());
         }
-        self.next_report = now + REPORT_EVERY;
+        self.next_report = now + self.capture.shared.footing.report_every;
         // While a job is pending, so may be the prepares that it has announced.
         let may_prepare = is_between && self.syncer.pending_jobs() == 0;
         let (durable, report, mut milestone) = (self.capture.durable(), progress.report(), Milestone::default());

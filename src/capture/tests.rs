@@ -22,7 +22,7 @@ struct Scripted {
     slots: AtomicUsize,
 }
 
-struct Empty;
+pub struct Empty;
 
 impl Catalog for Empty {
     fn table(&self, _: &str, _: &str) -> Option<Arc<TableDefinition>> {

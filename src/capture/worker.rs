@@ -176,6 +176,10 @@ impl Capture {
 
     /// One call of the source. Whatever its outcome, all that it enqueued is durable when this returns.
     fn run(self: &Arc<Self>, control: &Arc<Control>, tally: &mut Tally) -> Result<()> {
+        // What kept the queue from opening, such as a full disk, may have passed.
+        if self.subscribers().is_err() {
+            self.open_queue();
+        }
         let (source, subscribers) = (self.source()?, self.subscribers()?);
         let (queue, checkpoint) = (subscribers.queue(), self.shared.store.checkpoint(&self.id)?);
         let (durable, rules) = {

@@ -16,10 +16,12 @@ use crate::{
     store::{Engine, Write},
 };
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Faults {
     /// Every operation after this many fails, until the next boot.
     pub crash_after: Option<u64>,
+    /// Likewise, counting only changes of one kind, such as `sync lcr`; or all changes, if that is empty.
+    pub crash_at_change: Option<(&'static str, u64)>,
     /// Chances in a thousand, for each operation.
     pub full: u32,
     pub bad_read: u32,
@@ -29,12 +31,19 @@ pub struct Faults {
 }
 
 #[derive(Clone)]
-pub struct FaultyDisk(Arc<Mutex<Machine>>);
+pub struct FaultyDisk {
+    machine: Arc<Mutex<Machine>>,
+    /// What the names in this directory begin with.
+    prefix: String,
+}
 
 struct Machine {
     random: fastrand::Rng,
     faults: Faults,
     operations: u64,
+    changes: u64,
+    /// The change that `crash_at_change` kept from happening.
+    crashed_at: Option<String>,
     /// A name and its place in `files`.
     names: Cached<BTreeMap<String, usize>, (String, Option<usize>)>,
     files: Vec<Cached<Vec<u8>, Edit>>,
@@ -105,23 +114,34 @@ impl<T, C: Change<T>> Change<T> for Vec<C> {
 impl FaultyDisk {
     pub fn new(seed: u64) -> Self {
         let (random, faults) = (fastrand::Rng::with_seed(seed), Faults::default());
-        let (names, files, store) = Default::default();
-        Self(Arc::new(Mutex::new(Machine { random, faults, operations: 0, names, files, store })))
+        let (operations, changes, crashed_at, names, files, store) = Default::default();
+        let machine = Machine { random, faults, operations, changes, crashed_at, names, files, store };
+        Self { machine: Arc::new(Mutex::new(machine)), prefix: String::new() }
+    }
+
+    /// Another directory of the same disk.
+    pub fn directory(&self, name: &str) -> Self {
+        Self { machine: Arc::clone(&self.machine), prefix: format!("{name}/") }
     }
 
     /// Also ends a crash, as after `kill -9`: the cache is kept.
     pub fn set_faults(&self, faults: Faults) {
-        let machine = &mut *self.0.lock();
-        (machine.faults, machine.operations) = (faults, 0);
+        let machine = &mut *self.machine.lock();
+        (machine.faults, machine.operations, machine.changes, machine.crashed_at) = (faults, 0, 0, None);
+    }
+
+    /// A verb and the kind of file, such as `sync lcr`.
+    pub fn crashed_at(&self) -> Option<String> {
+        self.machine.lock().crashed_at.clone()
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.0.lock().has_crashed()
+        self.machine.lock().has_crashed()
     }
 
     /// Each unsynced change to a file or a name is kept, lost or torn by itself. The store keeps a prefix of its batches.
     pub fn lose_power(&self) {
-        let Machine { random, names, files, store, .. } = &mut *self.0.lock();
+        let Machine { random, names, files, store, .. } = &mut *self.machine.lock();
         names.lose_power(|_| random.bool());
         for file in files {
             file.lose_power(|edit| {
@@ -136,8 +156,25 @@ impl FaultyDisk {
         store.lose_power(|_| true);
     }
 
+    fn full_name(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    fn modify(&self, verb: &str, name: &str) -> io::Result<MutexGuard<'_, Machine>> {
+        let mut machine = self.machine.lock();
+        let change = format!("{verb} {}", name.rsplit('.').next().unwrap_or(name));
+        if let Some((_, spared)) = machine.faults.crash_at_change.filter(|(kind, _)| change.starts_with(kind)) {
+            if machine.changes == spared {
+                machine.crashed_at = Some(change);
+            }
+            machine.changes += 1;
+        }
+        drop(machine);
+        self.operate()
+    }
+
     fn operate(&self) -> io::Result<MutexGuard<'_, Machine>> {
-        let mut machine = self.0.lock();
+        let mut machine = self.machine.lock();
         machine.operations += 1;
         if machine.has_crashed() { Err(io::Error::other("the machine has crashed")) } else { Ok(machine) }
     }
@@ -145,7 +182,7 @@ impl FaultyDisk {
 
 impl Machine {
     fn has_crashed(&self) -> bool {
-        self.faults.crash_after.is_some_and(|limit| self.operations > limit)
+        self.crashed_at.is_some() || self.faults.crash_after.is_some_and(|limit| self.operations > limit)
     }
 
     fn risk(&mut self, chance: fn(&Faults) -> u32, kind: ErrorKind) -> io::Result<()> {
@@ -163,32 +200,35 @@ impl Disk for FaultyDisk {
     }
 
     fn names(&self) -> io::Result<Vec<String>> {
-        Ok(self.operate()?.names.cache.keys().cloned().collect())
+        let own = |name: &String| name.strip_prefix(&self.prefix).map(str::to_owned);
+        Ok(self.operate()?.names.cache.keys().filter_map(own).collect())
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        let mut machine = self.operate()?;
+        let mut machine = self.modify("create", name)?;
         machine.risk(|faults| faults.full, ErrorKind::StorageFull)?;
         let index = machine.files.len();
         machine.files.push(Cached { cache: Vec::new(), durable: Vec::new(), unsynced: Vec::new() });
-        machine.names.change((name.to_owned(), Some(index)));
+        machine.names.change((self.full_name(name), Some(index)));
         Ok(Arc::new(FaultyFile { disk: self.clone(), name: name.to_owned(), index }))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        let index = *self.operate()?.names.cache.get(name).ok_or(ErrorKind::NotFound)?;
+        let index = *self.operate()?.names.cache.get(&self.full_name(name)).ok_or(ErrorKind::NotFound)?;
         Ok(Arc::new(FaultyFile { disk: self.clone(), name: name.to_owned(), index }))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.operate().map(|mut machine| machine.names.change((name.to_owned(), None)))
+        self.modify("remove", name).map(|mut machine| machine.names.change((self.full_name(name), None)))
     }
 
     fn sync_names(&self) -> io::Result<()> {
-        let mut machine = self.operate()?;
+        let mut machine = self.modify("sync", "directory")?;
         machine.risk(|faults| faults.bad_sync, ErrorKind::Other)?;
         if machine.honours_sync("directory") {
-            machine.names.sync();
+            let Cached { durable, unsynced, .. } = &mut machine.names;
+            let own = unsynced.extract_if(.., |(name, _)| name.starts_with(&self.prefix));
+            own.for_each(|change| change.apply(durable));
         }
         Ok(())
     }
@@ -218,7 +258,7 @@ impl DiskFile for FaultyFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let mut machine = self.disk.operate()?;
+        let mut machine = self.disk.modify("write", &self.name)?;
         let grows = offset as usize + bytes.len() > machine.files[self.index].cache.len();
         let room = if grows { machine.risk(|faults| faults.full, ErrorKind::StorageFull) } else { Ok(()) };
         let length = if room.is_ok() { bytes.len() } else { machine.random.usize(..bytes.len()) };
@@ -227,11 +267,13 @@ impl DiskFile for FaultyFile {
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {
-        self.disk.operate().map(|mut machine| machine.files[self.index].change(Edit::Truncate(length as usize)))
+        let mut machine = self.disk.modify("cut", &self.name)?;
+        machine.files[self.index].change(Edit::Truncate(length as usize));
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut machine = self.disk.operate()?;
+        let mut machine = self.disk.modify("sync", &self.name)?;
         let synced = machine.risk(|faults| faults.bad_sync, ErrorKind::Other);
         if synced.is_err() {
             // As Linux does: the pages stay readable, are never written, and the next sync succeeds.
@@ -245,7 +287,9 @@ impl DiskFile for FaultyFile {
 
 impl Engine for FaultyDisk {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.operate().doing(|| "read the store")?.store.cache.get(key).cloned())
+        let mut machine = self.operate().doing(|| "read the store")?;
+        machine.risk(|faults| faults.bad_read, ErrorKind::Other).doing(|| "read the store")?;
+        Ok(machine.store.cache.get(key).cloned())
     }
 
     fn keys(&mut self, prefix: &[u8]) -> Result<Vec<Vec<u8>>> {
@@ -254,14 +298,14 @@ impl Engine for FaultyDisk {
     }
 
     fn apply(&mut self, writes: Vec<Write>) -> Result<()> {
-        let mut machine = self.operate().doing(|| "write the store")?;
+        let mut machine = self.modify("write", "store").doing(|| "write the store")?;
         machine.risk(|faults| faults.full, ErrorKind::StorageFull).doing(|| "write the store")?;
         machine.store.change(writes);
         Ok(())
     }
 
     fn sync(&mut self) -> Result<()> {
-        let mut machine = self.operate().doing(|| "sync the store")?;
+        let mut machine = self.modify("sync", "store").doing(|| "sync the store")?;
         if machine.honours_sync("store") {
             machine.store.sync();
         }

@@ -11,8 +11,6 @@ mod tests;
 
 use std::{
     collections::BTreeMap,
-    fs,
-    path::Path,
     sync::{Arc, OnceLock, Weak},
 };
 
@@ -29,7 +27,7 @@ use self::{
     record::{Acknowledgement, Registration},
 };
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, Result},
     lcr::{Position, Scn},
     queue::Queue,
     store::{Batch, Store},
@@ -92,18 +90,7 @@ struct Connection {
 }
 
 impl Subscribers {
-    /// Opens the queue of `epoch` under `dir`. What earlier epochs left is discarded.
-    pub fn open(store: &Store, dir: &Path, capture_id: &str, epoch: u64) -> Result<Arc<Self>> {
-        let queue = Queue::open(&dir.join(epoch.to_string()))?;
-        for entry in fs::read_dir(dir).doing(|| format!("list {}", dir.display()))?.flatten() {
-            if entry.file_name().to_string_lossy().parse().is_ok_and(|earlier: u64| earlier < epoch) {
-                fs::remove_dir_all(entry.path()).doing(|| format!("remove {}", entry.path().display()))?;
-            }
-        }
-        Self::with_queue(store, queue, capture_id, epoch)
-    }
-
-    fn with_queue(store: &Store, queue: Arc<Queue>, capture_id: &str, epoch: u64) -> Result<Arc<Self>> {
+    pub fn open(store: &Store, queue: Arc<Queue>, capture_id: &str, epoch: u64) -> Result<Arc<Self>> {
         let mut members = BTreeMap::new();
         for (name, registration, acknowledged) in record::load(store, capture_id)? {
             let acknowledged = acknowledged.filter(|acknowledged| acknowledged.epoch == epoch);

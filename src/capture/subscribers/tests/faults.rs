@@ -181,7 +181,7 @@ fn simulate(seed: u64, ignored_syncs: Option<&'static str>) -> Result<(), String
         let mut chance = |size| size * u32::from(world.random.u8(..3) == 0);
         let (full, bad_read, bad_sync) = (chance(30), chance(15), chance(30));
         let crash_after = Some(world.random.u64(..170));
-        world.live(Faults { crash_after, full, bad_read, bad_sync, ignored_syncs })?;
+        world.live(Faults { crash_after, full, bad_read, bad_sync, ignored_syncs, ..Faults::default() })?;
         if world.random.u8(..3) > 0 {
             world.disk.lose_power();
         }

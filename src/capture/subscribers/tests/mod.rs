@@ -20,7 +20,7 @@ static RUNTIME: LazyLock<Runtime> =
 
 fn open(disk: &FaultyDisk) -> Result<Arc<Subscribers>> {
     let store = Store::with_engine(Box::new(disk.clone()))?;
-    Subscribers::with_queue(&store, Queue::on_disk(Arc::new(disk.clone()))?, "id", 1)
+    Subscribers::open(&store, Queue::on_disk(Arc::new(disk.clone()))?, "id", 1)
 }
 
 fn row(table: &str) -> Kind {

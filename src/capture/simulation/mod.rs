@@ -1,0 +1,138 @@
+//! The whole service, from redo files to subscribers, on a faulty disk and through many crashes.
+//!
+//! A seed chooses the logs, the faults and all that the operator and the subscribers do. The service's own threads run
+//! freely, so a seed may have to be repeated to fail again. `TAILRACE_SIMULATION_SEEDS=0..1000` chooses the seeds.
+
+mod case;
+mod client;
+mod operator;
+mod world;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use parking_lot::Mutex;
+
+use self::{case::Case, world::World};
+use crate::{
+    error::{Error, Result},
+    queue::faulty::Faults,
+};
+
+/// A simulation mostly waits for the reader's next look at its directory, so many run at once.
+const AT_ONCE: usize = 16;
+/// Every kind of change to the disk: to the queue's segments, its end and start files, its directory, and the store.
+const CHANGES: [&str; 14] = [
+    "create lcr",
+    "write lcr",
+    "sync lcr",
+    "cut lcr",
+    "remove lcr",
+    "create end",
+    "write end",
+    "sync end",
+    "create start",
+    "write start",
+    "sync start",
+    "sync directory",
+    "write store",
+    "sync store",
+];
+
+fn broken(promise: impl Into<String>) -> Error {
+    Error::internal(promise)
+}
+
+/// Whether an error is only a fault of the disk being reported.
+fn is_injected(reason: &str) -> bool {
+    matches!(reason, "IO_ERROR" | "SYNC_FAILED" | "DISK_FULL")
+}
+
+fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if is_injected(error.reason()) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Works through `numbers` until `work` returns false.
+fn in_parallel(numbers: impl Iterator<Item = u64> + Send, at_once: usize, work: impl Fn(u64) -> bool + Sync) {
+    let (numbers, is_done) = (Mutex::new(numbers), AtomicBool::new(false));
+    let next = || numbers.lock().next().filter(|_| !is_done.load(Relaxed));
+    thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(|| std::iter::from_fn(next).for_each(|number| _ = is_done.fetch_or(!work(number), Relaxed)));
+        }
+    });
+}
+
+fn simulate(world: &mut World, ignored_syncs: Option<&'static str>) -> Result<()> {
+    for _ in 0..6 {
+        let mut chance = |size| size * u32::from(world.random.u8(..4) == 0);
+        let (full, bad_read, bad_sync) = (chance(40), chance(10), chance(40));
+        let crash_at_change = Some(match world.random.bool() {
+            true => ("", world.random.u64(..80)),
+            false => (CHANGES[world.random.usize(..CHANGES.len())], world.random.u64(..5)),
+        });
+        world.live(Faults { crash_at_change, full, bad_read, bad_sync, ignored_syncs, ..Faults::default() })?;
+        if world.random.u8(..3) > 0 {
+            world.lose_power();
+        }
+    }
+    world.finish(Faults::default())?;
+    world.compare()
+}
+
+#[test]
+fn every_subscriber_gets_the_truth_through_any_faults() {
+    let seeds = env::var("TAILRACE_SIMULATION_SEEDS").unwrap_or("0..14".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let (failures, totals) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::<_, u64>::new()));
+    in_parallel(first.parse().unwrap()..end.parse().unwrap(), AT_ONCE, |seed| {
+        let mut world = World::new(seed, Case::chosen_by(seed));
+        if let Err(error) = simulate(&mut world, None) {
+            eprintln!("seed {seed}: {}: {error}\n  {}", error.reason(), world.journal.lines.join("\n  "));
+            failures.lock().push(seed);
+        }
+        world.journal.counts.into_iter().for_each(|(what, count)| *totals.lock().entry(what).or_default() += count);
+        failures.lock().len() < 10
+    });
+    println!("{:#?}", totals.into_inner());
+    assert_eq!(failures.into_inner(), [0; 0], "these seeds failed");
+}
+
+#[test]
+fn power_can_fail_at_every_step() {
+    in_parallel(0..CHANGES.len() as u64, AT_ONCE, |index| {
+        let kind = CHANGES[index as usize];
+        for spared in 0.. {
+            let mut world = World::plain(index * 100 + spared, Case::smallest());
+            let first = world.finish(Faults { crash_at_change: Some((kind, spared)), ..Faults::default() });
+            let has_crashed = world.disk.has_crashed();
+            world.lose_power();
+            let outcome = first.and_then(|()| world.finish(Faults::default())).and_then(|()| world.compare());
+            outcome.unwrap_or_else(|error| panic!("{kind}, after {spared} of them: {error}"));
+            if !has_crashed {
+                assert!(spared > 0, "there was no {kind}");
+                break;
+            }
+        }
+        true
+    });
+}
+
+#[test]
+fn the_simulation_notices_each_missing_sync() {
+    for ignored in [".lcr", "end", "directory", "store"] {
+        let is_noticed = AtomicBool::new(false);
+        in_parallel(0..100, 2, |seed| {
+            let has_failed = simulate(&mut World::plain(seed, Case::smallest()), Some(ignored)).is_err();
+            !is_noticed.fetch_or(has_failed, Relaxed) && !has_failed
+        });
+        assert!(is_noticed.into_inner(), "{ignored}");
+    }
+}
