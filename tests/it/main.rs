@@ -4,6 +4,7 @@
 mod admin;
 mod apply;
 mod cli;
+mod faults;
 mod oracle;
 mod postgres;
 mod rules;
