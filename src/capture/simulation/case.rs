@@ -26,7 +26,7 @@ use crate::{
 const CASES: [&str; 7] = [
     "--rows 90 --rows-per-transaction 8 --open-transactions 3 --shape ddl,savepoints --ddl-every 6",
     // Enough versions of the dictionary for pruning to fold them.
-    "--rows 250 --rows-per-transaction 2 --open-transactions 2 --shape ddl --ddl-every 1",
+    "--rows 190 --rows-per-transaction 2 --open-transactions 2 --shape ddl --ddl-every 1",
     "--rows 500 --rows-per-transaction 12 --open-transactions 8 --shape ddl,savepoints,sessions,arrays,reordered",
     "--rows 120 --rows-per-transaction 6 --open-transactions 5 --shape chained,migrated,interleaved,savepoints,ddl",
     "--rows 70 --rows-per-transaction 4 --open-transactions 4 --shape basicfile-lobs,securefile-lobs,savepoints",

@@ -33,7 +33,11 @@ use crate::{
 
 const STEPS_OF_A_LIFE: usize = 30;
 const PATIENCE: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(10);
+
+/// The longer a wait has lasted, the rarer its polls, so that on a busy machine they leave time for the work.
+fn rest(since: Instant) {
+    thread::sleep(Duration::from_millis(20) + since.elapsed() / 4);
+}
 
 /// What happened, to be printed with a failure and summed up over the seeds.
 #[derive(Default)]
@@ -126,13 +130,16 @@ impl World {
         self.attended = self.operators.len();
         while self.archive_next() {}
         self.with_service(faults, |world, service| {
-            let began = Instant::now();
+            let (mut reached, mut since) = (Vec::new(), Instant::now());
             while tolerate(world.drain(service))? != Some(true) && !world.disk.has_crashed() {
-                if began.elapsed() > PATIENCE {
+                let counters: Vec<_> = service.statuses().into_iter().map(|status| status.counters).collect();
+                if counters != reached {
+                    (reached, since) = (counters, Instant::now());
+                } else if since.elapsed() > PATIENCE {
                     let states: Vec<_> = service.statuses().into_iter().map(|status| status.state_message).collect();
                     return Err(broken(format!("the captures do not come to the end of the log: {states:?}")));
                 }
-                thread::sleep(POLL);
+                rest(since);
             }
             Ok(())
         })
@@ -237,7 +244,7 @@ impl World {
             |status: &proto::Capture| matches!(status.state(), CaptureState::Initializing | CaptureState::Capturing);
         let began = Instant::now();
         while service.statuses().iter().any(is_busy) && !self.disk.has_crashed() && began.elapsed() < PATIENCE {
-            thread::sleep(POLL);
+            rest(began);
         }
     }
 
