@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     error::{IoContext, Result},
-    proto::Dialect,
     store::Batch,
 };
 
@@ -46,7 +45,7 @@ pub fn start(service: &Arc<Service>) -> Result<()> {
             service.clear_leftovers();
             service.uploads.expire();
             if round % ROUNDS_BETWEEN_PRUNES == 0 {
-                service.prune_postgres();
+                service.prune_dictionaries();
             }
             drop(service);
             thread::sleep(ROUND);
@@ -90,9 +89,9 @@ impl Service {
         self.shared.store.commit(&batch)
     }
 
-    /// A start SCN cannot be moved back on PostgreSQL, so nothing is lost with its old versions.
-    fn prune_postgres(&self) {
-        for source in self.registry.sources().iter().filter(|source| source.dialect() == Dialect::Postgresql) {
+    /// A source without a capture is left alone: its first may start at any of its versions.
+    fn prune_dictionaries(&self) {
+        for source in self.registry.sources().iter().filter(|source| !self.registry.captures_of(source).is_empty()) {
             if let Err(error) = self.prune(source, None) {
                 tracing::warn!(source = source.name, "its dictionary cannot be pruned: {error}");
             }
