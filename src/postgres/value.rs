@@ -48,6 +48,12 @@ pub fn kind_of(base_type: u32) -> ValueKind {
 #[inline]
 pub fn put(out: &mut Vec<u8>, kind: ValueKind, type_name: &str, text: &[u8], charset: &Charset) -> Result<()> {
     match kind {
+        // These are passed on as text, and a subscriber cannot decode an LCR whose text is not UTF-8.
+        ValueKind::Number | ValueKind::Timestamp | ValueKind::ZonedTimestamp | ValueKind::Interval
+            if !text.is_ascii() =>
+        {
+            return Err(malformed("a number or a time that is not ASCII"));
+        }
         ValueKind::Number => wire::put_bytes(out, column::NUMBER, text),
         ValueKind::Boolean => wire::put_uint(out, column::BOOLEAN, u64::from(text == b"t")),
         ValueKind::BinaryFloat => wire::put_float(out, column::BINARY_FLOAT, parse(text)?),
