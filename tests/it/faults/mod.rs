@@ -2,6 +2,7 @@
 
 mod backup;
 mod signals;
+mod upgrade;
 
 use std::{fs, path::Path, process::Command};
 
