@@ -3,15 +3,26 @@
 //! Most of this crate is the `tailrace` program. Other programs use [`client`] to subscribe to a capture, and
 //! [`proto`] for the messages and the generated gRPC clients.
 #![allow(dead_code, unused_imports)]
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
+#[cfg(not(fuzzing))]
 pub mod client;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 pub mod proto;
 
+// Instrumented builds are slow, so they leave out what no fuzz target reaches.
+#[cfg(not(fuzzing))]
 mod apply;
+#[cfg(not(fuzzing))]
 mod capture;
+#[cfg(not(fuzzing))]
 mod cli;
 mod dictionary;
 mod error;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
+#[cfg(not(fuzzing))]
 mod grpc;
 mod lcr;
 mod oracle;
@@ -22,5 +33,6 @@ mod rules;
 mod simulator;
 mod store;
 
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::main;

@@ -30,6 +30,8 @@ mod value;
 use std::sync::Arc;
 
 pub use self::setup::script as setup_script;
+#[cfg(any(test, fuzzing))]
+pub use self::stream::replay;
 use self::{relation::Relation, server::Server, source::Postgres, stored::Stored, url::Url};
 use crate::{
     error::{Error, Result},

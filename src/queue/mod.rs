@@ -30,6 +30,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+#[cfg(any(test, fuzzing))]
+pub use self::disk::DiskFile;
 pub use self::{cursor::Cursor, disk::Disk, format::Frame, syncer::Syncer};
 use crate::{
     error::{Class, Error, IoContext, Result},

@@ -42,6 +42,8 @@ use std::{
 };
 
 pub use options::Options;
+#[cfg(any(test, fuzzing))]
+pub use options::{Fault, Scenario, Shape};
 use serde_json::json;
 
 use self::{

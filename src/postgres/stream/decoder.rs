@@ -137,6 +137,7 @@ impl<'a> Decoder<'a> {
     /// `message` is a cursor over `log`.
     pub fn decode(&mut self, lsn: Scn, mut message: Cursor<'_>, log: &[u8], batch: &mut Batch) -> Result<()> {
         let operation = match message.u8()? {
+            b'B' if self.transaction.is_open => return Err(malformed("a transaction inside another")),
             b'B' => return self.begin(message),
             b'M' => return self.message(message, batch),
             b'R' => return self.relation(message),

@@ -12,6 +12,8 @@ mod effects;
 mod event;
 mod feedback;
 mod reader;
+#[cfg(any(test, fuzzing))]
+pub mod replay;
 mod watch;
 
 use std::{

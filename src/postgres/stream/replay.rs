@@ -1,0 +1,84 @@
+//! Runs given pgoutput messages through the stages, for fuzzing. No server is involved.
+
+use std::{os::unix::net::UnixListener, sync::Arc};
+
+pub use super::POSITION_WIDTH;
+use super::{Bookmark, Decoder, Feedback, RowPreparer, StreamBuilder, Watch, batch::Batch};
+use crate::{
+    error::{IoContext, Result},
+    pipeline::{Cut, Output, Reader, Run, Supervisor, run_stages},
+    postgres::{
+        charset::Charset,
+        connection::server_error,
+        dictionary::Dictionary,
+        failure::unavailable,
+        link::Link,
+        message::{Cursor, frame},
+        publication::Publications,
+        server::Server,
+        stored::Identity,
+        url::{Address, Url},
+    },
+};
+
+/// So that transactions span batches.
+const BATCH_MESSAGES: usize = 3;
+
+thread_local! {
+    static LINK: Result<Arc<Link>> = link_to_nobody();
+}
+
+/// Each message follows its LSN. The dictionary starts empty.
+pub fn run(
+    messages: &[&[u8]],
+    events_table: u32,
+    run: &Run,
+    output: &mut Output,
+    supervisor: &mut dyn Supervisor,
+) -> Result<()> {
+    let identity = Identity { system_id: String::new(), timeline: 1, database: String::new() };
+    // The password is looked up first, so no connection is ever tried.
+    let server = Server::new(url()?, Arc::new(|| Err(unavailable("there is no server"))), identity);
+    let (charset, bookmark) = (Arc::new(Charset::utf8()), Bookmark::default());
+    let decoder = Decoder::new(&server, run, events_table, Arc::clone(&charset), Dictionary::default(), &bookmark);
+    let publications = Publications::new(&run.capture_id);
+    let (watch, feedback) = (Watch::new(run, &publications), Feedback::new(LINK.with(Clone::clone)?, 0));
+    let mut builder = StreamBuilder::new(bookmark, Dictionary::default(), Arc::new(feedback), &watch);
+    let reader = Replay { batches: messages.chunks(BATCH_MESSAGES), decoder };
+    run_stages(run.parallelism, reader, RowPreparer::new(charset), &mut builder, output, supervisor, &run.stop)
+}
+
+fn url() -> Result<Url> {
+    Url::parse("postgres://nobody@nowhere.invalid/nothing")
+}
+
+/// The builder needs a link, though it sends nothing itself.
+fn link_to_nobody() -> Result<Arc<Link>> {
+    let directory = tempfile::tempdir().doing(|| "make a directory")?;
+    let _listener = UnixListener::bind(directory.path().join(".s.PGSQL.1")).doing(|| "make a socket")?;
+    Link::open(&url()?, &Address { host: directory.path().display().to_string(), port: 1 }, false).map(Arc::new)
+}
+
+struct Replay<'a> {
+    batches: std::slice::Chunks<'a, &'a [u8]>,
+    decoder: Decoder<'a>,
+}
+
+impl Reader for Replay<'_> {
+    type Batch = Batch;
+
+    fn cut(&mut self) -> Result<Cut<Batch>> {
+        let Some(messages) = self.batches.next() else { return Ok(Cut::End) };
+        let (log, mut end) = (messages.concat(), 0);
+        let mut batch = Batch { session: self.decoder.session(), ..Default::default() };
+        for message in messages {
+            // The same bytes also try the parsers that see a message before the decoder does.
+            let _ = (frame(message, 0), server_error(Cursor::over(message)));
+            let mut content = Cursor::new(&log, end..end + message.len());
+            end += message.len();
+            self.decoder.decode(content.u64()?, content, &log, &mut batch)?;
+        }
+        self.decoder.end_batch();
+        Ok(Cut::Batch(Batch { log, ..batch }))
+    }
+}
