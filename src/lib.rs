@@ -2,7 +2,6 @@
 //!
 //! Most of this crate is the `tailrace` program. Other programs use [`client`] to subscribe to a capture, and
 //! [`proto`] for the messages and the generated gRPC clients.
-#![allow(dead_code, unused_imports)]
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
 #[cfg(not(fuzzing))]
