@@ -171,9 +171,14 @@ impl Bench {
         let workload = self.tailrace.simulate(flags, rows)?;
         check_rows("Tailrace", self.tailrace.count_rows(&workload, &[])?, rows)?;
         if let Some(peer) = &self.peer {
-            // The peer reports the filling of a new row's LOBs as an update of its own.
-            let found = peer.count_rows(&workload)?;
-            check_rows("the peer", if measure == Measure::Lobs { found.min(rows) } else { found }, rows)?;
+            let found = match (measure, peer.count_rows(&workload)?) {
+                // The peer reports the filling of a new row's LOBs as an update of its own.
+                (Measure::Lobs, found) => found.min(rows),
+                // It leaves out the few rows of CREATE TABLE AS.
+                (Measure::Ddl, found) if (rows - rows / 1000..rows).contains(&found) => rows,
+                (_, found) => found,
+            };
+            check_rows("the peer", found, rows)?;
         }
         Ok(workload)
     }

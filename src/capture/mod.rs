@@ -56,7 +56,6 @@ pub use self::{
 use crate::{
     error::{Class, Error, IoContext, Result},
     pipeline::Budget,
-    proto,
     store::{self, Store},
 };
 
@@ -183,7 +182,8 @@ impl Service {
     }
 
     /// The status of every capture, by name. Does not block.
-    pub fn statuses(&self) -> Vec<proto::Capture> {
+    #[cfg(test)]
+    pub fn statuses(&self) -> Vec<crate::proto::Capture> {
         self.registry.captures().iter().map(|capture| capture.status()).collect()
     }
 }

@@ -106,10 +106,6 @@ impl Capture {
         Ok(capture)
     }
 
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
     /// Its subscribers and queue in the present epoch.
     pub fn subscribers(&self) -> Result<Arc<Subscribers>> {
         self.subscribers.lock().clone()

@@ -184,8 +184,12 @@ impl Source for Oracle {
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let (complete_scn, beginning) = self.beginning(run.start_scn)?;
         let stored: Option<State> = run.checkpoint.as_deref().map(checkpoint::decode).transpose()?;
-        // A checkpoint that the start SCN has been moved past is of no use, and its logs may be gone.
-        let (state, origin) = match stored.filter(|state| state.scanned_scn >= complete_scn) {
+        // A checkpoint that the start SCN has been moved past is of no use, and its logs may be gone. So may the logs
+        // of the beginning, once a checkpoint has passed that.
+        let is_useful = |state: &State| {
+            state.scanned_scn >= complete_scn || matches!(beginning, Origin::Scn(scn) if scn <= state.restart.scn)
+        };
+        let (state, origin) = match stored.filter(is_useful) {
             Some(state) => (state.clone(), Origin::Cursor(state.restart.cursor)),
             None => {
                 let read_from = if let Origin::Scn(scn) = beginning { scn.saturating_sub(1) } else { 0 };

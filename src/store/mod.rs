@@ -19,7 +19,6 @@ use parking_lot::Mutex;
 
 pub use self::{
     batch::Batch,
-    checkpoint::StoredCheckpoint,
     engine::{Engine, Write},
 };
 use crate::error::{Class, Error, IoContext, Result};

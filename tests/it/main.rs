@@ -1,5 +1,5 @@
 //! Every test that runs the `tailrace` program, in one binary to keep the build short.
-#![allow(clippy::unwrap_used, dead_code)]
+#![allow(clippy::unwrap_used)]
 
 mod admin;
 mod apply;

@@ -18,10 +18,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{
-    copy::CopyStream,
-    stream::{Delivery, HEADROOM, Stream},
-};
+pub use self::stream::{Delivery, HEADROOM, Stream};
 use self::{
     filter::Instantiations,
     record::{Acknowledgement, Registration},

@@ -1,5 +1,6 @@
 use super::*;
 use crate::{
+    capture::subscribers::copy::CopyStream,
     dictionary::Catalog,
     pipeline::{CopyRequest, Database, Output, Run, Source, Supervisor, Tolerance},
     proto::{CopiedTable, CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition},
