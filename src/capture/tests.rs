@@ -7,6 +7,7 @@ use crate::{
     dictionary::Catalog,
     lcr::Scn,
     pipeline::{Checkpoint, Database, Output, Progress, Run, Source, Supervisor, Tolerance},
+    proto,
     proto::{
         AddRulesRequest, CaptureState, CaptureStatus, CreateCaptureRequest, DeleteCaptureRequest, Dialect,
         DictionaryVersion, Finding, ReadProgress, RuleKind, StartCaptureRequest, TableDefinition,
