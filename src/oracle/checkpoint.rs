@@ -46,6 +46,9 @@ pub struct Begun {
     pub xid: Xid,
     /// It also tells which version of the rules judges the transaction.
     pub scn: Scn,
+    /// In Unix seconds. Only shown, so a checkpoint may lack it.
+    #[serde(default)]
+    pub time: Option<u32>,
     pub user_name: String,
     pub transaction_name: String,
     pub is_ddl: bool,

@@ -125,6 +125,11 @@ fn of_capture(samples: &mut Samples, capture: &Capture) {
     these.gauge("capture_open_transactions", "Transactions begun and not ended", progress.open_transactions);
     if let Some(oldest) = &progress.oldest_transaction {
         these.gauge("capture_oldest_transaction_scn", "Where the oldest open transaction began", oldest.begin_scn);
+        // Not by our clock, since it may have ended in log that has yet to be read.
+        if let (Some(begun), Some(scanned)) = (oldest.begin_time, progress.scanned_time) {
+            let age = (scanned.seconds - begun.seconds).try_into().unwrap_or_default();
+            these.gauge("capture_oldest_transaction_age_seconds", "How long it has been open, in the log's time", age);
+        }
     }
 }
 

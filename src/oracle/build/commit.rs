@@ -38,6 +38,9 @@ impl Builder {
         }
         self.settle_doubts(key.scn, output)?;
         let mut transaction = self.transactions.remove(end.xid)?;
+        if !end.rolled_back && key.scn > self.replayed_scn {
+            self.transactions.note_commit_time(end.unix_time);
+        }
         let result = if end.rolled_back {
             Ok(())
         } else if batch.held_back {

@@ -176,7 +176,13 @@ impl Builder {
         for event in events {
             match event {
                 Event::File(filing) => self.file(prepared, filing, output)?,
-                Event::Begin { xid, scn } => self.transactions.get(*xid)?.begin_scn = Some(*scn),
+                Event::Begin { xid, scn } => {
+                    self.transactions.get(*xid)?.begin_scn = Some(*scn);
+                    // The checkpoint has the times of those that are read again.
+                    if *scn > self.replayed_scn {
+                        self.transactions.time_at_next_commit(*xid);
+                    }
+                }
                 Event::Session(session) => self.note_session(prepared, session)?,
                 Event::Reverse { slot, target, is_row, scope } => {
                     let Some(transaction) = self.transactions.in_slot(*slot) else { continue };

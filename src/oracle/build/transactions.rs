@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::progress::timestamp;
 use crate::{
     error::{Class, Error, Result},
     lcr::{Scn, Session},
@@ -27,6 +28,8 @@ pub struct Transaction {
     pub xid: Xid,
     /// `None` if it began before the first log that was read.
     pub begin_scn: Option<Scn>,
+    /// That of the first commit after its begin, which has no time in UTC of its own.
+    begin_time: Option<u32>,
     pub session: Session,
     pub is_ddl: bool,
     pub spool: Spool,
@@ -52,6 +55,7 @@ impl Transaction {
         Self {
             xid,
             begin_scn,
+            begin_time: None,
             session,
             is_ddl,
             spool,
@@ -127,7 +131,8 @@ impl Transaction {
 
     pub fn describe(&self) -> OpenTransaction {
         let (begin_scn, user_name) = (self.begin_scn.unwrap_or(0), self.session.user_name.clone());
-        OpenTransaction { transaction_id: self.xid.to_string(), begin_scn, user_name }
+        let begin_time = timestamp(self.begin_time);
+        OpenTransaction { transaction_id: self.xid.to_string(), begin_scn, user_name, begin_time }
     }
 }
 
@@ -137,22 +142,32 @@ pub struct Transactions {
     open: FxHashMap<Slot, Transaction>,
     /// Open at the checkpoint, and not yet met again. Their slots may hold earlier transactions meanwhile.
     restored: FxHashMap<Xid, Transaction>,
+    /// Begun since the last commit.
+    untimed: Vec<Xid>,
 }
 
 impl Transactions {
     pub fn restore(begun: Vec<Begun>) -> Self {
-        let restore = |Begun { xid, scn, user_name, transaction_name, is_ddl }| {
+        let untimed = begun.iter().filter(|begun| begun.time.is_none()).map(|begun| begun.xid).collect();
+        let restore = |Begun { xid, scn, time, user_name, transaction_name, is_ddl }| {
             let session = Session { user_name, transaction_name, tag: Vec::new() };
-            (xid, Transaction { session, is_ddl, ..Transaction::new(xid, Some(scn)) })
+            (xid, Transaction { begin_time: time, session, is_ddl, ..Transaction::new(xid, Some(scn)) })
         };
-        Self { open: FxHashMap::default(), restored: begun.into_iter().map(restore).collect() }
+        Self { open: FxHashMap::default(), restored: begun.into_iter().map(restore).collect(), untimed }
     }
 
     pub fn begun(&self) -> Vec<Begun> {
         let mut begun: Vec<Begun> = (self.all())
-            .filter_map(|Transaction { xid, begin_scn, session, is_ddl, .. }| {
+            .filter_map(|Transaction { xid, begin_scn, begin_time, session, is_ddl, .. }| {
                 let Session { user_name, transaction_name, .. } = session.clone();
-                Some(Begun { xid: *xid, scn: (*begin_scn)?, user_name, transaction_name, is_ddl: *is_ddl })
+                Some(Begun {
+                    xid: *xid,
+                    scn: (*begin_scn)?,
+                    time: *begin_time,
+                    user_name,
+                    transaction_name,
+                    is_ddl: *is_ddl,
+                })
             })
             .collect();
         begun.sort_by_key(|begun| begun.scn);
@@ -171,6 +186,21 @@ impl Transactions {
             *transaction = take();
         }
         Ok(transaction)
+    }
+
+    #[inline]
+    pub fn time_at_next_commit(&mut self, xid: Xid) {
+        self.untimed.push(xid);
+    }
+
+    #[inline]
+    pub fn note_commit_time(&mut self, time: Option<u32>) {
+        for xid in self.untimed.drain(..) {
+            let open = self.open.get_mut(&xid.slot).filter(|transaction| transaction.xid == xid);
+            if let Some(transaction) = open.or_else(|| self.restored.get_mut(&xid)) {
+                transaction.begin_time = time;
+            }
+        }
     }
 
     pub fn in_slot(&mut self, slot: Slot) -> Option<&mut Transaction> {

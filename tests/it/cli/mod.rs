@@ -4,6 +4,7 @@ mod access;
 mod commands;
 mod config;
 mod demo;
+mod monitoring;
 mod serve;
 mod standby;
 mod tls;
