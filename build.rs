@@ -12,6 +12,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     files.sort();
     let descriptors = protox::compile(files, ["proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        // Enums and oneofs gain variants. Messages stay exhaustive, or no other crate could write one as a literal.
+        .enum_attribute(".", "#[non_exhaustive]")
+        // Each new call adds a method to these traits, so they are no part of the crate's interface.
+        .server_mod_attribute(".", "#[doc(hidden)]")
+        .compile_fds(descriptors)?;
     Ok(())
 }

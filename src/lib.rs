@@ -1,7 +1,8 @@
 //! Change data capture from Oracle redo logs and PostgreSQL, served over gRPC.
 //!
 //! Most of this crate is the `tailrace` program. Other programs use [`client`] to subscribe to a capture, and
-//! [`proto`] for the messages and the generated gRPC clients.
+//! [`proto`] for the messages and the generated gRPC clients. Both have types of [`prost`], [`prost_types`] and
+//! [`tonic`] in their signatures, so those crates are re-exported.
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
 #[cfg(not(fuzzing))]
@@ -9,6 +10,10 @@ pub mod client;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 pub mod proto;
+
+// Their types are in this crate's signatures, so a user needs these very versions.
+#[doc(no_inline)]
+pub use {prost, prost_types, tonic};
 
 // Instrumented builds are slow, so they leave out what no fuzz target reaches.
 #[cfg(not(fuzzing))]

@@ -1,4 +1,7 @@
 //! The messages and services of the `tailrace.v1` package.
+//!
+//! Later releases add fields to messages and variants to enums and oneofs. Code keeps compiling if it ends each
+//! message literal with `..Default::default()` and each message pattern with `..`.
 #![allow(clippy::large_enum_variant, clippy::doc_lazy_continuation, reason = "generated code")]
 
 tonic::include_proto!("tailrace.v1");

@@ -189,7 +189,7 @@ impl<'a> Applier<'a> {
             _ if awaits_copy => Ok(()),
             NoticeKind::TableTruncated => self.truncate(&name, dialect, scn).await,
             // The row that has the value stops apply, and can say its key.
-            NoticeKind::ValueUnavailable | NoticeKind::DictionaryLoaded => warn(notice),
+            NoticeKind::ValueUnavailable => warn(notice),
             // The destination does not have the table, and will get it only by a copy.
             _ if phase.is_none() && self.state.copy_scn().is_some() && !notice.object_name.is_empty() => warn(notice),
             _ => {

@@ -1,10 +1,8 @@
 //! Making the destination's tables follow definitions. The source's DDL text is never run.
 
-use prost::Message;
-
 use super::{
     destination::Destination,
-    failure::{broken_stream, refused, stop},
+    failure::{refused, stop},
     names::{TableName, fold, identifier, quote},
     state::SCHEMA,
     target::{Target, is_captured, source_keys},
@@ -13,7 +11,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    proto::{Column, ColumnDefinition, Dialect, TableDefinition},
+    proto::{ColumnDefinition, Dialect, TableDefinition},
 };
 
 /// Creates a table without its keys, which are quicker to build after a copy: see [`add_keys`].
@@ -219,14 +217,13 @@ async fn add_column(
     let type_name = choose_type(destination, table, column).await?;
     let (alter, name) =
         (format!("ALTER TABLE {}", TableName::of(table).sql()), identifier(table.dialect(), &column.name));
-    let default =
-        Column::decode(column.added_default.as_slice()).map_err(|_| broken_stream("a default is malformed"))?;
     let storage = match type_name.as_str() {
         "bytea" => Storage::Bytes,
         "text" => Storage::Text,
         _ => Storage::Parsed,
     };
-    let default = default.value.map_or(Ok(Parameter::Null), |value| Parameter::new(&value, storage, substitutes))?;
+    let default = column.added_default.as_ref().and_then(|default| default.value.as_ref());
+    let default = default.map_or(Ok(Parameter::Null), |value| Parameter::new(value, storage, substitutes))?;
     let (literal, not_null) = (default.literal(), not_null(column));
     destination.define(&format!("{alter} ADD {name} {type_name} DEFAULT {literal}{not_null}")).await?;
     // It was only for the rows that are already there.

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
     error::{Class, Error, Result},
-    proto::{CopiedTable, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, lcr::Kind},
+    proto::{self, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, lcr::Kind},
 };
 
 /// While more is waiting, a batch ends at the first commit past either limit.
@@ -179,7 +179,8 @@ impl Session<'_> {
 
     /// Returns once the source has given its snapshot.
     async fn begin_copy(&self, tables: &[StreamName]) -> Result<(CopyEvent, TableCopy), client::Error> {
-        let table = |(owner, name): &StreamName| CopiedTable { object_owner: owner.clone(), object_name: name.clone() };
+        let table =
+            |(owner, name): &StreamName| proto::TableName { object_owner: owner.clone(), object_name: name.clone() };
         let request = CopyTablesRequest {
             capture: self.options.capture.clone(),
             subscriber: self.options.subscriber.clone(),

@@ -114,7 +114,7 @@ impl State {
         let Some(row) = select("format", "subscribers").await?.pop() else { return Ok(state) };
         if get::<i32>(&row, 0)? != FORMAT {
             let cause = format!("the state in the destination's schema {SCHEMA} is from a later version of Tailrace");
-            return Err(stop("FORMAT_UNKNOWN", cause).remedy("Run that version"));
+            return Err(stop("FORMAT_UNSUPPORTED", cause).remedy("Run that version"));
         }
         for row in select("capture_id, epoch, position, copy_scn", "subscribers").await? {
             state.progress = Some(Progress {

@@ -59,7 +59,7 @@ impl Parameter {
                 return Err(unusable(&format!("is not valid {}", text.character_set), "Make the column bytea"));
             }
             Value::Unavailable(unavailable) => {
-                let problem = format!("is not in the source's log ({})", unavailable.reason);
+                let problem = format!("is not in the source's log ({})", unavailable.message);
                 return Err(unusable(&problem, "Store NULL for such values with --unavailable-as-null"));
             }
             Value::Chunked(_) => return Err(Error::internal("a chunked value in place of a piece")),

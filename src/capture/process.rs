@@ -68,7 +68,7 @@ pub struct CheckpointSummary {
 pub struct Live {
     pub progress: Option<ReadProgress>,
     pub counters: Counters,
-    pub run_time: Option<Timestamp>,
+    pub run_start_time: Option<Timestamp>,
     /// The present run has reported.
     pub is_reading: bool,
     /// What the thread is waiting out before it tries again.

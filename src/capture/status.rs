@@ -56,7 +56,7 @@ impl Capture {
             rule_count: durable.rules.len() as u32,
             pending_prepares: durable.preparations.pending().filter(|record| !record.from_start).count() as u32,
             create_time: record.create_time,
-            run_time: live.run_time,
+            run_start_time: live.run_start_time,
         }
     }
 

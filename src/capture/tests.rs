@@ -170,7 +170,7 @@ fn a_panic_aborts_one_capture_and_it_can_be_started_again() {
     let dir = tempfile::tempdir().unwrap();
     let (service, source) = open(dir.path());
     create(&service, "bystander").unwrap();
-    let run_time = wait_for(&service, "bystander", CaptureState::WaitingForLog).run_time;
+    let run_start_time = wait_for(&service, "bystander", CaptureState::WaitingForLog).run_start_time;
     source.endings.lock().push_back(None);
     create(&service, "victim").unwrap();
     let aborted = wait_for(&service, "victim", CaptureState::Stopped);
@@ -178,7 +178,7 @@ fn a_panic_aborts_one_capture_and_it_can_be_started_again() {
 
     service.start_capture(StartCaptureRequest { name: "victim".to_owned() }).unwrap();
     assert_eq!(wait_for(&service, "victim", CaptureState::WaitingForLog).error, None);
-    assert_eq!(wait_for(&service, "bystander", CaptureState::WaitingForLog).run_time, run_time);
+    assert_eq!(wait_for(&service, "bystander", CaptureState::WaitingForLog).run_start_time, run_start_time);
     service.shut_down();
 }
 

@@ -215,7 +215,7 @@ impl Capture {
             budget: Arc::clone(&self.shared.budget),
             stop: Arc::clone(&control.forced),
         };
-        self.live.lock().run_time = Some(records::now());
+        self.live.lock().run_start_time = Some(records::now());
 
         let mut supervisor = RunSupervisor::new(self, control, &syncer, *tally, &run, end.commit_scn);
         let outcome = contain(|| {

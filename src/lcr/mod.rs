@@ -16,7 +16,7 @@ use crate::proto::{self, lcr::Kind};
 /// An Oracle system change number, or a PostgreSQL log sequence number.
 pub type Scn = u64;
 
-/// The field numbers of `lcr.proto`.
+/// The field numbers of `lcr.proto` and `column.proto`.
 pub mod field {
     /// An LCR within a run.
     pub const RUN_LCR: u8 = 1;

@@ -1,5 +1,6 @@
 //! One table or partition, as `sql/relations.sql` describes it. This is also its stored form.
 
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 use crate::{
     error::Result,
     lcr::{field, wire},
-    proto::ColumnDefinition,
+    proto::{Column, ColumnDefinition},
 };
 
 pub const QUERY: &str = include_str!("sql/relations.sql");
@@ -120,7 +121,7 @@ impl Attribute {
             kind: value::kind_of(self.base_type).into(),
             not_null: self.not_null,
             column_id: self.id,
-            added_default: self.encoded_default().unwrap_or_default(),
+            added_default: self.default_value(),
             ..Default::default()
         };
         match (self.base_type, self.modifier) {
@@ -138,13 +139,13 @@ impl Attribute {
         column
     }
 
-    pub fn encoded_default(&self) -> Option<Vec<u8>> {
+    pub fn default_value(&self) -> Option<Column> {
         let text = self.added_default.as_ref().filter(|text| text.len() <= LONGEST_DEFAULT)?;
         let mut column = Vec::new();
         wire::put_bytes(&mut column, field::column::NAME, self.name.as_bytes());
         let kind = value::kind_of(self.base_type);
         value::put(&mut column, kind, &self.bare_type_name, text.as_bytes(), &Charset::utf8()).ok()?;
-        Some(column)
+        Column::decode(column.as_slice()).ok()
     }
 
     /// Whether every value of `before` reads the same in this column's type, when converted without USING.

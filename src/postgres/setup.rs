@@ -79,7 +79,7 @@ pub fn add_capture(server: &Server, capture_id: &str) -> Result<(Origin, Diction
     let version = connection.row("SELECT tailrace.format_version()")?;
     if version.text(0) != FORMAT_VERSION {
         let cause = format!("schema tailrace has format {}, and this program knows {FORMAT_VERSION}", version.text(0));
-        return Err(Error::new(Class::FailedPrecondition, "SETUP_VERSION_UNKNOWN", cause).remedy("Upgrade Tailrace"));
+        return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause).remedy("Upgrade Tailrace"));
     }
     // The publications have to be older than anything that the slot decodes.
     let events_table =

@@ -71,7 +71,7 @@ impl Source for Postgres {
         let dictionary = match as_of {
             Some(scn) if scn < self.stored.first_scn()? => {
                 let cause = format!("the oldest dictionary held is that of SCN {}", self.stored.first_scn()?);
-                return Err(Error::new(Class::OutOfRange, "NO_DICTIONARY_AT_SCN", cause));
+                return Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_DICTIONARY", cause));
             }
             Some(scn) => self.stored.as_of(scn)?,
             None => match self.live_dictionary() {

@@ -62,12 +62,17 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    if bytes.first().is_some_and(|format| *format > FORMAT) {
+        let cause = "a later release of Tailrace wrote this source's state";
+        return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause)
+            .remedy("Run that release, or a later one"));
+    }
     bytes.strip_prefix(&[FORMAT]).and_then(|json| serde_json::from_slice(json).ok()).ok_or_else(damaged)
 }
 
 fn damaged() -> Error {
     Error::new(Class::DataLoss, "SOURCE_STATE_DAMAGED", "the PostgreSQL source's stored state is missing or unreadable")
-        .remedy("Run the version of Tailrace that wrote it, or restore the data directory")
+        .remedy("Restore the data directory from a backup")
 }
 
 fn key(kind: &[u8], scn: Scn) -> Vec<u8> {

@@ -60,7 +60,7 @@ impl Rules {
             change: change.into(),
             verdict: verdict.into(),
             rule: decider.map(|rule| rule.source().name.clone()).unwrap_or_default(),
-            reason,
+            message: reason,
             steps: rules.iter().map(|rule| describe(rule, &facts)).collect(),
         })
     }

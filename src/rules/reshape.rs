@@ -208,10 +208,7 @@ pub fn definition(steps: &[Step], table: &TableDefinition) -> TableDefinition {
     };
     let kept = table.columns.iter().filter_map(|column| {
         let name = rename(Image::New, &column.name)?;
-        let added_default = match Column::decode(column.added_default.as_slice()) {
-            Ok(default) if !default.name.is_empty() => Column { name: name.clone(), ..default }.encode_to_vec(),
-            _ => column.added_default.clone(),
-        };
+        let added_default = column.added_default.clone().map(|default| Column { name: name.clone(), ..default });
         Some(ColumnDefinition { name, added_default, ..column.clone() })
     });
     let log_groups = table.log_groups.iter().map(|group| LogGroup {

@@ -15,7 +15,7 @@ use crate::{
     error::{Class, Error, IoContext, Result},
     lcr::{Scn, wire},
     pipeline::{CopyRequest, Source},
-    proto::{CopiedTable, CopyCompletion, CopyTablesRequest, Instantiation},
+    proto::{CopyCompletion, CopyTablesRequest, Instantiation, TableName},
     rules::Rules,
 };
 
@@ -132,7 +132,7 @@ impl Outlet {
 }
 
 /// The source's tables under each chosen name of the stream. Those that share one share its SCN, so they go together.
-fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[CopiedTable]) -> Result<BTreeMap<Name, Vec<Name>>> {
+fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[TableName]) -> Result<BTreeMap<Name, Vec<Name>>> {
     let (mut captured, mut renamed) = (BTreeMap::<Name, Vec<Name>>::new(), BTreeMap::new());
     for table in catalog.tables() {
         let plan = rules.plan(&table);
@@ -148,7 +148,7 @@ fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[CopiedTable]) -
         return Ok(captured);
     }
     let mut chosen = BTreeSet::new();
-    for CopiedTable { object_owner: owner, object_name: table } in wanted {
+    for TableName { object_owner: owner, object_name: table } in wanted {
         let name = (owner.clone(), table.clone());
         let found = if captured.contains_key(&name) { Some(&name) } else { renamed.get(&name) };
         chosen.insert(found.cloned().ok_or_else(|| {

@@ -170,7 +170,7 @@ fn explanation(explanation: &Explanation) -> String {
     let change = label(explanation.change().as_str_name(), "CHANGE_KIND_");
     let verdict = label(explanation.verdict().as_str_name(), "VERDICT_").to_lowercase();
     let steps =
-        explanation.steps.iter().filter(|step| **step != explanation.reason).map(|step| format!("        - {step}"));
-    let lines = std::iter::once(format!("{change:6}  {verdict}: {}", explanation.reason)).chain(steps);
+        explanation.steps.iter().filter(|step| **step != explanation.message).map(|step| format!("        - {step}"));
+    let lines = std::iter::once(format!("{change:6}  {verdict}: {}", explanation.message)).chain(steps);
     lines.map(|line| print::printable(&line)).collect::<Vec<_>>().join("\n")
 }

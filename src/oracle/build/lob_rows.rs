@@ -294,6 +294,6 @@ fn put_value(out: &mut Vec<u8>, data: &[u8], charset: Option<Charset>) -> Result
 }
 
 fn put_unavailable(out: &mut Vec<u8>, reason: &str) -> Result<()> {
-    wire::put_bytes(out, column::UNAVAILABLE, &Unavailable { reason: reason.to_owned() }.encode_to_vec());
+    wire::put_bytes(out, column::UNAVAILABLE, &Unavailable { message: reason.to_owned() }.encode_to_vec());
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A table's columns, from COL$ and ECOL$.
 
+use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
 use crate::{
     lcr::{field::column, wire},
     oracle::value::{Charset, ValueType},
-    proto::{ColumnDefinition, ValueKind},
+    proto::{Column, ColumnDefinition, ValueKind},
 };
 
 /// Bits of COL$.PROPERTY.
@@ -71,7 +72,7 @@ pub fn build(rows: &Rows, settings: &Settings, table: u32) -> Columns {
         if let Some(definition) = column.place.and_then(|place| definitions.get_mut(usize::from(place))) {
             let default = defaults.iter().find(|default| default.get(ecol::INTCOL) == Some(column.internal_number));
             column.added_default = added_default(row, &column.value_type, default, guard);
-            definition.added_default = encode_default(&column).unwrap_or_default();
+            definition.added_default = default_value(&column);
         } else if let Some(whole) = all.iter().find(|whole| is_stored_in(whole, row)) {
             // A change to one part of an object or XMLType is a change to that column.
             column.name = whole.name().to_owned();
@@ -153,11 +154,12 @@ fn added_default(row: &Row, kind: &ValueType, default: Option<&Row>, guard: Opti
     Some(AddedDefault { stored, guard: guard.zip(bit) })
 }
 
-fn encode_default(column: &StoredColumn) -> Option<Vec<u8>> {
+fn default_value(column: &StoredColumn) -> Option<Column> {
     let stored = column.added_default.as_ref()?.stored.as_ref()?;
     let mut encoded = Vec::new();
     wire::put_bytes(&mut encoded, column::NAME, column.name.as_bytes());
-    column.value_type.write(stored, &mut encoded).ok().map(|()| encoded)
+    column.value_type.write(stored, &mut encoded).ok()?;
+    Column::decode(encoded.as_slice()).ok()
 }
 
 fn refuses_null(row: &Row) -> bool {
@@ -257,7 +259,7 @@ fn define(row: &Row, settings: &Settings) -> ColumnDefinition {
         not_null: refuses_null(row),
         lob: matches!(value_type, Lob(_)),
         column_id: lasting_id(row),
-        added_default: Vec::new(),
+        added_default: None,
         unsupported_reason,
     }
 }

@@ -433,7 +433,7 @@ fn changes_values(rewrite: u32, has_using: bool, old: &Relation, new: &Relation)
     let is_changed = |column: &Attribute| match old.columns.iter().find(|old| old.id == column.id) {
         Some(old) => !old.sent || (is_converted && !column.keeps_values_of(old)),
         // A rewrite stores a new column's default in the rows, and forgets it.
-        None => rewrite != 0 || (column.added_default.is_some() && column.encoded_default().is_none()),
+        None => rewrite != 0 || (column.added_default.is_some() && column.default_value().is_none()),
     };
     rewrite & FILLS_COLUMN != 0 || (is_converted && has_using) || new.sent_columns().any(is_changed)
 }

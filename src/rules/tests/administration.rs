@@ -198,6 +198,6 @@ fn an_explanation_names_the_deciding_rule() {
     for (owner, change, verdict, rule, reason) in cases {
         let explanation = rules.explain(&catalog(orders()), owner, "ORDERS", change).unwrap();
         assert_eq!((explanation.verdict(), explanation.rule.as_str()), (verdict, rule));
-        assert_says(&explanation.reason, reason);
+        assert_says(&explanation.message, reason);
     }
 }

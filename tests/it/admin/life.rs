@@ -20,7 +20,7 @@ fn a_capture_waits_to_be_started_and_goes_on_from_where_it_stopped() {
     assert_eq!(rig.start("c").status(), CaptureStatus::Enabled);
     let waiting = rig.wait_past("c", 2);
     assert!(waiting.state_message.contains("sequence 3"), "{}", waiting.state_message);
-    assert_eq!(rig.start("c").run_time, waiting.run_time, "starting a running capture restarted it");
+    assert_eq!(rig.start("c").run_start_time, waiting.run_start_time, "starting a running capture restarted it");
 
     let stopped = rig.stop("c");
     assert_eq!(stopped.status(), CaptureStatus::Disabled);
@@ -170,7 +170,7 @@ fn restricted_mode_starts_nothing_and_leaves_running_captures_alone() {
     rig.set_parameters("running", CaptureParameters { parallelism: 3, ..Default::default() });
     let held = rig.show("running");
     assert_eq!((held.status(), held.state()), (CaptureStatus::Enabled, CaptureState::Restricted));
-    assert_eq!((held.run_time, held.captured_scn), (None, before.captured_scn));
+    assert_eq!((held.run_start_time, held.captured_scn), (None, before.captured_scn));
     restrict(&rig, false);
     rig.wait_past("running", 2);
     assert_eq!(rig.show("stopped").status(), CaptureStatus::Disabled);

@@ -12,9 +12,9 @@ fn the_stream_is_the_same_at_any_parallelism_and_across_a_change_of_it() {
     for parallelism in [1, 2, 3, 8] {
         rig.run(&format!("p{parallelism}"), CaptureParameters { parallelism, ..Default::default() });
     }
-    let first_run = rig.wait_past("p2", 2).run_time;
+    let first_run = rig.wait_past("p2", 2).run_start_time;
     rig.set_parameters("p2", CaptureParameters { parallelism: 5, ..Default::default() });
-    rig.wait("p2", "a new run", |capture| capture.run_time != first_run);
+    rig.wait("p2", "a new run", |capture| capture.run_start_time != first_run);
     rig.feed_all();
     let expected = rig.finish("p1");
     assert_eq!(changes(&expected), rig.truth());
@@ -92,9 +92,9 @@ fn a_time_limit_disables_or_restarts() {
     rig.run("disabling", CaptureParameters { time_limit, disable_on_limit: true, ..Default::default() });
     assert!(rig.wait_status("disabling", CaptureStatus::Disabled).state_message.contains("time_limit"));
 
-    let first_run = rig.wait_past("restarting", 1).run_time;
+    let first_run = rig.wait_past("restarting", 1).run_start_time;
     rig.feed_all();
-    let again = rig.wait("restarting", "a new run", |capture| capture.run_time != first_run);
+    let again = rig.wait("restarting", "a new run", |capture| capture.run_start_time != first_run);
     assert_eq!(again.status(), CaptureStatus::Enabled);
     assert_eq!(changes(&rig.finish("restarting")), rig.truth());
 }

@@ -57,7 +57,7 @@ fn a_value_that_cannot_be_stored_stops_it_until_told_what_to_store() {
     let (stage, cluster) = start();
     let undecodable = UndecodableText { data: vec![0xFF], character_set: "AL32UTF8".into() };
     stage.commit([insert(&[id(2), text("V", "a\0b")])]);
-    stage.commit([insert(&[id(3), ("V", Value::Unavailable(Unavailable { reason: "NOLOGGING".into() }))])]);
+    stage.commit([insert(&[id(3), ("V", Value::Unavailable(Unavailable { message: "NOLOGGING".into() }))])]);
     stage.commit([insert(&[id(4), ("V", Value::UndecodableText(undecodable))])]);
     stage.apply(&cluster, &[]).failed_with("--replace-nul");
     stage.apply(&cluster, &["--replace-nul"]).failed_with("--unavailable-as-null");

@@ -1,6 +1,5 @@
 //! What Oracle's values, LOB operations and definitions become in the destination.
 
-use prost::Message;
 use tailrace::proto::{Column, CommandType, NoticeKind, RowLcr, TableDefinition, ValueKind, column::Value, lcr::Kind};
 
 use super::script::*;
@@ -104,7 +103,7 @@ fn tables_follow_their_definitions() {
     };
     const ROWS: &str = "SELECT row_to_json(t) FROM app.t";
     let mut shape = table(&[("ID", ValueKind::Number), ("V", ValueKind::Text), ("Mixed", ValueKind::Text)]);
-    shape.columns[2].added_default = Column { name: String::new(), value: Some(text("", "it's").1) }.encode_to_vec();
+    shape.columns[2].added_default = Some(Column { name: String::new(), value: Some(text("", "it's").1) });
     shape.columns[2].length = Some(4);
     step(vec![plain_table(), insert(&[id(1), text("V", "v")])], ROWS);
     assert_eq!(step(vec![Kind::Table(shape.clone())], ROWS), [r#"{"id":1,"v":"v","Mixed":"it's"}"#]);

@@ -1,9 +1,6 @@
 //! DDL LCRs, definitions and the dictionary.
 
-use base64::prelude::*;
-use prost::Message;
 use serde_json::json;
-use tailrace::proto::{Column, column::Value};
 
 use super::rig::{PUBLIC, Rig, TABLE_T, lines, text};
 
@@ -43,8 +40,7 @@ fn each_statement_comes_in_order_with_the_new_definition() {
     ]);
     let added = lcrs.iter().find(|lcr| lcr["table"]["columns"][1].is_object()).unwrap();
     let state = &added["table"]["columns"][1];
-    let default = Column::decode(&*BASE64_STANDARD.decode(text(&state["addedDefault"])).unwrap()).unwrap();
-    assert_eq!((&state["columnId"], default.value), (&json!(2), Some(Value::Text("new".into()))));
+    assert_eq!((&state["columnId"], &state["addedDefault"]), (&json!(2), &json!({"name": "state", "text": "new"})));
 
     let then = ["dictionary", "tables", "c", "--table", "public.item", "--scn", text(&added["commitScn"]), "--json"];
     let then = rig.server.cli(&then).stdout;

@@ -3,7 +3,7 @@ use crate::{
     capture::subscribers::copy::CopyStream,
     dictionary::Catalog,
     pipeline::{CopyRequest, Database, Output, Run, Source, Supervisor, Tolerance},
-    proto::{CopiedTable, CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition},
+    proto::{CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition, TableName},
     rules::Rules,
 };
 
@@ -71,7 +71,7 @@ fn finish(mut copy: CopyStream) -> Result<(usize, CopyCompletion)> {
 }
 
 fn only(name: &str) -> CopyTablesRequest {
-    let tables = vec![CopiedTable { object_owner: "S".into(), object_name: name.into() }];
+    let tables = vec![TableName { object_owner: "S".into(), object_name: name.into() }];
     CopyTablesRequest { tables, ..Default::default() }
 }
 

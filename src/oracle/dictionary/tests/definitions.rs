@@ -1,5 +1,3 @@
-use prost::Message;
-
 use super::{columns, database::Database, show};
 use crate::{
     oracle::{
@@ -86,8 +84,8 @@ fn added_defaults_have_their_value_and_guard() {
     db.update(Col, "OBJ#=1000 NAME=N", "PROPERTY=0").commit();
     assert_eq!(db.table(1000).columns[3].added_default, None);
 
-    let encoded = Column::decode(&table.definition.columns[3].added_default[..]).unwrap();
-    assert_eq!(encoded, Column { name: "N".into(), value: Some(Value::Number("7".into())) });
+    let default = table.definition.columns[3].added_default.clone().unwrap();
+    assert_eq!(default, Column { name: "N".into(), value: Some(Value::Number("7".into())) });
 }
 
 #[test]

@@ -158,7 +158,7 @@ fn damage_to_anything_stored_is_found() {
         let flip = || state.values.lock().get_mut(&key).unwrap()[12] ^= 1;
         flip();
         let read = History::open(state.clone(), "").and_then(|history| history.as_of(Scn::MAX));
-        assert_eq!(read.err().unwrap().reason(), "DICTIONARY_DAMAGED");
+        assert_eq!(read.err().unwrap().reason(), "SOURCE_STATE_DAMAGED");
         flip();
     }
 }
