@@ -92,3 +92,25 @@ pub fn mark_key(scn: Scn) -> Vec<u8> {
 pub fn mark_scn(key: &[u8]) -> Scn {
     key.last_chunk().map_or(0, |scn| Scn::from_be_bytes(*scn))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::released::assert_still_read;
+
+    #[test]
+    fn a_checkpoint_of_format_1_is_still_read() {
+        let key = json!({"scn": 9, "sub_scn": 1, "thread": 2, "sequence": 3, "block": 4, "offset": 16});
+        let address = json!({"thread": 2, "sequence": 3, "block": 4});
+        let cursor = json!({"threads": [address], "disabled": [3], "admitted_above": [[2, 7]], "floor_scn": 8});
+        assert_still_read::<State>(json!({
+            "restart": {"cursor": cursor, "commit": key, "scn": 9},
+            "last_commit": key, "scanned_scn": 10, "merged": [address],
+            "open": [{"xid": {"slot": 5, "sequence": 6}, "scn": 7, "user_name": "U", "transaction_name": "T", "is_ddl": true}],
+            "sessions": [[[1, 2], 3, "U"]],
+            "orphans": [[1, "Nologging"], [2, "Encrypted"], [3, "UnpairedRedo"], [4, "UnownedImage"]],
+        }));
+    }
+}

@@ -180,3 +180,33 @@ impl Stored {
         if writes.is_empty() { Ok(()) } else { self.state.write(writes) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::released::assert_still_read;
+
+    #[test]
+    fn state_of_format_1_is_still_read() {
+        assert_still_read::<Identity>(json!({"system_id": "7", "timeline": 1, "database": "shop"}));
+        assert_still_read::<Origin>(json!({"lsn": 9, "events_table": 5}));
+        let column = json!({
+            "id": 1, "name": "c", "not_null": true, "sent": true, "declared_type": 23, "base_type": 23, "modifier": -1,
+            "type_name": "integer", "bare_type_name": "integer", "added_default": "7", "fields": "f",
+        });
+        let relation = json!({
+            "id": 2, "owner": "public", "name": "t", "root": 2, "partitioned": true, "unlogged": true, "file": 3,
+            "full_identity": true, "identity": ["c"], "publications": ["p"], "indexes": [4], "columns": [column],
+            "keys": [{"kind": "p", "columns": ["c"]}],
+        });
+        assert_still_read::<Change>(json!({"relations": {"2": relation, "6": null}, "names": ["public.t"]}));
+    }
+
+    #[test]
+    fn a_later_format_is_not_taken_for_damage() {
+        let reason = |bytes: &[u8]| decode::<Origin>(bytes).err().unwrap().reason();
+        assert_eq!([reason(&[FORMAT + 1]), reason(&[FORMAT])], ["FORMAT_UNSUPPORTED", "SOURCE_STATE_DAMAGED"]);
+    }
+}

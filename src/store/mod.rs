@@ -5,6 +5,8 @@ mod checkpoint;
 mod engine;
 mod layout;
 #[cfg(test)]
+pub mod released;
+#[cfg(test)]
 mod tests;
 
 use std::{

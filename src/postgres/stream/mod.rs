@@ -131,3 +131,13 @@ fn resume_point(connection: &mut Connection, run: &Run, resume: Scn) -> Result<S
     }
     Ok(resume.max(confirmed))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_checkpoint_of_format_1_is_still_read() {
+        crate::store::released::assert_still_read::<super::Bookmark>(serde_json::json!({
+            "resume": 9, "memory": {"undefined": [1], "known_keyless": [2], "scripts": [["s", 3]]},
+        }));
+    }
+}
