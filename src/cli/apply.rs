@@ -1,6 +1,6 @@
 //! `tailrace apply`.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, path::PathBuf};
 
 use super::{
     connect::ClientArgs,
@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     apply::{self, Options, TableName},
-    error::{Error, IoContext, Result},
+    error::{Error, Result},
+    grpc::access::Hidden,
     proto::{Dialect, NoticeKind},
     rules::parse_name,
 };
@@ -23,7 +24,7 @@ const GOING_ON: &str = "Going on after a stop";
 #[command(after_help = "Example:\n  tailrace apply orders --to postgres://replicator@replica/shop")]
 pub struct Args {
     /// The capture
-    name: String,
+    capture: String,
     /// The destination. Its password comes from --password-file or PGPASSWORD
     #[arg(long, value_name = "URL", env = "TAILRACE_APPLY_TO", hide_env_values = true)]
     to: String,
@@ -79,15 +80,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     logging::start(args.log_format, args.log_level);
     let password = match &args.password_file {
-        Some(path) => {
-            let text = fs::read_to_string(path).doing(|| format!("read {}", path.display()))?;
-            Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-        }
+        Some(path) => Some(Hidden::File(path.clone()).read()?),
         None => env::var("PGPASSWORD").ok(),
     };
     let options = Options {
         connection: args.client.connection()?,
-        capture: args.name,
+        capture: args.capture,
         subscriber: args.subscriber,
         url: args.to,
         password,

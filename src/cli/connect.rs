@@ -8,6 +8,7 @@ use std::{
 use crate::{
     client::Connection,
     error::{IoContext, Result},
+    grpc::access::Hidden,
 };
 
 pub const DEFAULT_ENDPOINT: &str = "127.0.0.1:7521";
@@ -51,7 +52,7 @@ impl ClientArgs {
         }
         // There is no flag for the token itself, because any user can read a process's arguments.
         let token = match &self.token_file {
-            Some(path) => Some(String::from_utf8_lossy(&read(path)?).into_owned()),
+            Some(path) => Some(Hidden::File(path.clone()).read()?),
             None => std::env::var("TAILRACE_TOKEN").ok().filter(|token| !token.is_empty()),
         };
         Ok(match token {

@@ -28,7 +28,15 @@ impl Hidden {
     /// Without the byte order mark and line end that editors add.
     pub fn read(&self) -> Result<String> {
         let text = match self {
-            Self::File(path) => fs::read_to_string(path).doing(|| format!("read {}", path.display()))?,
+            Self::File(path) => {
+                let bytes = fs::read(path).doing(|| format!("read {}", path.display()))?;
+                // A byte order mark, such as that of PowerShell's UTF-16, overrides the encoding.
+                let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+                if malformed || text.contains('\0') {
+                    return Err(Error::invalid(format!("{} is not UTF-8", path.display())).remedy("Save it as UTF-8"));
+                }
+                text.into_owned()
+            }
             // The error of `var` would quote the value.
             Self::Variable(name) => std::env::var(name).map_err(|_| {
                 Error::invalid(format!("the server's environment variable {name} is not set, or is not UTF-8"))
@@ -153,4 +161,27 @@ fn certificate_names(der: &[u8]) -> Option<Vec<String>> {
     let subject = certificate.subject.0.iter().flat_map(|part| part.0.iter());
     let common = subject.filter(|attribute| attribute.oid == COMMON_NAME);
     Some(alternatives.chain(common.filter_map(|name| String::from_utf8(name.value.value().to_vec()).ok())).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        Hidden::File(file.path().to_owned()).read()
+    }
+
+    #[test]
+    fn a_secret_is_read_as_windows_saves_it() {
+        let text = "\u{feff}s\u{e9}same \r\n";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            assert_eq!(read(bytes).unwrap(), "s\u{e9}same ");
+        }
+        for bytes in [b"s\xe9same".as_slice(), b"s\0e\0"] {
+            assert!(read(bytes).unwrap_err().to_string().ends_with("Save it as UTF-8."));
+        }
+    }
 }
