@@ -42,7 +42,9 @@ enum Command {
         user: String,
     },
     /// Print a script that completes these commands in a shell
-    #[command(after_help = "Example:\n  source <(tailrace completions bash)")]
+    #[command(
+        after_help = "Example:\n  tailrace completions bash > ~/.local/share/bash-completion/completions/tailrace"
+    )]
     Completions {
         /// The shell
         #[arg(ignore_case = true)]
@@ -88,19 +90,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_command_is_well_formed_and_has_examples_that_parse() {
+    fn every_command_is_described_and_has_an_example_of_itself() {
         Command::command().debug_assert();
-        let mut commands = vec![Command::command()];
-        while let Some(command) = commands.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
-            let examples: Vec<_> = help.lines().filter_map(|line| line.trim().strip_prefix("tailrace ")).collect();
-            assert!(help.contains("Example") && command.get_about().is_some(), "{} lacks help", command.get_name());
-            for example in examples {
-                let parsed = Command::try_parse_from(std::iter::once("tailrace".to_owned()).chain(words(example)));
-                assert!(parsed.is_ok(), "{example}: {}", parsed.err().unwrap());
+        let mut commands = vec![("tailrace".to_owned(), Command::command())];
+        while let Some((path, command)) = commands.pop() {
+            assert!(command.get_about().is_some(), "`{path}` is not described");
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{} of `{path}` is not described", argument.get_id());
             }
-            commands.extend(command.get_subcommands().cloned());
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
+            let examples: Vec<_> = help.lines().map(str::trim).filter(|line| line.starts_with("tailrace ")).collect();
+            assert!(examples.iter().any(|example| example.starts_with(&path)), "`{path}` has no example");
+            examples.into_iter().for_each(assert_parses);
+            commands.extend(command.get_subcommands().map(|sub| (format!("{path} {}", sub.get_name()), sub.clone())));
         }
+    }
+
+    fn assert_parses(line: &str) {
+        let parsed = Command::try_parse_from(words(line));
+        assert!(parsed.is_ok(), "{line}: {}", parsed.err().unwrap());
     }
 
     /// As a shell would split a line, up to a pipe, a redirection or a comment.

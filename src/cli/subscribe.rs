@@ -30,8 +30,8 @@ const GRACE: Duration = Duration::from_secs(5);
 #[command(after_help = "Example:\n  tailrace subscribe orders --subscriber audit --idle-exit 2s > changes.jsonl")]
 pub struct Args {
     /// The capture
-    name: String,
-    /// Who is reading. A new name is created, and holds the queue until it acknowledges or is deleted
+    capture: String,
+    /// Who is reading. A new name is created, and holds the queue until it acknowledges or is dropped
     #[arg(long, value_name = "WHO")]
     subscriber: String,
     /// Start after this position [default: after the subscriber's acknowledged one]
@@ -55,7 +55,7 @@ pub fn run(args: Args) -> Result<()> {
     until_signalled(async |stop| {
         let mut printer = Printer::default();
         let mut request = SubscribeRequest {
-            capture: args.name.clone(),
+            capture: args.capture.clone(),
             subscriber: args.subscriber.clone(),
             after_position: args.after.as_deref().unwrap_or_default().trim().to_owned(),
             create_subscriber: true,
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<()> {
 
 async fn print_copy(connection: &Connection, args: &Args, printer: &mut Printer) -> Result<CopyCompletion> {
     let request = CopyTablesRequest {
-        capture: args.name.clone(),
+        capture: args.capture.clone(),
         subscriber: args.subscriber.clone(),
         create_subscriber: true,
         client_keeps_instantiations: args.no_ack,

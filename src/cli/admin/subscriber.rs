@@ -16,9 +16,8 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add a subscriber, which holds the queue from its oldest LCR on
-    #[command(
-        after_help = "Example:\n  tailrace subscriber create orders warehouse --instantiation shop.orders=2267707"
-    )]
+    #[command(after_help = "Example:
+  tailrace subscriber create orders warehouse --instantiation-scn shop.orders=2267707")]
     Create {
         #[command(flatten)]
         who: Who,
@@ -35,14 +34,14 @@ pub enum Command {
     #[command(after_help = "Example:\n  tailrace subscriber show orders warehouse")]
     Show(Who),
     /// Set instantiation SCNs, keeping those of other tables
-    #[command(after_help = "Example:\n  tailrace subscriber alter orders warehouse --instantiation shop=2267707")]
+    #[command(after_help = "Example:\n  tailrace subscriber alter orders warehouse --instantiation-scn shop=2267707")]
     Alter {
         #[command(flatten)]
         who: Who,
         #[command(flatten)]
         instantiations: Instantiations,
         /// First remove all that it has
-        #[arg(long, required_unless_present = "instantiation")]
+        #[arg(long, required_unless_present = "instantiation_scn")]
         clear: bool,
     },
     /// Record that a subscriber needs nothing up to a position any more
@@ -70,7 +69,7 @@ pub struct Who {
 pub struct Instantiations {
     /// The subscriber has this table, this schema or everything as of an SCN, and gets only later commits; repeatable
     #[arg(long, value_name = "[OWNER[.TABLE]=]SCN")]
-    instantiation: Vec<String>,
+    instantiation_scn: Vec<String>,
 }
 
 pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
@@ -118,7 +117,7 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
 
 impl Instantiations {
     fn set(&self, dialect: Dialect, list: &mut Vec<Instantiation>) -> Result<()> {
-        for text in &self.instantiation {
+        for text in &self.instantiation_scn {
             let ((object_owner, object_name), scn) = match names::pair(text, "OWNER.TABLE=SCN") {
                 Ok((scope, scn)) => {
                     let schema = names::one(dialect, scope).map(|owner| (owner, String::new()));

@@ -34,6 +34,7 @@ pub struct Args {
     /// Redo logs, and directories to search for them
     #[arg(required = true, value_name = "LOG_OR_DIR")]
     logs: Vec<PathBuf>,
+    /// How LCRs are printed
     #[arg(long, value_enum, default_value = "json", ignore_case = true)]
     format: Format,
     /// Only this table; may be repeated [default: every user's table]
@@ -66,7 +67,7 @@ pub struct Args {
     /// The database runs with DB_BLOCK_CHECKSUM=OFF
     #[arg(long)]
     no_checksums: bool,
-    /// Threads to decode with; the output does not depend on it [default: the number of cores]
+    /// Threads to decode with; the output does not depend on it [default: the number of cores, at most 16]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_PARALLELISM as i64))]
     parallelism: Option<u16>,
     /// The memory budget; open transactions spill to disk beyond it

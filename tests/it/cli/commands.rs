@@ -152,8 +152,8 @@ fn subscribers_are_managed() {
     start_orders(&server);
     let rows = all_rows(&server);
     let middle = rows[ROWS / 2]["commitScn"].as_str().unwrap();
-    say(&server, "subscriber create orders late --instantiation other=5");
-    say(&server, &format!("subscriber alter orders late --instantiation app.orders={middle}"));
+    say(&server, "subscriber create orders late --instantiation-scn other=5");
+    say(&server, &format!("subscriber alter orders late --instantiation-scn app.orders={middle}"));
     let shown = say(&server, "subscriber show orders late");
     assert!(
         shown.contains("OTHER.* as of SCN 5") && shown.contains(&format!("APP.ORDERS as of SCN {middle}")),
