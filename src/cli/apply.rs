@@ -22,6 +22,7 @@ const GOING_ON: &str = "Going on after a stop";
 /// Replicate a capture into a PostgreSQL database, exactly once
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tailrace apply orders --to postgres://replicator@replica/shop")]
+#[command(mut_arg("json", |arg| arg.help("The same as --log-format json")))]
 pub struct Args {
     /// The capture
     capture: String,
@@ -78,7 +79,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    logging::start(args.log_format, args.log_level);
+    logging::start(if args.client.json { LogFormat::Json } else { args.log_format }, args.log_level);
     let password = match &args.password_file {
         Some(path) => Some(Hidden::File(path.clone()).read()?),
         None => env::var("PGPASSWORD").ok(),

@@ -29,7 +29,8 @@ fn parse(bytes: &[u8]) -> Result<Options> {
     }
     // The parser's own display would quote the line, which may hold a password that someone put there.
     toml::from_str(&text).map_err(|error| {
-        let explained = unknown_key(error.message()).unwrap_or_else(|| Error::invalid(error.message().trim()));
+        let explained =
+            unknown_key(error.message()).unwrap_or_else(|| Error::invalid(without_type_names(error.message())));
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return explained };
         let index = before.matches('\n').count();
         let pasted = ['\u{a0}', '\u{200b}', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
@@ -39,6 +40,13 @@ fn parse(bytes: &[u8]) -> Result<Options> {
             false => explained,
         }
     })
+}
+
+fn without_type_names(message: &str) -> String {
+    match message.trim().rsplit_once("expected ") {
+        Some((before, "usize" | "u32" | "u64")) => format!("{before}expected a whole number from 0, without quotes"),
+        _ => message.trim().to_owned(),
+    }
 }
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`".
@@ -80,6 +88,11 @@ mod tests {
         assert_eq!(refusal("\nSpill-Dir = 'x'"), "line 2: unknown key `Spill-Dir`. Perhaps you meant `spill_dir`.");
         assert!(refusal("[[captures.a.rules]]\ntabel = 'x'").ends_with("meant `table`."));
         assert!(refusal("[captures.a]\nzzz = 1").contains("source, start_scn, start, parameters, rules"));
+    }
+
+    #[test]
+    fn a_quoted_number_is_explained() {
+        assert!(refusal("max_captures = '5'").ends_with("expected a whole number from 0, without quotes"));
     }
 
     #[test]

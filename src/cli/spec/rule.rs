@@ -79,6 +79,12 @@ impl RuleSpec {
         if scopes.len() > 1 && self.name.is_some() {
             return Err(Error::invalid("one name cannot stand for several tables or schemas").remedy("Leave it out"));
         }
+        // An unset shell variable would otherwise widen the rule to every row.
+        for (what, text) in [("condition", &self.condition), ("subset", &self.subset)] {
+            if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+                return Err(Error::invalid(format!("the {what} is empty")).remedy("Leave it out to match every row"));
+            }
+        }
         let name = self.name.clone().unwrap_or_default();
         let (subset, transformations) = (self.subset.clone().unwrap_or_default(), self.transformations(dialect)?);
         let mut rules = Vec::new();
@@ -185,6 +191,14 @@ mod tests {
         for (given, text) in [("'12'", "12"), ("'it''s'", "it's"), ("007", "007"), ("eu-west", "eu-west"), ("'", "'")] {
             assert_eq!(constant(given), Value::Text(text.into()));
         }
+    }
+
+    #[test]
+    fn an_empty_condition_does_not_match_everything() {
+        let global = RuleSpec { global: true, ..RuleSpec::default() };
+        let refusal = |spec: RuleSpec| spec.rules(Dialect::Oracle).unwrap_err().cause().to_owned();
+        assert_eq!(refusal(RuleSpec { condition: Some(String::new()), ..global.clone() }), "the condition is empty");
+        assert_eq!(refusal(RuleSpec { subset: Some(" ".into()), ..global }), "the subset is empty");
     }
 
     #[test]
