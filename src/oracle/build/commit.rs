@@ -47,7 +47,12 @@ impl Builder {
             self.left_out.held_back += u64::from(!transaction.spool.is_empty());
             Ok(())
         } else {
-            self.commit(&mut transaction, (key, begin_scn), end.unix_time, output)
+            self.commit(&mut transaction, (key, begin_scn), end.unix_time, output).and_then(|()| {
+                match transaction.contexts.is_empty() {
+                    true => Ok(()),
+                    false => self.loose.release_named_in(&mut self.scratch, &transaction.spool),
+                }
+            })
         };
         transaction.release(&mut self.scratch);
         result.map_err(|error| match error.class() {

@@ -16,7 +16,7 @@ use crate::{
     oracle::{
         dictionary::{Dictionary, Object},
         entry::Walk,
-        lob::{Content, LobId, LobIndex, LobValue, Locator, Spools},
+        lob::{Content, LobId, LobIndex, LobValue, Locator, Spools, possible_ids},
         redo::key::{CHANGE_WIDTH, ChangeKey},
         row::{self, Cell, Format, RowChange, Special},
         value::{Charset, RowId, ValueType},
@@ -199,7 +199,7 @@ impl<'a> LobRows<'a> {
         while offset < undone.len() && !self.lobs.unclaimed.is_empty() {
             window.resize((undone.len() - offset).min(1 << 20) as usize, 0);
             self.spools.scratch.read(undone, offset, &mut window)?;
-            for id in window.array_windows().filter(|id: &&LobId| id.starts_with(&[0, 0, 0, 1])) {
+            for id in possible_ids(&window) {
                 self.lobs.unclaimed.remove(id);
             }
             offset += (1 << 20) - size_of::<LobId>() as u64;

@@ -47,7 +47,8 @@ impl Builder {
         if has_switched {
             let oldest_begin_scn = self.transactions.oldest_begin_scn();
             self.loose.on_log_switch(&mut self.scratch, scn, oldest_begin_scn);
-            if self.is_durable && scn > self.complete_scn && oldest_begin_scn > 0 {
+            // While the log is read again, transactions that ended before the checkpoint can be open and not known.
+            if self.is_durable && scn > self.complete_scn.max(self.replayed_scn) && oldest_begin_scn > 0 {
                 let read_from = oldest_begin_scn.min(self.oldest_restart().scn + 1);
                 self.source_writes.push((checkpoint::mark_key(scn), Some(checkpoint::encode(&read_from))));
             }

@@ -18,3 +18,8 @@ pub use self::{
 };
 
 pub type LobId = [u8; 10];
+
+/// Whatever in these bytes could be a LOB's id.
+pub fn possible_ids(bytes: &[u8]) -> impl Iterator<Item = &LobId> {
+    bytes.array_windows().filter(|id: &&LobId| id.starts_with(&[0, 0, 0, 1]))
+}

@@ -66,10 +66,7 @@ fn a_thread_that_appears_or_comes_back_too_late_keeps_the_capture_aborted() {
 
 #[test]
 fn a_later_capture_starts_in_the_middle_of_a_log() {
-    let dir = tempfile::tempdir().unwrap();
-    let out = dir.path().join("case");
-    simulate(&out, &["--rows", "4000", "--log-size", "700KiB"]);
-    let logs = Logs { case: Case::open(&out), _dir: dir, files: Vec::new(), sound: String::new() };
+    let logs = simulated("--rows 4000 --log-size 700KiB");
     let server = logs.serve();
     let all = queued(&server, "c");
     // A clean stop stores the marks that the second capture begins at.
@@ -80,6 +77,52 @@ fn a_later_capture_starts_in_the_middle_of_a_log() {
     server.cli(&["capture", "start", "later"]);
     let expected: Vec<_> = all.iter().skip_while(|lcr| lcr["commitScn"] != start).cloned().collect();
     assert!(queued(&server, "later") == expected);
+}
+
+fn simulated(flags: &str) -> Logs {
+    let dir = tempfile::tempdir().unwrap();
+    let out = dir.path().join("case");
+    simulate(&out, &flags.split(' ').collect::<Vec<_>>());
+    Logs { case: Case::open(&out), _dir: dir, files: Vec::new(), sound: String::new() }
+}
+
+/// A capture `c` that starts again from its checkpoint after every batch.
+fn restarting(logs: &Logs) -> Server {
+    let server = Server::start();
+    let (dictionary, redo) = (arg(logs.case.dir.join("dictionary.json")), arg(logs.case.dir.join("redo")));
+    server.cli(&["capture", "create", "c", "--dictionary", &dictionary, "--archive-dir", &redo, "--message-limit=1"]);
+    server.cli(&["rule", "add", "c", "--schema", "app", "--ddl"]);
+    server.cli(&["capture", "start", "c"]);
+    server
+}
+
+const SMALL_MIX: &str =
+    "--workload mixed --shape ddl,piecewise-lobs --rows 400 --rows-per-transaction 4 --log-size 64KiB";
+
+#[test]
+fn the_lob_pages_of_a_commit_that_is_passed_over_reach_no_later_row() {
+    let logs = simulated(&format!("{SMALL_MIX} --seed 7"));
+    let all = logs.case.mine(&[]).succeeded().json_values();
+    for start in [1, 2, 3].map(|part| all[all.len() * part / 4]["commitScn"].as_str().unwrap()) {
+        let later = all.iter().skip_while(|lcr| lcr["commitScn"] != start);
+        assert!(logs.case.mine(&["--start-scn", start]).succeeded().json_values().iter().eq(later), "from {start}");
+    }
+    assert!(queued(&restarting(&logs), "c") == all);
+}
+
+#[test]
+fn a_capture_that_reads_logs_again_leaves_the_marks_of_its_source_true() {
+    let logs = simulated(&format!("{SMALL_MIX} --seed 9"));
+    let server = restarting(&logs);
+    let all = queued(&server, "c");
+    server.cli(&["capture", "stop", "c"]);
+    // A transaction with no captured change is open at the mark below this, and commits above it.
+    let start = "2400494";
+    server.cli(&["capture", "create", "later", "--source", "c", "--start-scn", start]);
+    server.cli(&["rule", "add", "later", "--schema", "app", "--ddl"]);
+    server.cli(&["capture", "start", "later"]);
+    let expected: Vec<_> = all.into_iter().skip_while(|lcr| lcr["commitScn"] != start).collect();
+    assert!(!expected.is_empty() && queued(&server, "later") == expected);
 }
 
 #[test]
