@@ -24,7 +24,8 @@ pub struct Settings {
 
 /// What an administrator may point the server at. Asked whenever a source is created, changed or opened.
 pub trait AccessPolicy: Send + Sync {
-    /// Refuses a log file or directory. The path is absolute, and need not exist yet.
+    /// Refuses a log file or directory. The path is absolute, and need not exist yet. Asked again
+    /// for each log and subdirectory that is read.
     fn check_path(&self, path: &Path) -> Result<()>;
 
     /// Refuses a database host, or the directory of a Unix socket.

@@ -140,6 +140,11 @@ fn allow(shared: &Shared, kind: &Kind) -> Result<()> {
     }
 }
 
+fn path_check(shared: &Shared) -> oracle::PathCheck {
+    let access = Arc::clone(&shared.access);
+    Arc::new(move |path| access.check_path(path))
+}
+
 fn password(shared: &Shared, settings: &PostgresSource) -> Result<postgres::Password> {
     let (access, secret) = (Arc::clone(&shared.access), settings.password_secret.clone());
     let hosts = postgres::hosts(&settings.url)?;
@@ -150,7 +155,7 @@ fn password(shared: &Shared, settings: &PostgresSource) -> Result<postgres::Pass
 pub(super) fn create(shared: &Shared, record: &SourceRecord, snapshot: &[u8]) -> Result<Arc<dyn Source>> {
     let state = shared.store.source_state(&record.id);
     match kind_of(record)? {
-        Kind::Oracle(settings) => oracle::create(settings, snapshot, state),
+        Kind::Oracle(settings) => oracle::create(settings, path_check(shared), snapshot, state),
         Kind::Postgres(settings) => postgres::create(settings, password(shared, settings)?, state),
     }
 }
@@ -160,7 +165,7 @@ pub(super) fn open(shared: &Shared, record: &SourceRecord) -> Result<Arc<dyn Sou
     let (kind, state) = (kind_of(record)?, shared.store.source_state(&record.id));
     allow(shared, kind)?;
     match kind {
-        Kind::Oracle(settings) => oracle::open(settings, state),
+        Kind::Oracle(settings) => oracle::open(settings, path_check(shared), state),
         Kind::Postgres(settings) => postgres::open(settings, password(shared, settings)?, state),
     }
 }

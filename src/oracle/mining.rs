@@ -34,8 +34,10 @@ pub struct Outcome {
 impl Mining {
     /// `logs` are files and directories.
     pub fn new(snapshot: Snapshot, logs: Vec<PathBuf>, checksums: bool) -> Result<Self> {
-        let mut finder =
-            Finder::new(Locations { archives: logs, online: Vec::new(), checksums }, source::identity(&snapshot.facts));
+        let mut finder = Finder::new(
+            Locations { archives: logs, checksums, ..Locations::default() },
+            source::identity(&snapshot.facts),
+        );
         finder.refresh()?;
         Ok(Self { snapshot, finder })
     }

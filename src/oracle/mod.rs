@@ -22,4 +22,7 @@ mod source;
 mod statement;
 pub mod value;
 
-pub use self::source::{create, open};
+pub use self::{
+    logs::PathCheck,
+    source::{create, open},
+};

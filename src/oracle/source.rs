@@ -7,7 +7,7 @@ use super::{
     check,
     checkpoint::{self, MARK_PREFIX, Restart, State},
     dictionary::{Facts, History},
-    logs::{Finder, Identity, Locations, LogReader, Origin, ReaderSettings},
+    logs::{Finder, Identity, Locations, LogReader, Origin, PathCheck, ReaderSettings},
     redo::key::{POSITION_WIDTH, RecordKey},
 };
 use crate::{
@@ -24,20 +24,25 @@ const IDENTITY_KEY: &[u8] = b"identity";
 const MAX_LOCATIONS: usize = 256;
 
 /// Stores a new source's first dictionary, from a snapshot file in either format.
-pub fn create(settings: &proto::OracleSource, snapshot: &[u8], state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
-    let (locations, threads) = read_settings(settings)?;
+pub fn create(
+    settings: &proto::OracleSource,
+    check: PathCheck,
+    snapshot: &[u8],
+    state: Arc<dyn SourceState>,
+) -> Result<Arc<dyn Source>> {
+    let (locations, threads) = read_settings(settings, check)?;
     let history = History::create(Arc::clone(&state), snapshot, &settings.character_set)?;
     Ok(Arc::new(Oracle { locations, threads, history, state }))
 }
 
 /// Opens a source that [`create`] made. It touches no log until a capture runs.
-pub fn open(settings: &proto::OracleSource, state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
-    let (locations, threads) = read_settings(settings)?;
+pub fn open(settings: &proto::OracleSource, check: PathCheck, state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
+    let (locations, threads) = read_settings(settings, check)?;
     let history = History::open(Arc::clone(&state), &settings.character_set)?;
     Ok(Arc::new(Oracle { locations, threads, history, state }))
 }
 
-fn read_settings(settings: &proto::OracleSource) -> Result<(Locations, Vec<u16>)> {
+fn read_settings(settings: &proto::OracleSource, check: PathCheck) -> Result<(Locations, Vec<u16>)> {
     if settings.archive_dirs.is_empty() {
         return Err(Error::invalid("an Oracle source has no archive directory")
             .remedy("Name the directory that the database archives to; online logs alone are overwritten"));
@@ -57,6 +62,7 @@ fn read_settings(settings: &proto::OracleSource) -> Result<(Locations, Vec<u16>)
         archives: paths(&settings.archive_dirs),
         online: paths(&settings.online_logs),
         checksums: !settings.no_checksums,
+        check: Some(check),
     };
     Ok((locations, settings.threads.iter().map(thread).collect::<Result<_>>()?))
 }

@@ -5,6 +5,7 @@ use std::{
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -20,12 +21,27 @@ use crate::{
 /// A directory changed this recently may change again without its time moving.
 const SETTLING: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Debug, Default)]
+/// Refuses a file or directory that may not be read. A link below an allowed directory can lead anywhere.
+pub type PathCheck = Arc<dyn Fn(&Path) -> Result<()> + Send + Sync>;
+
+#[derive(Clone, Default)]
 pub struct Locations {
     /// Directories, or single files.
     pub archives: Vec<PathBuf>,
     pub online: Vec<PathBuf>,
     pub checksums: bool,
+    pub check: Option<PathCheck>,
+}
+
+impl Locations {
+    fn allow(&self, path: &Path) -> Result<()> {
+        self.check.as_ref().map_or(Ok(()), |check| check(path))
+    }
+
+    fn open(&self, path: &Path) -> Result<Option<LogFile>> {
+        self.allow(path)?;
+        LogFile::open(path, self.checksums)
+    }
 }
 
 /// Which logs are a source's own.
@@ -80,6 +96,7 @@ pub struct Finder {
     strangers: Vec<(PathBuf, Header)>,
     online: Vec<(PathBuf, Header)>,
     online_trouble: Option<Error>,
+    refused_directory: Option<Error>,
 }
 
 impl Finder {
@@ -95,12 +112,14 @@ impl Finder {
             strangers: vec![],
             online: vec![],
             online_trouble: None,
+            refused_directory: None,
         }
     }
 
     /// Costs a `stat` for each directory and unfinished file while nothing changes.
     pub fn refresh(&mut self) -> Result<()> {
         let mut changed = false;
+        self.refused_directory = None;
         let (mut pending, mut visited) = (self.locations.archives.clone(), HashSet::new());
         let roots = pending.clone();
         while let Some(path) = pending.pop() {
@@ -129,7 +148,7 @@ impl Finder {
         self.online.clear();
         self.online_trouble = None;
         for path in &self.locations.online {
-            match LogFile::open(path, self.locations.checksums) {
+            match self.locations.open(path) {
                 Ok(log) => self.online.extend(log.map(|log| (log.path, log.header))),
                 Err(error) => self.online_trouble = Some(error),
             }
@@ -138,6 +157,10 @@ impl Finder {
 
     fn list(&mut self, directory: &Path, modified: SystemTime) -> Result<bool> {
         if self.listings.get(directory).is_some_and(|listing| listing.settled && listing.modified == modified) {
+            return Ok(false);
+        }
+        if let Err(error) = self.locations.allow(directory) {
+            self.refused_directory = Some(error);
             return Ok(false);
         }
         let settled = modified.elapsed().is_ok_and(|age| age > SETTLING);
@@ -176,7 +199,7 @@ impl Finder {
             return false;
         }
         let read = |log: LogFile| Ok(Content::Log { whole: log.is_whole()?, header: log.header });
-        let content = match LogFile::open(path, self.locations.checksums).and_then(|log| log.map(read).transpose()) {
+        let content = match self.locations.open(path).and_then(|log| log.map(read).transpose()) {
             Ok(content) => content.unwrap_or(Content::Other),
             Err(error) if error.reason() == NOT_REDO && !self.locations.archives.iter().any(|root| root == path) => {
                 Content::Other
@@ -238,7 +261,7 @@ impl Finder {
         let online = self.online.iter().find(|(_, header)| is_wanted(header)).map(|(path, _)| (path.clone(), true));
         let candidates = if self.has_whole_archive(thread, sequence) { [archive, online] } else { [online, archive] };
         for (path, is_online) in candidates.into_iter().flatten() {
-            match LogFile::open(&path, self.locations.checksums) {
+            match self.locations.open(&path) {
                 Ok(Some(log)) if is_wanted(&log.header) => return Ok(Some((log, is_online))),
                 // Reused, replaced or removed since it was last seen.
                 _ if !is_online && self.examine(&path) => self.index(),
@@ -254,7 +277,7 @@ impl Finder {
             Content::Unreadable(error) => Some(error),
             _ => None,
         });
-        archived.or(self.online_trouble.as_ref())
+        archived.or(self.online_trouble.as_ref()).or(self.refused_directory.as_ref())
     }
 
     /// The SCN at which a later incarnation branched off, and the error for reading on from there.

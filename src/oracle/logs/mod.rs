@@ -10,7 +10,7 @@ mod thread;
 pub use self::{
     batch::{Batch, Cursor},
     file::LogFile,
-    finder::{Finder, Identity, Locations},
+    finder::{Finder, Identity, Locations, PathCheck},
     reader::{LogReader, Origin, ReaderSettings},
     thread::{Address, Group, ThreadStatus},
 };

@@ -8,7 +8,7 @@ use tailrace::proto::{AcknowledgeRequest, CopyTablesRequest, GetSubscriberReques
 use tonic::{Code, Request, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use super::{ROWS, say, words, workplace};
+use super::{ROWS, all_rows, json, say, start_orders, words, workplace};
 use crate::{
     postgres::cluster::Cluster,
     support::{Outcome, Server, run, wait_until},
@@ -151,6 +151,26 @@ fn logs_must_be_under_a_root() {
     }
     create("--archive-dir db/redo").succeeded();
     server.try_cli(&words("source alter s --archive-dir outside")).failed_with("not under a log root");
+}
+
+#[test]
+fn a_link_below_an_archive_directory_must_stay_under_a_root() {
+    let server = Server::start_in(workplace(&[]), &words("--log-root db"), &[]);
+    let at = |path: &str| server.dir().join(path);
+    fs::rename(at("db/redo"), at("outside")).unwrap();
+    fs::create_dir(at("db/redo")).unwrap();
+    start_orders(&server);
+    let log = fs::read_dir(at("outside")).unwrap().next().unwrap().unwrap().path();
+    for (target, link) in [(at("outside"), "folder"), (log, "file")] {
+        symlink(target, at("db/redo").join(link)).unwrap();
+        let refusal = format!("{link}\" is not under a log root");
+        wait_until(&refusal, || say(&server, "capture show orders").contains(&refusal));
+        assert_eq!(json(&server, "capture show orders")["capture"].get("capturedScn"), None);
+        fs::remove_file(at("db/redo").join(link)).unwrap();
+    }
+    fs::rename(at("outside"), at("db/inside")).unwrap();
+    symlink(at("db/inside"), at("db/redo/folder")).unwrap();
+    assert_eq!(all_rows(&server).len(), ROWS);
 }
 
 #[test]
