@@ -197,6 +197,11 @@ pub fn granted_tables(statement: &str) -> Vec<(Option<String>, String)> {
     list.split(|token| token.is(statement, ",")).filter_map(table).collect()
 }
 
+/// The name that the schema of an ALTER SCHEMA had before it.
+pub fn altered_schema(statement: &str) -> Option<String> {
+    tokens(statement).nth(2).filter(|_| has_tag(statement, "ALTER SCHEMA"))?.name(statement)
+}
+
 fn redact(statement: &str, every_literal: bool, depth: usize) -> String {
     const SECRET_OPTIONS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "credential", "auth"];
     let mut redacted = String::new();
@@ -213,7 +218,10 @@ fn redact(statement: &str, every_literal: bool, depth: usize) -> String {
         let is_secret_option = (is_mapping && word != "user") || SECRET_OPTIONS.iter().any(|part| word.contains(part));
         redacted.push_str(&statement[copied..token.at.start]);
         copied = token.at.end;
-        if every_literal || matches!(word.as_str(), "password" | "connection") || (in_options && is_secret_option) {
+        let is_secret = matches!(word.as_str(), "password" | "connection") || (in_options && is_secret_option);
+        // Dynamic SQL leaves a quote open, or has a placeholder, where a variable's value goes.
+        let is_gap = depth > 0 && matches!(spelling, "'" | "'%s'");
+        if every_literal || (is_secret && !is_gap) {
             redacted.push_str(&format!("'{REDACTED}'"));
         } else if let Some(quote) =
             dollar_delimiter(spelling).filter(|_| token.class == Class::DollarQuoted && depth < 4)
@@ -221,10 +229,29 @@ fn redact(statement: &str, every_literal: bool, depth: usize) -> String {
             let body = spelling[quote.len()..].strip_suffix(quote).unwrap_or_default();
             redacted.extend([quote, &redact_connection_strings(&redact(body, false, depth + 1)), quote]);
         } else {
-            redacted.push_str(&redact_connection_strings(spelling));
+            let quoted = redact_quoted_statement(spelling, depth);
+            redacted.push_str(&redact_connection_strings(quoted.as_deref().unwrap_or(spelling)));
         }
     }
     redacted + &statement[copied..]
+}
+
+/// For a string that holds a statement with a credential, as a function's body or the operand of EXECUTE can.
+fn redact_quoted_statement(literal: &str, depth: usize) -> Option<String> {
+    let (prefix, body) = literal.strip_suffix('\'')?.split_once('\'').filter(|_| depth < 4)?;
+    let is_any = |word: &str, wanted: &[&str]| wanted.iter().any(|wanted| word.eq_ignore_ascii_case(wanted));
+    let words: Vec<_> = body.split(|it: char| !it.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
+    words.windows(2).find(|pair| {
+        is_any(pair[0], &["create", "alter"])
+            && is_any(pair[1], &["role", "user", "group", "subscription", "server", "foreign"])
+    })?;
+    let doubled = match prefix {
+        "e" | "E" => body.split(r"\\").map(|part| part.replace(r"\'", "''")).collect::<Vec<_>>().join(r"\\"),
+        _ => body.to_owned(),
+    };
+    let statement = doubled.replace("''", "'");
+    let redacted = redact(&statement, false, depth + 1);
+    (redacted != statement).then(|| format!("{prefix}'{}'", redacted.replace('\'', "''")))
 }
 
 /// Replaces the password in `host=h password=x` and in `scheme://user:x@host`.
@@ -282,8 +309,26 @@ mod tests {
             let redacted = redact(statement, false, 0);
             assert!(!redacted.contains("hunter2") && redacted.contains(REDACTED), "{redacted}");
         }
-        let harmless = "CREATE FUNCTION f(password text DEFAULT 'é') AS $$ SELECT $1 WHERE password = 'x' $$";
-        assert_eq!(redact(harmless, false, 0), harmless);
+        for harmless in [
+            "CREATE FUNCTION f(password text DEFAULT 'é') AS $$ SELECT $1 WHERE password = 'x' $$",
+            "COMMENT ON TABLE t IS 'We alter the password''s hash, and call it password ''x'''",
+            "CREATE FUNCTION f(p text) AS $$ BEGIN EXECUTE 'ALTER ROLE r PASSWORD ''' || p || ''''; END $$",
+            "CREATE FUNCTION f(p text) AS $$ BEGIN EXECUTE format('ALTER ROLE r PASSWORD ''%s''', p); END $$",
+        ] {
+            assert_eq!(redact(harmless, false, 0), harmless);
+        }
+    }
+
+    #[test]
+    fn a_credential_in_a_quoted_statement_is_redacted() {
+        for statement in [
+            "CREATE FUNCTION f() AS $$ BEGIN EXECUTE 'alter role r password ''hunter2'' login'; END $$",
+            "CREATE FUNCTION f() AS 'BEGIN EXECUTE ''CREATE USER r PASSWORD ''''hunter2''''''; END'",
+            "CREATE FUNCTION f() AS 'CREATE USER MAPPING FOR a SERVER s OPTIONS (user ''u'', password ''hunter2'')'",
+            r"CREATE FUNCTION f() AS E'SELECT \'\\\'; ALTER ROLE r PASSWORD \'hunter2\''",
+        ] {
+            assert_eq!(redact(statement, false, 0), statement.replace(r"\'", "''").replace("hunter2", REDACTED));
+        }
     }
 
     #[test]

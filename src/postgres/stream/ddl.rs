@@ -13,7 +13,7 @@ use crate::{
     postgres::{
         dictionary::Dictionary,
         relation::Relation,
-        script::{Script, granted_tables},
+        script::{Script, altered_schema, granted_tables},
     },
     proto::{DdlLcr, NoticeKind},
 };
@@ -42,6 +42,10 @@ impl Decoder<'_> {
         let text = self.statement_text(statement, &names);
         if objects.first().is_some_and(|object| object.id.is_none() && object.kind == "TABLE") {
             subjects = granted_tables(&text).into_iter().map(|table| self.granted(table, &statement.schema)).collect();
+        }
+        if let Some(name) = altered_schema(&text).filter(|_| statement.tag == "ALTER SCHEMA") {
+            let (object_owner, object_type) = (name.clone(), "SCHEMA".to_owned());
+            subjects.insert(0, DdlLcr { object_owner, object_name: name, object_type, ..Default::default() });
         }
         let complete = |subject| DdlLcr {
             command_type: statement.tag.clone(),

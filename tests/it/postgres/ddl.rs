@@ -213,3 +213,11 @@ fn no_kind_of_ddl_fails_or_stops_the_capture() {
     );
     assert!(changes.contains(&"TABLE typed x y".to_owned()) && changes.contains(&"TABLE apart id".to_owned()));
 }
+
+#[test]
+fn a_schema_that_is_renamed_is_judged_by_both_names() {
+    let rig = Rig::new(&["CREATE SCHEMA app"], &["--schema", "app", "--ddl"]);
+    let statements =
+        ["ALTER SCHEMA App RENAME TO away", "ALTER SCHEMA away RENAME TO far", "ALTER SCHEMA far RENAME TO app"];
+    assert_eq!(rig.changes_from(&statements), [0, 2].map(|number| format!("DDL {}", statements[number])));
+}
