@@ -209,4 +209,16 @@ mod tests {
         assert_eq!(captured_at(&RuleBook::load(&store, "id", Dialect::Oracle, 0).unwrap(), 1), wanted);
         assert_eq!(store.keys(RULES, b"").unwrap().len(), book.len());
     }
+
+    #[test]
+    fn versions_are_limited_until_old_ones_are_forgotten() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut book = RuleBook::load(&Store::open(dir.path()).unwrap(), "id", Dialect::Oracle, 0).unwrap();
+        let change = RuleChange { added: Vec::new(), removed: Vec::new(), compiled: book.compiled().clone() };
+        let mut batch = Batch::default();
+        (0..1000).for_each(|scn| book.apply(&change, scn, &mut batch).unwrap());
+        assert_eq!(book.clone().apply(&change, 1000, &mut batch).unwrap_err().reason(), "TOO_MANY_RULE_VERSIONS");
+        book.forget_below(2, &mut batch);
+        book.apply(&change, 1000, &mut batch).unwrap();
+    }
 }

@@ -100,3 +100,16 @@ impl Service {
         Ok(UploadDictionaryResponse { upload_id, size_bytes, expire_time: Some((SystemTime::now() + LIFETIME).into()) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_byte_beyond_two_gibibytes_is_refused_and_not_written() {
+        let mut upload = Upload { file: tempfile::tempfile().unwrap(), bytes: (2 << 30) - 2 };
+        upload.append(b"ab").unwrap();
+        assert_eq!(upload.append(b"c").unwrap_err().reason(), "DICTIONARY_TOO_LARGE");
+        assert_eq!(upload.file.metadata().unwrap().len(), 2);
+    }
+}

@@ -202,3 +202,20 @@ impl LargeValue for Held {
         Ok((piece, self.sent == size(&self.value)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_is_refused_only_for_what_cannot_be_chunked() {
+        let take = |key_bytes: usize| {
+            let column = |name: &str, bytes| Column { name: name.into(), value: Some(Value::Raw(vec![0; bytes])) };
+            let mut row =
+                RowLcr { new_values: vec![column("K", key_bytes), column("V", 3 << 20)], ..Default::default() };
+            take_largest(&mut row, &["K".into()]).map(|held| held.into_iter().map(|held| held.name).collect::<Vec<_>>())
+        };
+        assert_eq!(take((2 << 20) - 100).unwrap(), ["V"]);
+        assert_eq!(take(2 << 20).unwrap_err().reason(), "ROW_TOO_LARGE");
+    }
+}

@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::Value;
 
-use super::rig::{PUBLIC, Rig, TABLE_T, lines, text};
+use super::{
+    cluster::Cluster,
+    rig::{PUBLIC, Rig, TABLE_T, lines, text},
+};
 use crate::support::Process;
 
 /// Fails on a change that does not fit the rows before it, which is how a gap or an overlap shows.
@@ -105,4 +108,26 @@ fn a_rewrite_between_snapshot_and_lock_does_not_empty_the_copy() {
     );
     rewriter.sql("COMMIT");
     assert_eq!(lines(&copier.wait().succeeded().json_values())[1], "INSERT t id=1 v=ab");
+}
+
+#[test]
+fn a_copy_beyond_the_limit_is_refused_until_the_others_end() {
+    let rig = Rig::on(Cluster::start_with(&["max_wal_senders = 20", "max_replication_slots = 20"]), "postgres");
+    rig.db.each(&[TABLE_T, "INSERT INTO t VALUES (1, 'a')"]);
+    rig.capture(&rig.cluster.url(), &[], PUBLIC);
+    // Each copy's slot waits for this transaction.
+    let older = rig.cluster.session();
+    older.sql("BEGIN; SELECT pg_current_xact_id()");
+    let copy = |number| {
+        let who = format!("s{number}");
+        Process::spawn(&mut rig.server.command(&["subscribe", "c", "--subscriber", &who, "--copy", "--idle-exit=50ms"]))
+    };
+    let copiers: Vec<_> = (0..16).map(copy).collect();
+    rig.db.wait_for("SELECT count(*) FROM pg_replication_slots WHERE temporary", "16");
+    copy(16).wait().failed_with("16 copies open");
+    older.sql("COMMIT");
+    let assert_whole =
+        |mut copier: Process| assert_eq!(lines(&copier.wait().succeeded().json_values())[1], "INSERT t id=1 v=a");
+    copiers.into_iter().for_each(assert_whole);
+    assert_whole(copy(16));
 }
