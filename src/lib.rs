@@ -28,6 +28,8 @@ mod error;
 mod fuzzing;
 #[cfg(not(fuzzing))]
 mod grpc;
+#[cfg(all(feature = "kafka", not(fuzzing)))]
+mod kafka;
 mod lcr;
 mod oracle;
 mod pipeline;

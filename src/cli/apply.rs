@@ -116,7 +116,7 @@ fn parse_instantiation(text: &str) -> Result<(TableName, u64)> {
     Ok((table, scn.parse::<Scn>().map_err(Error::invalid)?.0))
 }
 
-fn parse_notice_kind(text: &str) -> Result<NoticeKind> {
+pub(super) fn parse_notice_kind(text: &str) -> Result<NoticeKind> {
     let name = text.trim().to_ascii_uppercase().replace('-', "_");
     let kind = NoticeKind::from_str_name(&format!("NOTICE_KIND_{}", name.trim_start_matches("NOTICE_KIND_")));
     kind.filter(|kind| *kind != NoticeKind::Unspecified).ok_or_else(|| {

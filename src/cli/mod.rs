@@ -6,6 +6,8 @@ mod connect;
 mod demo;
 mod health;
 mod inspect;
+#[cfg_attr(not(feature = "kafka"), path = "no_kafka.rs")]
+mod kafka;
 mod mine;
 mod print;
 mod serve;
@@ -30,6 +32,7 @@ enum Command {
     Admin(admin::Command),
     Subscribe(subscribe::Args),
     Apply(apply::Args),
+    Kafka(kafka::Args),
     Health(health::Args),
     Mine(mine::Args),
     Inspect(inspect::Args),
@@ -60,6 +63,7 @@ pub fn main() -> ExitCode {
         Command::Admin(command) => admin::run(command),
         Command::Subscribe(args) => subscribe::run(args),
         Command::Apply(args) => apply::run(args),
+        Command::Kafka(args) => kafka::run(args),
         Command::Health(args) => health::run(args),
         Command::Mine(args) => mine::run(args),
         Command::Inspect(args) => inspect::run(args),

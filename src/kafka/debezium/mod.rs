@@ -1,0 +1,288 @@
+//! Changes in Debezium's JSON envelope. Each message has a schema of its own, which lists only what the message holds.
+
+mod value;
+
+use std::{borrow::Cow, collections::HashMap};
+
+use serde_json::{Value as Json, json};
+
+use self::value::Type;
+use super::{Options, failure::stop, key, producer::Message};
+use crate::{
+    error::Result,
+    proto::{Column, CommandType, Dialect, Lcr, RowLcr, TableDefinition, ValueKind, column::Value},
+};
+
+const SOURCE_TEXTS: [&str; 13] = [
+    "version",
+    "connector",
+    "name",
+    "snapshot",
+    "db",
+    "schema",
+    "table",
+    "txId",
+    "scn",
+    "commit_scn",
+    "position",
+    "row_id",
+    "user_name",
+];
+
+/// Writes one table's messages.
+pub struct Envelope<'a> {
+    options: &'a Options,
+    fields: Vec<Field>,
+    places: HashMap<String, usize>,
+    key: Vec<usize>,
+    dialect: Dialect,
+    table: (String, String),
+    /// What the schemas' names start with.
+    name: String,
+    /// The schema of an image that is null.
+    all_fields: String,
+    source_fields: String,
+}
+
+struct Field {
+    name: String,
+    /// The name as JSON.
+    label: String,
+    kind: Type,
+    optional: bool,
+    is_captured: bool,
+    schema: String,
+}
+
+/// A row's values by the place of their column.
+type Image<'v> = Vec<Option<&'v Value>>;
+
+/// The insides of a struct's list of fields, and of its payload.
+#[derive(Default)]
+struct Struct {
+    schema: String,
+    payload: String,
+}
+
+/// What becomes of a column that an image lacks.
+#[derive(Clone, Copy, PartialEq)]
+enum Absent {
+    Omitted,
+    /// The reader has the value from an earlier message of the key.
+    Unchanged,
+    /// No earlier message of the key has it.
+    Needed,
+}
+
+impl<'a> Envelope<'a> {
+    pub fn new(options: &'a Options, table: &TableDefinition) -> Result<Self> {
+        let key = key::columns(table);
+        let fields = table.columns.iter().map(|column| {
+            let (kind, optional) = (Type::of(table.dialect(), column), !key.contains(&column.name));
+            Field {
+                name: column.name.clone(),
+                label: json!(column.name).to_string(),
+                kind,
+                optional,
+                is_captured: column.kind() != ValueKind::Unspecified && column.unsupported_reason.is_empty(),
+                schema: kind.schema(&column.name, optional),
+            }
+        });
+        let fields: Vec<_> = fields.collect();
+        let places: HashMap<_, _> =
+            fields.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect();
+        let key = key.iter().map(|name| places.get(name).copied().ok_or_else(|| key::missing(name)));
+        let source = SOURCE_TEXTS.iter().map(|name| Type::String.schema(name, true));
+        let source: Vec<_> = source.chain([Type::Integer { bits: 64 }.schema("ts_ms", false)]).collect();
+        let captured = fields.iter().filter(|field| field.is_captured).map(|field| field.schema.as_str());
+        let names = (table.object_owner.clone(), table.object_name.clone());
+        Ok(Self {
+            options,
+            key: key.collect::<Result<_>>()?,
+            dialect: table.dialect(),
+            name: options.prefix.table(&names),
+            table: names,
+            all_fields: captured.collect::<Vec<_>>().join(","),
+            source_fields: source.join(","),
+            fields,
+            places,
+        })
+    }
+
+    pub fn truncate(&self, lcr: &Lcr) -> Message {
+        Message { value: Some(self.wrap(lcr, "", "t", None, None)), ..Default::default() }
+    }
+
+    /// `row` has no chunked value.
+    pub fn change(&self, lcr: &Lcr, row: &RowLcr) -> Result<Vec<Message>> {
+        let (old, mut new) = (self.image(&row.old_values)?, self.image(&row.new_values)?);
+        let message = |key, op, before: Option<&Image<'_>>, after: Option<(&Image<'_>, Absent)>| -> Result<Message> {
+            let before = before.map(|image| self.row(image, Absent::Omitted, true)).transpose()?;
+            let after = after.map(|(image, absent)| self.row(image, absent, false)).transpose()?;
+            Ok(Message { key, value: Some(self.wrap(lcr, &row.row_id, op, before, after)), header: None })
+        };
+        let tombstone = |key: Option<Vec<u8>>| key.map(|key| Message { key: Some(key), ..Default::default() });
+        let unchanged = if self.options.omit_unlogged { Absent::Omitted } else { Absent::Unchanged };
+        match row.command_type() {
+            CommandType::Insert => {
+                let op = if lcr.initial_copy { "r" } else { "c" };
+                Ok(vec![message(self.key(&new)?, op, None, Some((&new, Absent::Needed)))?])
+            }
+            CommandType::Delete => {
+                let key = self.key(&old)?;
+                Ok([message(key.clone(), "d", Some(&old), None)?].into_iter().chain(tombstone(key)).collect())
+            }
+            CommandType::Update => {
+                // An old value that the log lacks is only absent, where a new one is lost.
+                let kept = |old: &Option<&Value>| !matches!(old, Some(Value::Unavailable(_)));
+                new.iter_mut().zip(&old).filter(|(_, old)| kept(old)).for_each(|(new, old)| *new = new.or(*old));
+                let (old_key, new_key) = (self.key(&old)?, self.key(&new)?);
+                if old_key == new_key {
+                    return Ok(vec![message(new_key, "u", Some(&old), Some((&new, unchanged)))?]);
+                }
+                let mut delete = message(old_key.clone(), "d", Some(&old), None)?;
+                let mut create = message(new_key.clone(), "c", None, Some((&new, Absent::Needed)))?;
+                delete.header = new_key.map(|key| ("__debezium.newkey", key));
+                create.header = old_key.clone().map(|key| ("__debezium.oldkey", key));
+                Ok([delete].into_iter().chain(tombstone(old_key)).chain([create]).collect())
+            }
+            CommandType::LobWrite if !row.last_chunk && self.options.unavailable_as_placeholder => Ok(Vec::new()),
+            _ => {
+                let lost = Value::Unavailable(crate::proto::Unavailable { reason: "it was changed in part".into() });
+                new[self.place(&row.lob_column)?] = Some(&lost);
+                Ok(vec![message(self.key(&new)?, "u", Some(&new), Some((&new, unchanged)))?])
+            }
+        }
+    }
+
+    fn place(&self, column: &str) -> Result<usize> {
+        self.places.get(column).copied().ok_or_else(|| {
+            stop("DEFINITION_DIFFERS", format!("the table's definition has no column {column:?}"))
+                .remedy("Give all of a table's rules the same transformations")
+        })
+    }
+
+    fn image<'v>(&self, columns: &'v [Column]) -> Result<Image<'v>> {
+        let mut image = vec![None; self.fields.len()];
+        for column in columns {
+            image[self.place(&column.name)?] = column.value.as_ref();
+        }
+        Ok(image)
+    }
+
+    fn key(&self, image: &Image<'_>) -> Result<Option<Vec<u8>>> {
+        let mut key = Struct::default();
+        for (field, value) in self.key.iter().map(|place| (&self.fields[*place], image[*place])) {
+            let encoded = value.filter(|value| key::is_usable(value)).and_then(|value| field.kind.encode(value));
+            key.add(field, encoded.ok_or_else(|| key::missing(&field.name))?);
+        }
+        let (Struct { schema, payload }, name) = (key, &self.name);
+        let schema = format!(r#"{{"type":"struct","fields":[{schema}],"optional":false,"name":"{name}.Key"}}"#);
+        Ok((!self.key.is_empty()).then(|| format!(r#"{{"schema":{schema},"payload":{{{payload}}}}}"#).into_bytes()))
+    }
+
+    fn row(&self, image: &Image<'_>, absent: Absent, is_old: bool) -> Result<Struct> {
+        let Options { omit_unlogged, unavailable_as_placeholder: is_allowed, .. } = *self.options;
+        let mut row = Struct::default();
+        for (field, value) in self.fields.iter().zip(image) {
+            if let Some(encoded) = value.and_then(|value| field.kind.encode(value)) {
+                row.add(field, encoded);
+                continue;
+            }
+            let name = &field.name;
+            match (value, absent, field.kind.placeholder()) {
+                _ if is_old || !field.is_captured => {}
+                (None, Absent::Omitted, _) | (None, Absent::Unchanged, None) => {}
+                (None, _, Some(placeholder)) if !omit_unlogged || is_allowed => {
+                    row.add(field, (field.kind, placeholder))
+                }
+                (Some(_), _, Some(placeholder)) if is_allowed => row.add(field, (field.kind, placeholder)),
+                (None, _, placeholder) => {
+                    let cause = format!("a row with a new key needs every column, and the log lacks {name:?}");
+                    let remedy =
+                        "Log all of the table's columns (in PostgreSQL, REPLICA IDENTITY FULL) for later changes";
+                    let other = placeholder.map_or("", |_| "; or give --unavailable-as-placeholder");
+                    return Err(stop("ROW_INCOMPLETE", cause).remedy(format!("{remedy}{other}")));
+                }
+                // To a reader the placeholder means that the value has not changed.
+                (Some(value), ..) => {
+                    let reason = if let Value::Unavailable(lost) = value { lost.reason.as_str() } else { "unfinished" };
+                    return Err(stop(
+                        "VALUE_UNAVAILABLE",
+                        format!("the log lacks the new value of {name:?} ({reason})"),
+                    )
+                    .remedy("Publish Debezium's placeholder for such values with --unavailable-as-placeholder"));
+                }
+            }
+        }
+        Ok(row)
+    }
+
+    fn wrap(&self, lcr: &Lcr, row_id: &str, op: &str, before: Option<Struct>, after: Option<Struct>) -> Vec<u8> {
+        let Self { name, source_fields, .. } = self;
+        let [(before_schema, before), (after_schema, after)] = [before, after].map(|image| match image {
+            Some(Struct { schema, payload }) => (Cow::Owned(schema), format!("{{{payload}}}")),
+            None => (Cow::Borrowed(&self.all_fields), "null".to_owned()),
+        });
+        let now = jiff::Timestamp::now().as_millisecond();
+        let source = self.source(lcr, row_id, now);
+        let message = format!(
+            concat!(
+                r#"{{"schema":{{"type":"struct","fields":["#,
+                r#"{{"type":"struct","fields":[{}],"optional":true,"name":"{name}.Value","field":"before"}},"#,
+                r#"{{"type":"struct","fields":[{}],"optional":true,"name":"{name}.Value","field":"after"}},"#,
+                r#"{{"type":"struct","fields":[{}],"optional":false,"name":"tailrace.Source","field":"source"}},"#,
+                r#"{{"type":"string","optional":false,"field":"op"}},"#,
+                r#"{{"type":"int64","optional":true,"field":"ts_ms"}}"#,
+                r#"],"optional":false,"name":"{name}.Envelope","version":1}},"#,
+                r#""payload":{{"before":{},"after":{},"source":{},"op":"{}","ts_ms":{}}}}}"#,
+            ),
+            before_schema,
+            after_schema,
+            source_fields,
+            before,
+            after,
+            source,
+            op,
+            now,
+            name = name
+        );
+        message.into_bytes()
+    }
+
+    fn source(&self, lcr: &Lcr, row_id: &str, now: i64) -> Json {
+        let texts: [&str; SOURCE_TEXTS.len()] = [
+            env!("CARGO_PKG_VERSION"),
+            if self.dialect == Dialect::Postgresql { "postgresql" } else { "oracle" },
+            &self.options.prefix.to_string(),
+            if lcr.initial_copy { "true" } else { "false" },
+            &lcr.source_database,
+            &self.table.0,
+            &self.table.1,
+            &lcr.transaction_id,
+            &lcr.scn.to_string(),
+            &lcr.commit_scn.to_string(),
+            &lcr.position,
+            row_id,
+            &lcr.user_name,
+        ];
+        let texts = texts.map(|text| if text.is_empty() { Json::Null } else { text.into() });
+        let committed =
+            lcr.commit_time.map(|time| time.seconds.saturating_mul(1000) + i64::from(time.nanos / 1_000_000));
+        SOURCE_TEXTS.into_iter().zip(texts).chain([("ts_ms", committed.unwrap_or(now).into())]).collect()
+    }
+}
+
+impl Struct {
+    fn add(&mut self, field: &Field, (kind, value): (Type, Json)) {
+        if !self.schema.is_empty() {
+            self.schema.push(',');
+            self.payload.push(',');
+        }
+        match kind == field.kind {
+            true => self.schema.push_str(&field.schema),
+            false => self.schema.push_str(&kind.schema(&field.name, field.optional)),
+        }
+        self.payload.extend([&field.label, ":", &value.to_string()]);
+    }
+}

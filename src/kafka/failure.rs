@@ -1,0 +1,112 @@
+//! Why the publisher stops, in words that say how to go on.
+
+use std::time::Duration;
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::Name;
+use crate::error::{Class, Error};
+
+pub const NOT_DELIVERED: &str = "NOT_DELIVERED";
+pub const TIMED_OUT: &str = "KAFKA_TRANSACTION_TIMED_OUT";
+
+pub fn stop(reason: &'static str, cause: impl Into<String>) -> Error {
+    Error::new(Class::FailedPrecondition, reason, cause)
+}
+
+pub fn unavailable(cause: impl Into<String>) -> Error {
+    Error::new(Class::Unavailable, "KAFKA_UNAVAILABLE", cause)
+}
+
+pub fn broken_stream(cause: &str) -> Error {
+    Error::new(Class::DataLoss, "BROKEN_STREAM", format!("the stream is broken: {cause}"))
+}
+
+pub fn too_large(limit: usize) -> Error {
+    stop("MESSAGE_TOO_LARGE", format!("the message is larger than {limit} bytes")).remedy(
+        "Raise the limit with -X message.max.bytes=BYTES, and the topic's max.message.bytes with it \
+         (--format lcr sends large values in pieces)",
+    )
+}
+
+pub fn timed_out(limit: Duration) -> Error {
+    let cause = format!("a Kafka transaction was open for longer than {} ms", limit.as_millis());
+    Error::new(Class::Unavailable, TIMED_OUT, cause).remedy(
+        "A source transaction, or a copy, has to fit in one: raise -X transaction.timeout.ms=MS, and the brokers' \
+         transaction.max.timeout.ms with it",
+    )
+}
+
+pub fn code(error: &KafkaError) -> Option<Code> {
+    match error {
+        KafkaError::Transaction(error) => Some(error.code()),
+        KafkaError::AdminOp(code) => Some(*code),
+        other => other.rdkafka_error_code(),
+    }
+}
+
+/// What Kafka or its client answered. `Class::Unavailable` may pass by itself. `doing` completes "cannot …".
+pub fn refused(doing: &str, error: &KafkaError) -> Error {
+    let (words, may_pass) = match error {
+        KafkaError::Transaction(error) => (error.string(), error.is_retriable() || error.txn_requires_abort()),
+        other => (code(other).map_or_else(|| other.to_string(), |code| code.to_string()), false),
+    };
+    classify(format!("cannot {doing}: {words}"), code(error), may_pass)
+}
+
+pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
+    let lasting = |remedy: &str| stop("KAFKA_REFUSED", cause.as_str()).remedy(remedy);
+    match code {
+        Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => {
+            Error::new(Class::Conflict, "FENCED", format!("a newer publisher has taken over these topics ({cause})"))
+                .remedy("Run one publisher for each --topic-prefix")
+        }
+        Some(
+            Code::TopicAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed,
+        ) => lasting("Allow this user the topics that start with the prefix, and the transactional id tailrace-PREFIX"),
+        Some(Code::InvalidTransactionTimeout) => {
+            lasting("Give -X transaction.timeout.ms=MS, at most the brokers' transaction.max.timeout.ms")
+        }
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
+            lasting("Raise the topic's max.message.bytes to above the publisher's message.max.bytes")
+        }
+        Some(Code::InvalidRecord) => lasting(
+            "A compacted topic takes no message without a key, such as a truncate: set its cleanup.policy to delete",
+        ),
+        Some(Code::InvalidReplicationFactor) => lasting("Give a --replication-factor that the cluster can meet"),
+        Some(
+            Code::BrokerTransportFailure
+            | Code::AllBrokersDown
+            | Code::Resolve
+            | Code::OperationTimedOut
+            | Code::TimedOutQueue
+            | Code::MessageTimedOut
+            | Code::RequestTimedOut
+            | Code::NetworkException
+            | Code::BrokerNotAvailable
+            | Code::LeaderNotAvailable
+            | Code::NotLeaderForPartition
+            | Code::NotController
+            | Code::NotEnoughReplicas
+            | Code::NotEnoughReplicasAfterAppend
+            | Code::KafkaStorageError
+            | Code::UnknownTopic
+            | Code::UnknownPartition
+            | Code::UnknownTopicOrPartition
+            | Code::UnknownProducerId
+            | Code::InvalidProducerIdMapping
+            | Code::OutOfOrderSequenceNumber
+            // The transaction has failed in the background, and takes no more messages.
+            | Code::State,
+        ) => unavailable(cause),
+        _ if may_pass => unavailable(cause),
+        _ => stop("KAFKA_REFUSED", cause),
+    }
+}
+
+/// As a flag takes it, whatever the source.
+pub fn quoted((owner, name): &Name) -> String {
+    format!("\"{}\".\"{}\"", owner.replace('"', "\"\""), name.replace('"', "\"\""))
+}

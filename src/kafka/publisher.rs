@@ -1,0 +1,377 @@
+//! What each LCR of the stream or of a copy means for the topics.
+
+use std::collections::{HashMap, hash_map::Entry};
+
+use prost::Message as _;
+
+use super::{
+    Format, Name, Options,
+    debezium::Envelope,
+    failure::{broken_stream, quoted, stop},
+    key,
+    pieces::{Gathering, is_piece},
+    producer::{Message, Producer},
+    state::{Load, State, Table},
+    topics::Topics,
+};
+use crate::{
+    apply::notice_name,
+    error::{Class, Error, Result},
+    lcr::json,
+    proto::{CommandType, Dialect, Lcr, Notice, NoticeKind, RowLcr, SubscribeResponse, TableDefinition, lcr::Kind},
+};
+
+pub struct Publisher<'a> {
+    pub options: &'a Options,
+    pub producer: Producer<'a>,
+    pub topics: Topics<'a>,
+    pub state: State,
+    /// A table has come to need a copy.
+    pub wants_copy: bool,
+    envelopes: HashMap<Name, Envelope<'a>>,
+    pieces: Pieces,
+    /// Something of the open source transaction has been sent.
+    has_part: bool,
+}
+
+/// What becomes of the pieces that follow the latest row.
+#[derive(Default)]
+enum Pieces {
+    #[default]
+    Unexpected,
+    Dropped,
+    /// Also the rest of a piecewise write.
+    DroppedWithWrite,
+    Sent {
+        key: Option<Vec<u8>>,
+    },
+    Gathered(Box<Gathering>),
+}
+
+impl<'a> Publisher<'a> {
+    pub fn new(options: &'a Options, producer: Producer<'a>, topics: Topics<'a>, state: State) -> Self {
+        let (envelopes, pieces) = Default::default();
+        Self { options, producer, topics, state, wants_copy: false, envelopes, pieces, has_part: false }
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        self.end_row()?;
+        self.has_part = false;
+        self.state.commit(self.options, &mut self.producer).await
+    }
+
+    pub async fn publish(&mut self, mut lcr: Lcr) -> Result<()> {
+        if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
+            return self.row(lcr, row).await;
+        }
+        self.end_row()?;
+        match &lcr.kind {
+            Some(Kind::Table(definition)) => self.define(&lcr, definition).await,
+            Some(Kind::Notice(notice)) => {
+                let name = (notice.object_owner.clone(), notice.object_name.clone());
+                let noticed = self.notice(&lcr, notice, &name).await;
+                noticed
+                    .map_err(|error| self.blame(error, &format!("{} notice", notice_name(notice.kind())), &name, &lcr))
+            }
+            Some(Kind::Ddl(ddl)) => {
+                match self.is_covered(&(ddl.base_table_owner.clone(), ddl.base_table_name.clone()), &lcr)? {
+                    true => Ok(()),
+                    false => self.send_event(&lcr).await,
+                }
+            }
+            Some(Kind::Commit(_)) => {
+                if self.options.skipped_transactions.contains(&lcr.transaction_id) {
+                    tracing::warn!("passed over transaction {}, as --skip-transaction asks", lcr.transaction_id);
+                }
+                if self.has_part && self.options.format == Format::Lcr {
+                    self.send_event(&lcr).await?;
+                }
+                self.has_part = false;
+                Ok(())
+            }
+            Some(Kind::Row(_)) | None => Err(broken_stream("an LCR has no kind")),
+        }
+    }
+
+    fn end_row(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.pieces) {
+            Pieces::Gathered(_) => Err(broken_stream("a chunked value lacks a piece")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn row(&mut self, lcr: Lcr, row: RowLcr) -> Result<()> {
+        let name = (row.object_owner.clone(), row.object_name.clone());
+        // The change to blame is the one that a piece belongs to.
+        let owner = if let Pieces::Gathered(gathering) = &self.pieces { &gathering.lcr } else { &lcr };
+        let (position, transaction_id) = (owner.position.clone(), owner.transaction_id.clone());
+        let place = Lcr { position, transaction_id, initial_copy: lcr.initial_copy, ..Default::default() };
+        let sent = if is_piece(&row) { self.piece(&name, lcr, row).await } else { self.change(&name, lcr, row).await };
+        sent.map_err(|error| self.blame(error, "change", &name, &place))
+    }
+
+    async fn change(&mut self, name: &Name, lcr: Lcr, row: RowLcr) -> Result<()> {
+        let is_write = row.command_type() == CommandType::LobWrite;
+        let is_skipped = (is_write && matches!(self.pieces, Pieces::DroppedWithWrite)) || self.is_skipped(&lcr);
+        self.end_row()?;
+        let table = self.state.tables().get(name);
+        let dialect = if row.row_id.is_empty() { Dialect::Postgresql } else { Dialect::Oracle };
+        if is_skipped || table.is_some_and(|table| table.awaits.is_some()) || self.covers(name, dialect, &lcr)? {
+            self.pieces = if is_write && !row.last_chunk { Pieces::DroppedWithWrite } else { Pieces::Dropped };
+            return Ok(());
+        }
+        let table = table.ok_or_else(|| self.undefined(name))?;
+        if self.options.format == Format::Debezium {
+            return self.gathered(name, Gathering::new(lcr, row)).await;
+        }
+        let key = key::plain(key::columns(&table.definition), &row);
+        let topic = self.topics.table(name).await?;
+        // An LCR says what it lacks, and one partition keeps the order without a key.
+        let key = key.or_else(|error| if self.topics.known_partitions(&topic) == 1 { Ok(None) } else { Err(error) })?;
+        self.pieces = Pieces::Sent { key };
+        self.piece(name, lcr, row).await
+    }
+
+    async fn piece(&mut self, name: &Name, mut lcr: Lcr, row: RowLcr) -> Result<()> {
+        match &self.pieces {
+            Pieces::Dropped | Pieces::DroppedWithWrite => Ok(()),
+            Pieces::Sent { key } => {
+                lcr.kind = Some(Kind::Row(row));
+                let message = Message { key: key.clone(), value: Some(lcr.encode_to_vec()), header: None };
+                let topic = self.topics.table(name).await?;
+                self.send(&topic, None, &lcr, &message).await
+            }
+            _ => {
+                let Pieces::Gathered(mut gathering) = std::mem::take(&mut self.pieces) else {
+                    return Err(broken_stream("a piece has no row"));
+                };
+                gathering.add(row, self.options.properties.message_bytes())?;
+                self.gathered(name, *gathering).await
+            }
+        }
+    }
+
+    async fn gathered(&mut self, name: &Name, gathering: Gathering) -> Result<()> {
+        if !gathering.is_whole() {
+            self.pieces = Pieces::Gathered(Box::new(gathering));
+            return Ok(());
+        }
+        let messages = self.envelope(name)?.change(&gathering.lcr, &gathering.row)?;
+        let topic = self.topics.table(name).await?;
+        for message in &messages {
+            self.send(&topic, None, &gathering.lcr, message).await?;
+        }
+        Ok(())
+    }
+
+    fn envelope(&mut self, name: &Name) -> Result<&Envelope<'a>> {
+        let Some(table) = self.state.tables().get(name) else { return Err(self.undefined(name)) };
+        Ok(match self.envelopes.entry(name.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Envelope::new(self.options, &table.definition)?),
+        })
+    }
+
+    /// A definition is kept even where a copy covers it: the last of those is the one that later changes have.
+    async fn define(&mut self, lcr: &Lcr, new: &TableDefinition) -> Result<()> {
+        let name = (new.object_owner.clone(), new.object_name.clone());
+        let (known, is_covered) = (self.state.tables().get(&name), self.covers(&name, new.dialect(), lcr)?);
+        let mut awaits = known.and_then(|table| table.awaits);
+        let is_replacing = awaits.or(self.state.progress.as_ref().and_then(|it| it.awaits)) == Some(Load::Replace);
+        let is_same_object = |table: &Table| table.definition.object_id == new.object_id;
+        let comes_with_rows = match known {
+            _ if is_covered || lcr.initial_copy => false,
+            Some(table) => !is_same_object(table),
+            None => new.prepared_scn > 0 || self.state.tables().values().any(is_same_object),
+        };
+        if comes_with_rows && self.state.progress.as_ref().is_some_and(|progress| progress.copies) {
+            awaits = awaits.or(Some(if known.is_some() { Load::Replace } else { Load::First }));
+        } else if comes_with_rows && known.is_none() {
+            tracing::info!("rows that {} has had until now are not published under that name", quoted(&name));
+        }
+        if !is_covered && known.is_some_and(|table| key::columns(&table.definition) != key::columns(new)) {
+            tracing::warn!("{} has another key from here on, which its earlier messages lack", quoted(&name));
+        }
+        let awaits = awaits.filter(|_| !lcr.initial_copy);
+        self.wants_copy |= awaits.is_some();
+        self.envelopes.remove(&name);
+        self.state.put(name.clone(), Table { definition: new.clone(), awaits });
+        if lcr.initial_copy && is_replacing {
+            self.announce_replacement(lcr, &name).await?;
+        }
+        let is_copied = self.state.copied_scn(&name).is_some_and(|scn| is_up_to(lcr, scn)) && !lcr.initial_copy;
+        if is_copied || awaits.is_some() {
+            return Ok(());
+        }
+        if self.options.format == Format::Lcr && new.unsupported_reason.is_empty() {
+            self.send_to_every_partition(&name, lcr).await?;
+        }
+        self.send_event(lcr).await
+    }
+
+    async fn announce_replacement(&mut self, definition: &Lcr, name: &Name) -> Result<()> {
+        let (kind, message) = (NoticeKind::TableTruncated, "a fresh copy of the table follows");
+        let notice = Notice {
+            kind: kind.into(),
+            object_owner: name.0.clone(),
+            object_name: name.1.clone(),
+            message: message.into(),
+        };
+        let lcr = Lcr { kind: Some(Kind::Notice(notice)), ..definition.clone() };
+        self.truncate(&lcr, kind, name).await.map_err(|error| self.blame(error, "truncate", name, &lcr))
+    }
+
+    async fn notice(&mut self, lcr: &Lcr, notice: &Notice, name: &Name) -> Result<()> {
+        let (kind, awaits) = (notice.kind(), self.state.tables().get(name).and_then(|table| table.awaits));
+        let is_about_table = !name.1.is_empty();
+        let subject = if is_about_table { format!(" for {}", quoted(name)) } else { String::new() };
+        let warn = || tracing::warn!("{} notice{subject}: {}", notice_name(kind), notice.message);
+        let is_covered = is_about_table && self.is_covered(name, lcr)?;
+        if is_covered || (awaits.is_some() && kind != NoticeKind::TableDropped) {
+            // A copy makes up for the past, but a table without a key or a log goes on losing changes.
+            if matches!(kind, NoticeKind::ChangesSkipped | NoticeKind::UnloggedChanges) {
+                warn();
+            }
+            return Ok(());
+        }
+        match kind {
+            _ if lcr.initial_copy || self.is_skipped(lcr) => warn(),
+            NoticeKind::TableTruncated | NoticeKind::TableDropped => self.truncate(lcr, kind, name).await?,
+            _ if self.options.format == Format::Lcr => {
+                warn();
+                if is_about_table {
+                    self.send_to_every_partition(name, lcr).await?;
+                }
+            }
+            // The row that has an unavailable value stops the publisher.
+            NoticeKind::TableRenamed | NoticeKind::ValueUnavailable | NoticeKind::DictionaryLoaded => warn(),
+            _ if self.options.ignored_notices.contains(&kind) => warn(),
+            // The envelope has no way to tell a sink.
+            _ => {
+                let error =
+                    stop("CHANGES_LOST", format!("the stream lacks changes: {}", notice.message.trim_end_matches('.')));
+                let accept =
+                    format!("To accept that for every such notice, give --ignore-notice {}", notice_name(kind));
+                return Err(if kind == NoticeKind::Unspecified { error } else { error.remedy(accept) });
+            }
+        }
+        if kind == NoticeKind::TableDropped {
+            self.state.remove(name);
+        }
+        self.send_event(lcr).await
+    }
+
+    async fn truncate(&mut self, lcr: &Lcr, kind: NoticeKind, name: &Name) -> Result<()> {
+        if self.options.format == Format::Lcr {
+            return self.send_to_every_partition(name, lcr).await;
+        }
+        let is_unpublished = self.topics.find(name).is_none() && (kind == NoticeKind::TableDropped || lcr.initial_copy);
+        if is_unpublished || self.options.ignored_notices.contains(&kind) {
+            return Ok(());
+        }
+        let message = self.envelope(name)?.truncate(lcr);
+        let topic = self.topics.table(name).await?;
+        if self.topics.partitions(&topic).await? > 1 {
+            let cause = format!("{topic} has several partitions, so a sink could apply a truncate out of order");
+            let remedy = format!("To publish no truncate for such notices, give --ignore-notice {}", notice_name(kind));
+            return Err(stop("TRUNCATE_UNORDERED", cause).remedy(remedy));
+        }
+        self.send(&topic, Some(0), lcr, &message).await
+    }
+
+    async fn send_to_every_partition(&mut self, name: &Name, lcr: &Lcr) -> Result<()> {
+        let topic = self.topics.table(name).await?;
+        let message = Message { value: Some(lcr.encode_to_vec()), ..Default::default() };
+        for partition in 0..self.topics.partitions(&topic).await? {
+            self.send(&topic, Some(partition), lcr, &message).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_event(&mut self, lcr: &Lcr) -> Result<()> {
+        let value = match self.options.format {
+            Format::Lcr => lcr.encode_to_vec(),
+            Format::Debezium => {
+                let (run, mut line) = (SubscribeResponse { lcrs: vec![lcr.clone()], heartbeat: None }, Vec::new());
+                json::write_lines(&run.encode_to_vec(), &mut line)?;
+                line.trim_ascii_end().to_vec()
+            }
+        };
+        let topic = self.topics.events().await?;
+        self.send(&topic, Some(0), lcr, &Message { value: Some(value), ..Default::default() }).await
+    }
+
+    async fn send(&mut self, topic: &str, partition: Option<i32>, lcr: &Lcr, message: &Message) -> Result<()> {
+        self.has_part |= !lcr.transaction_id.is_empty();
+        self.producer.send(topic, partition, &lcr.position, message).await
+    }
+
+    fn is_skipped(&self, lcr: &Lcr) -> bool {
+        let is_named = !lcr.initial_copy && self.options.skipped_positions.contains(&lcr.position);
+        if is_named {
+            tracing::warn!("passed over the LCR at position {}, as --skip asks", lcr.position);
+        }
+        is_named || (!lcr.transaction_id.is_empty() && self.options.skipped_transactions.contains(&lcr.transaction_id))
+    }
+
+    /// Any table's definition tells the kind of source.
+    fn dialect(&self) -> Option<Dialect> {
+        self.state.tables().values().next().map(|table| table.definition.dialect())
+    }
+
+    fn is_covered(&self, name: &Name, lcr: &Lcr) -> Result<bool> {
+        match self.dialect() {
+            Some(dialect) => self.covers(name, dialect, lcr),
+            None => Ok(self.covers(name, Dialect::Oracle, lcr)? || self.covers(name, Dialect::Postgresql, lcr)?),
+        }
+    }
+
+    /// Whether a copy, or what `--instantiation-scn` stands for, already holds the LCR.
+    fn covers(&self, name: &Name, dialect: Dialect, lcr: &Lcr) -> Result<bool> {
+        let (mut own, mut general) = (None, None);
+        for (table, scn) in &self.options.instantiations {
+            match table {
+                None => general = Some(*scn),
+                Some(table) if table.resolve(dialect)? == *name => own = Some(*scn),
+                Some(_) => {}
+            }
+        }
+        let scn = own.or(general).max(self.state.copied_scn(name));
+        Ok(!lcr.initial_copy && scn.is_some_and(|scn| is_up_to(lcr, scn)))
+    }
+
+    fn undefined(&self, name: &Name) -> Error {
+        stop("TABLE_UNDEFINED", "the stream has not given the table's definition, so its key is not known").remedy(format!(
+            "Run `tailrace prepare {}`, which sends it, and leave out the commits up to the SCN that it prints with \
+             --instantiation-scn '{}=SCN', or for all tables --instantiation-scn SCN",
+            self.options.capture,
+            quoted(name)
+        ))
+    }
+
+    /// Adds the place and the ways on to an error that an LCR has caused.
+    fn blame(&self, error: Error, what: &str, name: &Name, lcr: &Lcr) -> Error {
+        let is_kafkas = error.reason() == super::failure::NOT_DELIVERED || error.reason() == "KAFKA_REFUSED";
+        if error.class() != Class::FailedPrecondition || is_kafkas {
+            return error;
+        } else if lcr.initial_copy {
+            return error.at(format!("cannot copy {}", quoted(name)));
+        }
+        let (Lcr { position, transaction_id, .. }, table) = (lcr, quoted(name));
+        let mut ways = format!("pass over it with --skip {position}");
+        if !transaction_id.is_empty() {
+            ways += &format!(", or its transaction with --skip-transaction {transaction_id}");
+        }
+        if !name.1.is_empty() && self.dialect() == Some(Dialect::Postgresql) {
+            ways += &format!("; or copy the table again with --recopy '{table}'");
+        }
+        let remedy = error.advice().map_or_else(|| format!("To go on, {ways}"), |own| format!("{own}; or {ways}"));
+        let subject = if name.1.is_empty() { String::new() } else { format!(" for {table}") };
+        error.at(format!("{what}{subject} at position {position}")).remedy(remedy)
+    }
+}
+
+/// What stands between transactions at the very SCN comes after the commits of that SCN.
+fn is_up_to(lcr: &Lcr, scn: u64) -> bool {
+    if lcr.transaction_id.is_empty() { lcr.scn < scn } else { lcr.commit_scn <= scn }
+}
