@@ -107,6 +107,35 @@ need_postgres() {
         fail "cannot install PostgreSQL. As root, run: apt-get install postgresql"
 }
 
+# librdkafka, which `--features kafka` builds from source.
+need_kafka_client() {
+    { have make && have c++ && pkg-config --exists openssl; } 2>/dev/null ||
+        apt_install build-essential pkg-config libssl-dev ||
+        fail "cannot install what librdkafka needs. As root, run: apt-get install build-essential pkg-config libssl-dev"
+}
+
+java_is_at_least() {
+    local found
+    found=$(javac -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p')
+    [ "${found:-0}" -ge "$1" ]
+}
+
+# A real broker, from Apache Kafka's own jars.
+need_kafka() {
+    local pom=tests/it/kafka/pom.xml
+    need_kafka_client
+    java_is_at_least 17 || { apt_install default-jdk-headless && java_is_at_least 17; } ||
+        conda_install openjdk java javac || fail "cannot install Java. Put a JDK 17 or later on PATH"
+    hash -r
+    cmp -s "$pom" "$tools/kafka/pom.xml" && return
+    have mvn || apt_install maven || conda_install maven mvn ||
+        fail "cannot install Maven. As root, run: apt-get install maven"
+    say "Fetching Apache Kafka with Maven"
+    rm -rf "$tools/kafka"
+    mvn --quiet --batch-mode --file "$pom" dependency:copy-dependencies -DoutputDirectory="$tools/kafka" >&2
+    cp "$pom" "$tools/kafka"
+}
+
 need_venv() {
     [ -x "$tools/venv/bin/pip" ] && return
     rm -rf "$tools/venv"

@@ -87,7 +87,7 @@ pub struct Args {
     /// Pass over the rows and notices of this transaction
     #[arg(long, value_name = "ID", help_heading = GOING_ON)]
     skip_transaction: Vec<String>,
-    /// Put notices of this kind, such as changes-skipped, only in the events topic
+    /// Neither stop nor publish a truncate at notices of this kind, such as changes-skipped (Debezium's format)
     #[arg(long, value_name = "KIND", value_parser = parse_notice_kind, help_heading = GOING_ON)]
     ignore_notice: Vec<NoticeKind>,
     /// Publish Debezium's placeholder for a new value that the log does not hold

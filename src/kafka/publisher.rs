@@ -1,12 +1,12 @@
 //! What each LCR of the stream or of a copy means for the topics.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::{HashMap, HashSet, hash_map::Entry};
 
 use prost::Message as _;
 
 use super::{
     Format, Name, Options,
-    debezium::Envelope,
+    debezium::{Arrivals, Envelope},
     failure::{broken_stream, quoted, stop},
     key,
     pieces::{Gathering, is_piece},
@@ -29,7 +29,10 @@ pub struct Publisher<'a> {
     /// A table has come to need a copy.
     pub wants_copy: bool,
     envelopes: HashMap<Name, Envelope<'a>>,
+    arrivals: Arrivals,
     pieces: Pieces,
+    /// The tables that the open copy has truncated. Rules can give several of the source's one name.
+    replaced: HashSet<Name>,
     /// Something of the open source transaction has been sent.
     has_part: bool,
 }
@@ -50,13 +53,25 @@ enum Pieces {
 
 impl<'a> Publisher<'a> {
     pub fn new(options: &'a Options, producer: Producer<'a>, topics: Topics<'a>, state: State) -> Self {
-        let (envelopes, pieces) = Default::default();
-        Self { options, producer, topics, state, wants_copy: false, envelopes, pieces, has_part: false }
+        let (envelopes, arrivals, pieces, replaced) = Default::default();
+        Self {
+            options,
+            producer,
+            topics,
+            state,
+            wants_copy: false,
+            envelopes,
+            arrivals,
+            pieces,
+            replaced,
+            has_part: false,
+        }
     }
 
     pub async fn commit(&mut self) -> Result<()> {
         self.end_row()?;
         self.has_part = false;
+        self.replaced.clear();
         self.state.commit(self.options, &mut self.producer).await
     }
 
@@ -86,7 +101,7 @@ impl<'a> Publisher<'a> {
                 if self.has_part && self.options.format == Format::Lcr {
                     self.send_event(&lcr).await?;
                 }
-                self.has_part = false;
+                (self.has_part, self.arrivals) = Default::default();
                 Ok(())
             }
             Some(Kind::Row(_)) | None => Err(broken_stream("an LCR has no kind")),
@@ -156,7 +171,9 @@ impl<'a> Publisher<'a> {
             self.pieces = Pieces::Gathered(Box::new(gathering));
             return Ok(());
         }
-        let messages = self.envelope(name)?.change(&gathering.lcr, &gathering.row)?;
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        let messages = self.envelope(name)?.change(&gathering.lcr, &gathering.row, &mut arrivals)?;
+        self.arrivals = arrivals;
         let topic = self.topics.table(name).await?;
         for message in &messages {
             self.send(&topic, None, &gathering.lcr, message).await?;
@@ -196,7 +213,7 @@ impl<'a> Publisher<'a> {
         self.wants_copy |= awaits.is_some();
         self.envelopes.remove(&name);
         self.state.put(name.clone(), Table { definition: new.clone(), awaits });
-        if lcr.initial_copy && is_replacing {
+        if lcr.initial_copy && is_replacing && self.replaced.insert(name.clone()) {
             self.announce_replacement(lcr, &name).await?;
         }
         let is_copied = self.state.copied_scn(&name).is_some_and(|scn| is_up_to(lcr, scn)) && !lcr.initial_copy;

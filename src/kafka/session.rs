@@ -56,7 +56,7 @@ impl Session<'_> {
             self.begin().await?;
         }
         if !self.memory.initialized {
-            self.request_copies().await?;
+            self.recopy().await?;
             self.memory.initialized = true;
         }
         loop {
@@ -95,29 +95,26 @@ impl Session<'_> {
         self.publisher.commit().await
     }
 
-    async fn request_copies(&mut self) -> Result<()> {
-        let state = &mut self.publisher.state;
-        for table in &self.options.recopy {
-            let name = table.resolve(Dialect::Postgresql)?;
-            if state.tables().values().any(|table| table.definition.dialect() != Dialect::Postgresql) {
-                return Err(stop("COPY_UNSUPPORTED", "an Oracle source cannot be copied").remedy("Leave out --recopy"));
-            }
-            let definition = match state.tables().get(&name) {
-                Some(table) => table.definition.clone(),
-                None => TableDefinition { dialect: Dialect::Postgresql.into(), ..Default::default() },
-            };
-            state.put(name, Table { definition, awaits: Some(Load::Replace) });
-        }
-        // So that a name that the source lacks fails now, and is not waited for.
+    /// Stores nothing unless the copy is made, so that a mistaken name is not waited for.
+    async fn recopy(&mut self) -> Result<()> {
         let names = self.options.recopy.iter().map(|table| table.resolve(Dialect::Postgresql));
-        let names = names.collect::<Result<Vec<_>>>()?;
-        if !names.is_empty() {
-            drop(self.subscribe().await?);
-            let copy = self.begin_copy(&names).await?;
-            self.load(copy).await?;
-            self.commit().await?;
+        let (names, state) = (names.collect::<Result<Vec<_>>>()?, &mut self.publisher.state);
+        let copies_all = self.options.copy && state.progress.as_ref().is_some_and(|it| it.awaits.is_some());
+        if names.is_empty() || copies_all {
+            return Ok(());
         }
-        Ok(())
+        for name in &names {
+            state.put(name.clone(), Table { definition: TableDefinition::default(), awaits: Some(Load::Replace) });
+        }
+        drop(self.subscribe().await?);
+        let copy = self.begin_copy(&names).await?;
+        self.load(copy).await?;
+        let is_awaited = |name: &&Name| self.publisher.state.tables().get(*name).is_some_and(|it| it.awaits.is_some());
+        match names.iter().find(is_awaited) {
+            Some(name) => Err(Error::invalid(format!("the copy has no table {}", quoted(name)))
+                .remedy("Give --recopy the name that the table has after the rules' transformations")),
+            None => self.commit().await,
+        }
     }
 
     /// Makes the first copy, if it is due. False if it was not.

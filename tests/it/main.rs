@@ -5,6 +5,7 @@ mod admin;
 mod apply;
 mod cli;
 mod faults;
+mod kafka;
 mod oracle;
 mod postgres;
 mod rules;

@@ -1,16 +1,18 @@
 //! Changes in Debezium's JSON envelope. Each message has a schema of its own, which lists only what the message holds.
 
+mod arrivals;
 mod value;
 
 use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::{Value as Json, json};
 
+pub use self::arrivals::Arrivals;
 use self::value::Type;
 use super::{Options, failure::stop, key, producer::Message};
 use crate::{
     error::Result,
-    proto::{Column, CommandType, Dialect, Lcr, RowLcr, TableDefinition, ValueKind, column::Value},
+    proto::{Column, CommandType, Dialect, Lcr, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value},
 };
 
 const SOURCE_TEXTS: [&str; 13] = [
@@ -114,7 +116,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// `row` has no chunked value.
-    pub fn change(&self, lcr: &Lcr, row: &RowLcr) -> Result<Vec<Message>> {
+    pub fn change(&self, lcr: &Lcr, row: &RowLcr, arrivals: &mut Arrivals) -> Result<Vec<Message>> {
         let (old, mut new) = (self.image(&row.old_values)?, self.image(&row.new_values)?);
         let message = |key, op, before: Option<&Image<'_>>, after: Option<(&Image<'_>, Absent)>| -> Result<Message> {
             let before = before.map(|image| self.row(image, Absent::Omitted, true)).transpose()?;
@@ -125,11 +127,13 @@ impl<'a> Envelope<'a> {
         let unchanged = if self.options.omit_unlogged { Absent::Omitted } else { Absent::Unchanged };
         match row.command_type() {
             CommandType::Insert => {
-                let op = if lcr.initial_copy { "r" } else { "c" };
-                Ok(vec![message(self.key(&new)?, op, None, Some((&new, Absent::Needed)))?])
+                let (key, op) = (self.key(&new)?, if lcr.initial_copy { "r" } else { "c" });
+                key.iter().for_each(|key| arrivals.forget(key));
+                Ok(vec![message(key, op, None, Some((&new, Absent::Needed)))?])
             }
             CommandType::Delete => {
                 let key = self.key(&old)?;
+                key.iter().for_each(|key| arrivals.forget(key));
                 Ok([message(key.clone(), "d", Some(&old), None)?].into_iter().chain(tombstone(key)).collect())
             }
             CommandType::Update => {
@@ -142,13 +146,15 @@ impl<'a> Envelope<'a> {
                 }
                 let mut delete = message(old_key.clone(), "d", Some(&old), None)?;
                 let mut create = message(new_key.clone(), "c", None, Some((&new, Absent::Needed)))?;
+                let is_vacated = old_key.as_ref().is_none_or(|key| arrivals.vacate(key, &row.row_id));
+                new_key.iter().for_each(|key| arrivals.arrive(key, &row.row_id));
                 delete.header = new_key.map(|key| ("__debezium.newkey", key));
                 create.header = old_key.clone().map(|key| ("__debezium.oldkey", key));
-                Ok([delete].into_iter().chain(tombstone(old_key)).chain([create]).collect())
+                Ok([delete].into_iter().chain(tombstone(old_key)).filter(|_| is_vacated).chain([create]).collect())
             }
             CommandType::LobWrite if !row.last_chunk && self.options.unavailable_as_placeholder => Ok(Vec::new()),
             _ => {
-                let lost = Value::Unavailable(crate::proto::Unavailable { reason: "it was changed in part".into() });
+                let lost = Value::Unavailable(Unavailable { reason: "it was changed in part".into() });
                 new[self.place(&row.lob_column)?] = Some(&lost);
                 Ok(vec![message(self.key(&new)?, "u", Some(&new), Some((&new, unchanged)))?])
             }

@@ -28,6 +28,8 @@ pub struct Script {
     pub lcrs: Vec<Lcr>,
     /// Each stream fails with UNAVAILABLE after this many LCRs.
     pub cut_after: Option<usize>,
+    /// Each stream fails with UNAVAILABLE at this index.
+    pub withheld_from: Option<usize>,
     pub abort_message: String,
     pub acknowledged: Vec<String>,
     pub requests: Vec<SubscribeRequest>,
@@ -102,6 +104,7 @@ impl LcrService for Player {
         let after = after.cloned().unwrap_or_default();
         let start = script.lcrs.iter().position(|lcr| lcr.position == after).map_or(0, |index| index + 1);
         let end = script.lcrs.len().min(start.saturating_add(script.cut_after.unwrap_or(usize::MAX)));
+        let end = end.min(script.withheld_from.unwrap_or(end)).max(start);
         let beat = |heartbeat| Ok(SubscribeResponse { lcrs: Vec::new(), heartbeat: Some(heartbeat) });
         let first = Heartbeat { position: after, epoch: 7, capture_id: "id".into(), ..Default::default() };
         let last = Heartbeat {

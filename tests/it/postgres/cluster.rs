@@ -85,7 +85,7 @@ fn succeed(command: &mut Command) {
 }
 
 /// Below the range that the kernel hands out, so that nothing else takes it while a cluster is down.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(15_000..32_000));
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

@@ -1,0 +1,181 @@
+//! What the envelope says of changes that the log does not hold whole, from a scripted stream.
+
+use std::{process::Command, sync::Arc};
+
+use serde_json::{Value as Json, json};
+use tailrace::proto::{
+    CommandType, NoticeKind, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value, lcr::Kind,
+};
+
+use super::broker::{Broker, Record};
+use crate::{
+    apply::script::*,
+    support::{Outcome, run},
+};
+
+pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
+
+/// A scripted capture, whose name is also its topics' prefix.
+pub struct Play {
+    pub broker: Arc<Broker>,
+    pub stage: Stage,
+    name: &'static str,
+}
+
+impl Play {
+    pub fn new(name: &'static str) -> Self {
+        Self { broker: Broker::shared(), stage: Stage::start(), name }
+    }
+
+    pub fn command(&self, flags: &[&str]) -> Command {
+        self.stage.command(&[&["kafka", self.name, "--brokers", &self.broker.address], flags].concat())
+    }
+
+    /// Publishes all that the script holds.
+    #[track_caller]
+    pub fn publish(&self, flags: &[&str]) -> Outcome {
+        run(self.command(flags).args(["--idle-exit", "0"]))
+    }
+
+    pub fn topic(&self) -> String {
+        format!("{}.APP.T", self.name)
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        self.broker.read(&self.topic())
+    }
+
+    pub fn changes(&self) -> Vec<Json> {
+        self.records().iter().map(outline).collect()
+    }
+}
+
+/// The key, the operation and the two images; for a tombstone, the key alone.
+pub fn outline(record: &Record) -> Json {
+    let (key, value) = (&record.key_json()["payload"], record.json());
+    let [op, before, after] = ["op", "before", "after"].map(|part| &value["payload"][part]);
+    for (image, schema) in [before, after].into_iter().zip(value["schema"]["fields"].as_array().into_iter().flatten()) {
+        // The converter reads a field that only the schema has as null.
+        let listed = schema["fields"].as_array().unwrap().iter().map(|field| field["field"].as_str().unwrap());
+        assert!(image.as_object().is_none_or(|image| image.keys().eq(listed)), "{value}");
+    }
+    if value.is_null() { json!([key]) } else { json!([key, op, before, after]) }
+}
+
+/// With an integer `ID` and `N`, and a text `V`.
+pub fn definition() -> TableDefinition {
+    let mut table = table(&[("ID", ValueKind::Number), ("N", ValueKind::Number), ("V", ValueKind::Text)]);
+    table.columns[..2].iter_mut().for_each(|column| (column.precision, column.scale) = (Some(9), Some(0)));
+    table
+}
+
+fn n(number: u32) -> (&'static str, Value) {
+    ("N", Value::Number(number.to_string()))
+}
+
+pub fn row(key: u32, value: &str) -> Kind {
+    insert(&[id(key), n(0), text("V", value)])
+}
+
+#[test]
+fn a_column_that_was_not_logged_is_never_null() {
+    let play = Play::new("absent");
+    play.stage.commit([
+        Kind::Table(definition()),
+        update(&[id(1), n(1)], &[n(2)]),
+        update(&[id(1), text("V", "a")], &[("V", Value::Null(true))]),
+        delete(&[id(1)]),
+    ]);
+    play.publish(&[]).succeeded();
+    play.stage.commit([update(&[id(2), n(1)], &[n(2)])]);
+    play.publish(&["--omit-unlogged"]).succeeded();
+    let expected = [
+        json!([{"ID": 1}, "u", {"ID": 1, "N": 1}, {"ID": 1, "N": 2, "V": PLACEHOLDER}]),
+        json!([{"ID": 1}, "u", {"ID": 1, "V": "a"}, {"ID": 1, "V": null}]),
+        json!([{"ID": 1}, "d", {"ID": 1}, null]),
+        json!([{"ID": 1}]),
+        json!([{"ID": 2}, "u", {"ID": 2, "N": 1}, {"ID": 2, "N": 2}]),
+    ];
+    assert_eq!(play.changes(), expected);
+}
+
+#[test]
+fn a_new_key_is_a_delete_and_a_create_which_needs_the_whole_row() {
+    let play = Play::new("rekey");
+    play.stage.commit([Kind::Table(definition()), update(&[id(1), n(5), text("V", "a")], &[id(2)])]);
+    let partial = play.stage.commit([update(&[id(2)], &[id(3)])]);
+    let keyless = play.stage.commit([update(&[n(5)], &[n(6)])]);
+    play.publish(&[]).failed_with("the log lacks \"N\"").failed_with(&format!("--skip {partial}"));
+    play.publish(&["--skip", &partial]).failed_with("lacks the key column \"ID\"").failed_with(&keyless);
+    let expected = [
+        json!([{"ID": 1}, "d", {"ID": 1, "N": 5, "V": "a"}, null]),
+        json!([{"ID": 1}]),
+        json!([{"ID": 2}, "c", null, {"ID": 2, "N": 5, "V": "a"}]),
+    ];
+    assert_eq!(play.changes(), expected);
+    let records = play.records();
+    assert_eq!(records[2].headers["__debezium.oldkey"].as_bytes(), records[0].key.as_ref().unwrap());
+}
+
+#[test]
+fn keys_that_move_past_each_other_leave_no_tombstone_on_a_row() {
+    let play = Play::new("shift");
+    let moved = |row_id: &str, from, to| {
+        let update = change(CommandType::Update, &[id(from), n(0), text("V", row_id)], &[id(to)]);
+        Kind::Row(RowLcr { row_id: row_id.into(), ..update })
+    };
+    play.stage.commit([Kind::Table(definition()), moved("a", 1, 2), moved("b", 2, 3), moved("b", 3, 4)]);
+    play.publish(&[]).succeeded();
+    let changes: Vec<_> = play.changes().iter().map(|change| json!([change[0]["ID"], change[1]])).collect();
+    assert_eq!(json!(changes), json!([[1, "d"], [1, null], [2, "c"], [3, "c"], [3, "d"], [3, null], [4, "c"]]));
+}
+
+#[test]
+fn a_new_value_that_the_log_lacks_is_not_passed_off_as_unchanged() {
+    let play = Play::new("lost");
+    let lost = ("V", Value::Unavailable(Unavailable { reason: "cached".into() }));
+    play.stage.commit([Kind::Table(definition()), update(&[id(1)], &[lost])]);
+    let write = RowLcr { piecewise: true, ..piece(1, text("V", "x"), 7, true) };
+    let trim = RowLcr { piecewise: true, lob_column: "V".into(), ..change(CommandType::LobTrim, &[], &[id(1)]) };
+    play.stage.commit([write, trim].map(Kind::Row));
+    play.publish(&[]).failed_with("(cached)").failed_with("--unavailable-as-placeholder");
+    play.publish(&["--skip-transaction", "1"]).failed_with("changed in part");
+    play.publish(&["--unavailable-as-placeholder"]).succeeded();
+    assert_eq!(play.changes(), vec![json!([{"ID": 1}, "u", {"ID": 1}, {"ID": 1, "V": PLACEHOLDER}]); 2]);
+}
+
+#[test]
+fn a_keyless_table_keeps_its_order_and_has_no_tombstones() {
+    let play = Play::new("keyless");
+    let rows = (0..50).map(|number| insert(&[text("V", &number.to_string())]));
+    let table = Kind::Table(table(&[("V", ValueKind::Text)]));
+    play.stage.commit([table].into_iter().chain(rows).chain([delete(&[text("V", "7")])]));
+    play.publish(&["--partitions", "4"]).succeeded();
+    let inserts = (0..50).map(|number| json!([null, "c", null, {"V": number.to_string()}]));
+    assert_eq!(play.changes(), inserts.chain([json!([null, "d", {"V": "7"}, null])]).collect::<Vec<_>>());
+
+    play.stage.commit([notice(NoticeKind::TableTruncated)]);
+    play.publish(&[]).failed_with("several partitions");
+    play.publish(&["--ignore-notice", "table-truncated"]).succeeded();
+    let events = play.broker.read("keyless-events");
+    assert_eq!(events.last().unwrap().json()["notice"]["kind"], "NOTICE_KIND_TABLE_TRUNCATED");
+}
+
+#[test]
+fn tables_whose_names_collide_in_kafka_get_a_topic_each() {
+    let play = Play::new("names");
+    for round in 0..2 {
+        for (owner, name) in [("A_B", "C"), ("A", "B_C"), ("A.B", "C")] {
+            let (object_owner, object_name) = (owner.to_owned(), name.to_owned());
+            let row = change(CommandType::Insert, &[], &[id(round), n(0), text("V", owner)]);
+            let row = RowLcr { object_owner: object_owner.clone(), object_name: object_name.clone(), ..row };
+            play.stage
+                .commit([Kind::Table(TableDefinition { object_owner, object_name, ..definition() }), Kind::Row(row)]);
+        }
+        play.publish(&[]).succeeded();
+    }
+    let owners =
+        |topic: &String| play.broker.read(topic).iter().map(|record| outline(record)[3]["V"].clone()).collect();
+    let owners: Vec<Vec<Json>> = play.broker.topics("names.").iter().map(owners).collect();
+    assert_eq!(owners, [["A.B"; 2], ["A"; 2], ["A_B"; 2]]);
+}

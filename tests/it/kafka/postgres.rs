@@ -1,0 +1,159 @@
+//! A real PostgreSQL source: copies, types, TOAST and DDL.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    broker::Broker,
+    envelope::{PLACEHOLDER, outline},
+};
+use crate::{
+    apply::replica::capture,
+    postgres::cluster::Cluster,
+    support::{Process, Server, wait_until},
+};
+
+struct Setup {
+    broker: Arc<Broker>,
+    server: Server,
+    source: Cluster,
+    name: &'static str,
+}
+
+impl Setup {
+    fn start(name: &'static str, schema: &str) -> Self {
+        let (broker, server, source) = (Broker::shared(), Server::start(), Cluster::start());
+        source.session().each(&["CREATE TABLE marker (id serial PRIMARY KEY)", schema]);
+        Self { broker, server, source, name }
+    }
+
+    fn publisher(&self, flags: &[&str]) -> Process {
+        Process::spawn(self.server.command(&["kafka", self.name, "--brokers", &self.broker.address]).args(flags))
+    }
+
+    /// Publishes all that the source has committed.
+    fn catch_up(&self, flags: &[&str]) {
+        let mut publisher = self.publisher(flags);
+        // The first marker may arrive by a copy, or just before one.
+        for _ in 0..2 {
+            let id = self.source.sql("INSERT INTO marker DEFAULT VALUES RETURNING id").remove(0);
+            wait_until("the marker", || {
+                assert!(publisher.is_running(), "{}", publisher.stderr());
+                self.changes("marker").iter().any(|change| change[0]["id"] == json!(id.parse::<u32>().unwrap()))
+            });
+        }
+        publisher.terminate().succeeded();
+    }
+
+    fn changes(&self, table: &str) -> Vec<Value> {
+        self.broker.read(&format!("{}.public.{table}", self.name)).iter().map(outline).collect()
+    }
+
+    /// Replays a topic, in which no row may come twice or be changed before it has come, and compares with the table.
+    #[track_caller]
+    fn assert_equal(&self, table: &str) {
+        let mut rows = BTreeMap::new();
+        for change in self.changes(table) {
+            let key = change[0]["id"].as_i64();
+            match change[1].as_str() {
+                Some("r" | "c") => assert_eq!(rows.insert(key, change[3].clone()), None),
+                Some("u") => assert!(rows.insert(key, change[3].clone()).is_some()),
+                Some("d") => assert!(rows.remove(&key).is_some()),
+                Some(_) => rows.clear(),
+                None => {}
+            }
+        }
+        let truth = self.source.sql(&format!("SELECT to_json(whole) FROM {table} whole ORDER BY id"));
+        let truth: Vec<Value> = truth.iter().map(|row| serde_json::from_str(row).unwrap()).collect();
+        assert!(rows.values().eq(&truth), "{table}: {} rows for {}", rows.len(), truth.len());
+    }
+}
+
+#[test]
+fn types_are_debeziums_and_an_unchanged_toast_value_is_its_placeholder() {
+    let setup = Setup::start(
+        "types",
+        "CREATE TABLE t (id bigint PRIMARY KEY, price numeric(9,2), free numeric, f float8, at timestamp,
+             zoned timestamptz, day date, clock time(3), doc jsonb, bytes bytea, list int[], big text);
+         INSERT INTO t SELECT 9007199254740993, -1.28, 1.50, 'NaN', '1970-01-01 00:00:01.000002', '2024-06-01 12:00+02',
+             '1969-12-31', '00:00:01.5', '{\"a\":1}', '\\xff', '{1,2}', string_agg(md5(g::text), '')
+         FROM generate_series(1, 20000) g;
+         CREATE TABLE indexed (id int PRIMARY KEY, code text NOT NULL UNIQUE);
+         ALTER TABLE indexed REPLICA IDENTITY USING INDEX indexed_code_key; INSERT INTO indexed VALUES (1, 'a')",
+    );
+    capture(&setup.server, "types", &setup.source.url());
+    setup.catch_up(&[]);
+    setup.source.sql("UPDATE t SET f = 0.1; DELETE FROM indexed");
+    setup.catch_up(&[]);
+
+    let (key, big) = (json!({"id": 9_007_199_254_740_993_i64}), setup.source.sql("SELECT big FROM t").remove(0));
+    let row = |f: Value, big: &str| {
+        json!({
+            "id": key["id"], "price": "gA==", "free": {"scale": 2, "value": "AJY="}, "f": f, "at": 1_000_002,
+            "zoned": "2024-06-01T10:00:00Z", "day": -1, "clock": 1_500_000, "doc": "{\"a\": 1}", "bytes": "/w==",
+            "list": "{1,2}", "big": big,
+        })
+    };
+    let changes = setup.changes("t");
+    assert_eq!(changes[1..], [json!([key, "u", key, row(json!(0.1), PLACEHOLDER)])]);
+    assert!(changes[0] == json!([key, "r", null, row(json!("NaN"), &big)]));
+    assert_eq!(
+        setup.changes("indexed").iter().map(|change| &change[0]).collect::<Vec<_>>(),
+        [&json!({"code": "a"}); 3]
+    );
+}
+
+#[test]
+fn copies_join_the_stream_without_gap_or_overlap() {
+    let columns = "(id int PRIMARY KEY, n int)";
+    let setup = Setup::start(
+        "copies",
+        &format!(
+            "CREATE TABLE t {columns}; INSERT INTO t SELECT g, 0 FROM generate_series(1, 10000) g;
+             CREATE TABLE late {columns}; INSERT INTO late VALUES (1, 1)"
+        ),
+    );
+    let Setup { server, source, .. } = &setup;
+    server.cli(&["capture", "create", "copies", "--postgres", &source.url()]);
+    for table in ["public.t", "public.marker"] {
+        server.cli(&["rule", "add", "copies", "--table", table]);
+    }
+    server.cli(&["capture", "start", "copies"]);
+    source.sql("INSERT INTO t VALUES (0, 0); DELETE FROM t WHERE id = 1");
+    let mut interrupted = setup.publisher(&[]);
+    wait_until("the copy to begin", || interrupted.stderr().contains("copies.public.t"));
+    source.sql("UPDATE t SET n = 1 WHERE id < 9");
+    interrupted.kill();
+    setup.catch_up(&[]);
+    setup.assert_equal("t");
+
+    server.cli(&["rule", "add", "copies", "--schema", "public"]);
+    source.session().each(&[
+        "INSERT INTO late VALUES (2, 2); TRUNCATE t; INSERT INTO t VALUES (5, 5); UPDATE t SET id = 6",
+        &format!("CREATE TABLE born {columns}; INSERT INTO born VALUES (1, 1)"),
+    ]);
+    setup.catch_up(&[]);
+    ["t", "late", "born"].into_iter().for_each(|table| setup.assert_equal(table));
+
+    source.session().each(&[
+        "ALTER TABLE t RENAME TO x; ALTER TABLE late RENAME TO t; ALTER TABLE x RENAME TO late; DELETE FROM t WHERE id = 1",
+        "ALTER TABLE born RENAME TO moved; INSERT INTO moved VALUES (2, 2)",
+    ]);
+    setup.catch_up(&[]);
+    ["t", "late", "moved"].into_iter().for_each(|table| setup.assert_equal(table));
+
+    source.sql("ALTER TABLE t ADD extra serial");
+    setup.publisher(&[]).wait().failed_with("--recopy '\"public\".\"t\"'");
+    setup.publisher(&["--recopy", "public.typo"]).wait().failed_with("typo");
+    setup.catch_up(&["--recopy", "public.t"]);
+    setup.assert_equal("t");
+
+    server.cli(&["capture", "stop", "copies"]);
+    server.cli(&["capture", "drop", "copies", "--with-source"]);
+    source.sql("DELETE FROM moved WHERE id = 1");
+    capture(server, "copies", &source.url());
+    setup.publisher(&[]).wait().failed_with("--start-over");
+    setup.catch_up(&["--start-over"]);
+    ["t", "late", "moved"].into_iter().for_each(|table| setup.assert_equal(table));
+}
