@@ -26,9 +26,10 @@ const GOING_ON: &str = "Going on after a stop";
 #[command(after_help = "Examples:\n  tailrace kafka orders --brokers kafka:9092\n  \
     tailrace kafka orders --brokers kafka:9093 --format lcr --properties-file sasl.properties\n\n\
     Consumers need isolation.level=read_committed.")]
+#[command(mut_arg("json", |arg| arg.help("The same as --log-format json")))]
 pub struct Args {
     /// The capture
-    name: String,
+    capture: String,
     /// Kafka's bootstrap servers; repeat it, or use commas
     #[arg(long, value_name = "HOST:PORT", env = "TAILRACE_KAFKA_BROKERS", required = true)]
     brokers: Vec<String>,
@@ -99,11 +100,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    logging::start(args.log_format, args.log_level);
+    logging::start(if args.client.json { LogFormat::Json } else { args.log_format }, args.log_level);
     let options = Options {
         connection: args.client.connection()?,
-        prefix: args.topic_prefix.map_or_else(|| Prefix::parse(&args.name), Ok)?,
-        capture: args.name,
+        prefix: args.topic_prefix.map_or_else(|| Prefix::parse(&args.capture), Ok)?,
+        capture: args.capture,
         subscriber: args.subscriber,
         properties: Properties::new(&args.brokers, args.properties_file.as_deref(), &args.property)?,
         format: args.format,

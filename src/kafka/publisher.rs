@@ -261,7 +261,7 @@ impl<'a> Publisher<'a> {
                 }
             }
             // The row that has an unavailable value stops the publisher.
-            NoticeKind::TableRenamed | NoticeKind::ValueUnavailable | NoticeKind::DictionaryLoaded => warn(),
+            NoticeKind::TableRenamed | NoticeKind::ValueUnavailable => warn(),
             _ if self.options.ignored_notices.contains(&kind) => warn(),
             // The envelope has no way to tell a sink.
             _ => {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
     error::{Class, Error, Result},
-    proto::{CopiedTable, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, lcr::Kind},
+    proto::{CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, TableName, lcr::Kind},
 };
 
 /// While more is waiting, a Kafka transaction ends at the first commit past this age.
@@ -173,8 +173,7 @@ impl Session<'_> {
 
     /// Returns once the source has given its snapshot.
     async fn begin_copy(&self, tables: &[Name]) -> Result<(CopyEvent, TableCopy), client::Error> {
-        let tables =
-            tables.iter().cloned().map(|(object_owner, object_name)| CopiedTable { object_owner, object_name });
+        let tables = tables.iter().cloned().map(|(object_owner, object_name)| TableName { object_owner, object_name });
         let request = CopyTablesRequest {
             capture: self.options.capture.clone(),
             subscriber: self.options.subscriber.clone(),

@@ -154,7 +154,7 @@ impl<'a> Envelope<'a> {
             }
             CommandType::LobWrite if !row.last_chunk && self.options.unavailable_as_placeholder => Ok(Vec::new()),
             _ => {
-                let lost = Value::Unavailable(Unavailable { reason: "it was changed in part".into() });
+                let lost = Value::Unavailable(Unavailable { message: "it was changed in part".into() });
                 new[self.place(&row.lob_column)?] = Some(&lost);
                 Ok(vec![message(self.key(&new)?, "u", Some(&new), Some((&new, unchanged)))?])
             }
@@ -212,7 +212,8 @@ impl<'a> Envelope<'a> {
                 }
                 // To a reader the placeholder means that the value has not changed.
                 (Some(value), ..) => {
-                    let reason = if let Value::Unavailable(lost) = value { lost.reason.as_str() } else { "unfinished" };
+                    let reason =
+                        if let Value::Unavailable(lost) = value { lost.message.as_str() } else { "unfinished" };
                     return Err(stop(
                         "VALUE_UNAVAILABLE",
                         format!("the log lacks the new value of {name:?} ({reason})"),

@@ -133,7 +133,7 @@ fn keys_that_move_past_each_other_leave_no_tombstone_on_a_row() {
 #[test]
 fn a_new_value_that_the_log_lacks_is_not_passed_off_as_unchanged() {
     let play = Play::new("lost");
-    let lost = ("V", Value::Unavailable(Unavailable { reason: "cached".into() }));
+    let lost = ("V", Value::Unavailable(Unavailable { message: "cached".into() }));
     play.stage.commit([Kind::Table(definition()), update(&[id(1)], &[lost])]);
     let write = RowLcr { piecewise: true, ..piece(1, text("V", "x"), 7, true) };
     let trim = RowLcr { piecewise: true, lob_column: "V".into(), ..change(CommandType::LobTrim, &[], &[id(1)]) };
