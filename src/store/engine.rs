@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use super::{damaged, free_bytes, sync_path};
+use super::{
+    damaged, free_bytes, sync_path,
+    undo::{self, Slices},
+};
 use crate::error::{Class, Error, IoContext, Result};
 
 /// A key, and its new value or `None` to remove it.
@@ -22,7 +25,7 @@ pub trait Engine: Send {
 
     fn keys(&mut self, prefix: &[u8]) -> Result<Vec<Vec<u8>>>;
 
-    /// Atomic, and not yet durable.
+    /// Atomic, and not yet durable. No key comes twice.
     fn apply(&mut self, writes: Vec<Write>) -> Result<()>;
 
     fn sync(&mut self) -> Result<()>;
@@ -33,6 +36,8 @@ const CACHE_BYTES: u64 = 4 << 20;
 const RESERVE_BYTES: u64 = 4 << 20;
 /// What sled may write beside a batch itself: two of its segments.
 const MARGIN_BYTES: u64 = 1 << 20;
+/// An eighth of a segment.
+const MOST_UNSYNCED_BYTES: u64 = 64 << 10;
 const COMMITS_KEY: &[u8] = b"commits";
 
 pub struct Sled {
@@ -51,13 +56,13 @@ struct Open {
     commits_file: File,
     commits: u64,
     synced_commits: u64,
+    unsynced_bytes: u64,
     synced_blobs: BTreeSet<PathBuf>,
 }
 
 impl Sled {
     pub fn open(dir: &Path) -> Result<Self> {
         let mut sled = Self { dir: dir.to_owned(), open: None, sync_failure: None, has_reserve: false };
-        sled.make_room(0)?;
         sled.opened()?;
         Ok(sled)
     }
@@ -68,7 +73,11 @@ impl Sled {
         }
         let open = match self.open.take() {
             Some(open) => open,
-            None => Open::new(&self.dir)?,
+            None => {
+                // Opening writes too, so it may need the reserve.
+                self.make_room(0)?;
+                Open::new(&self.dir)?
+            }
         };
         Ok(self.open.insert(open))
     }
@@ -80,10 +89,24 @@ impl Sled {
         })
     }
 
+    /// One batch of sled's.
+    pub(super) fn write(&mut self, writes: Vec<Write>) -> Result<()> {
+        // sled writes over a segment once its flush has covered the pages that moved out, and that is no fsync.
+        if self.opened()?.unsynced_bytes > MOST_UNSYNCED_BYTES {
+            self.sync()?;
+        }
+        let open = self.opened()?;
+        (open.commits, open.unsynced_bytes) = (open.commits + 1, open.unsynced_bytes + log_bytes(&writes));
+        let mut batch = to_batch(writes);
+        batch.insert(COMMITS_KEY, &open.commits.to_be_bytes());
+        // Flushed at once, so that a later batch's failure cannot take this one with it.
+        self.run(|db| db.apply_batch(batch).and_then(|()| db.flush()).map(drop))
+    }
+
     /// Refuses a write that may not fit, before sled fails in the middle of it.
     fn make_room(&mut self, bytes: u64) -> Result<()> {
         let free = || free_bytes(&self.dir).doing(|| format!("measure the free space in {}", self.dir.display()));
-        let (needed, reserve) = (2 * bytes + MARGIN_BYTES, self.dir.join("reserve"));
+        let (needed, reserve) = (bytes + MARGIN_BYTES, self.dir.join("reserve"));
         let available = free()?;
         if !self.has_reserve && available >= needed + 2 * RESERVE_BYTES {
             self.has_reserve = fill_reserve(&reserve).is_ok();
@@ -107,20 +130,16 @@ impl Engine for Sled {
     }
 
     fn apply(&mut self, writes: Vec<Write>) -> Result<()> {
-        let size = |(key, value): &Write| (key.len() + value.as_ref().map_or(0, Vec::len)) as u64;
-        self.make_room(writes.iter().map(size).sum())?;
-        let mut batch = sled::Batch::default();
-        for (key, value) in writes {
-            match value {
-                Some(value) => batch.insert(key, value),
-                None => batch.remove(key),
+        self.make_room(log_bytes(&writes))?;
+        let mut slices = Slices::new(writes);
+        let mut write_all = || {
+            while let Some(slice) = slices.next(|key| self.get(key))? {
+                self.write(slice)?;
             }
-        }
-        let open = self.opened()?;
-        open.commits += 1;
-        batch.insert(COMMITS_KEY, &open.commits.to_be_bytes());
-        // Flushed at once, so that a later batch's failure cannot take this one with it.
-        self.run(|db| db.apply_batch(batch).and_then(|()| db.flush()).map(drop))
+            Ok(())
+        };
+        // Whatever fails, nothing more is read before the store is opened again, which undoes the slices.
+        write_all().and_then(|()| self.write(slices.last()))
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -147,11 +166,20 @@ impl Open {
         if commits < expected {
             return Err(damaged(format_args!("{} holds {commits} of its {expected} commits", dir.display())));
         }
+        undo_slices(&db, dir)?;
         let finish = || {
             let (log, commits_file) = (File::open(dir.join("db"))?, private_file(&dir.join("commits"))?);
             fs::set_permissions(dir.join("blobs"), Permissions::from_mode(0o700))?;
             secure_new_files(dir, &mut BTreeSet::new())?;
-            let mut open = Self { db, log, commits_file, commits, synced_commits: 0, synced_blobs: BTreeSet::new() };
+            let mut open = Self {
+                db,
+                log,
+                commits_file,
+                commits,
+                synced_commits: 0,
+                unsynced_bytes: 0,
+                synced_blobs: BTreeSet::new(),
+            };
             open.sync(dir).map(|()| open)
         };
         finish().doing(|| format!("open the store in {}", dir.display()))
@@ -161,11 +189,40 @@ impl Open {
     fn sync(&mut self, dir: &Path) -> io::Result<()> {
         secure_new_files(&dir.join("blobs"), &mut self.synced_blobs)?;
         self.log.sync_data()?;
-        self.synced_commits = self.commits;
+        (self.synced_commits, self.unsynced_bytes) = (self.commits, 0);
         // Only ever a lower bound, so it needs no sync and may fail.
         let _ = self.commits_file.write_all_at(&self.commits.to_be_bytes(), 0);
         Ok(())
     }
+}
+
+/// About what sled's log grows by. It holds each write, and every few writes the whole page again.
+fn log_bytes(writes: &[Write]) -> u64 {
+    writes.iter().map(|(key, value)| 3 * (400 + key.len() + value.as_ref().map_or(0, Vec::len)) as u64).sum()
+}
+
+fn to_batch(writes: Vec<Write>) -> sled::Batch {
+    let mut batch = sled::Batch::default();
+    for (key, value) in writes {
+        match value {
+            Some(value) => batch.insert(key, value),
+            None => batch.remove(key),
+        }
+    }
+    batch
+}
+
+/// Takes back a commit that was cut short between its slices.
+fn undo_slices(db: &sled::Db, dir: &Path) -> Result<()> {
+    let failed = |error| translate(dir, error);
+    while let Some((key, record)) = db.scan_prefix(undo::PREFIX).next().transpose().map_err(failed)? {
+        let batch = to_batch(undo::reversal(&key, &record)?);
+        db.apply_batch(batch)
+            .and_then(|()| db.flush())
+            .and_then(|_| Ok(sync_path(&dir.join("db"))?))
+            .map_err(failed)?;
+    }
+    Ok(())
 }
 
 fn start(dir: &Path) -> sled::Result<sled::Db> {

@@ -9,7 +9,7 @@ use super::{Batch, Engine, Write, batch::Change, damaged};
 use crate::error::Result;
 
 /// sled keeps up to 17 values in a page, and moves a large page to a file of its own.
-const PART_BYTES: usize = 4000;
+pub const PART_BYTES: usize = 4000;
 
 fn head_key(table: &str, key: &[u8]) -> Vec<u8> {
     [b"v", table.as_bytes(), b"\0", key].concat()

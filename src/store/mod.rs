@@ -8,6 +8,7 @@ mod layout;
 pub mod released;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use std::{
     fs::{DirBuilder, File},

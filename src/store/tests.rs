@@ -81,3 +81,35 @@ fn a_later_format_is_refused() {
     drop(store);
     assert_eq!(Store::open(dir.path()).err().unwrap().reason(), "FORMAT_UNSUPPORTED");
 }
+
+#[test]
+fn a_batch_of_several_slices_is_there_whole_or_not_at_all() {
+    let dir = tempfile::tempdir().unwrap();
+    let key = |number: usize| (number as u32).to_be_bytes().to_vec();
+    let contents = |engine: &mut engine::Sled| -> Vec<Write> {
+        let keys = engine.keys(b"").unwrap().into_iter().filter(|key| key != b"commits");
+        keys.map(|key| (key.clone(), engine.get(&key).unwrap())).collect()
+    };
+    let count = 3 * undo::SLICE_WRITES;
+    let length = |number: usize| if number.is_multiple_of(100) { 3000 } else { number % 50 };
+    let old: Vec<Write> = (0..count).step_by(2).map(|number| (key(number), Some(vec![1; length(number)]))).collect();
+    let mut new: Vec<Write> = (0..count).map(|number| (key(number), (number % 3 > 0).then(|| vec![2; 9]))).collect();
+    let mut engine = engine::Sled::open(dir.path()).unwrap();
+    engine.apply(old.clone()).unwrap();
+
+    for written in 1..=2 {
+        let mut slices = undo::Slices::new(new.clone());
+        for _ in 0..written {
+            let slice = slices.next(|key| engine.get(key)).unwrap().unwrap();
+            engine.write(slice).unwrap();
+        }
+        assert!(contents(&mut engine) != old);
+        drop(engine);
+        engine = engine::Sled::open(dir.path()).unwrap();
+        assert!(contents(&mut engine) == old, "after {written} slices");
+    }
+    engine.apply(new.clone()).unwrap();
+    drop(engine);
+    new.retain(|(_, value)| value.is_some());
+    assert!(contents(&mut engine::Sled::open(dir.path()).unwrap()) == new);
+}
