@@ -177,10 +177,15 @@ impl Destination {
 
     async fn explain_miss(&self, change: &Change) -> &'static str {
         let Some(probe) = change.probe() else { return change.miss_without_key() };
-        match self.client.execute_raw(probe.text.as_str(), probe.parameters).await {
-            Ok(0) if self.in_flight.is_empty() => "the row is missing",
-            Ok(_) if self.in_flight.is_empty() => "the row's values differ from the old values in the source",
-            _ => "the row is missing, or its values differ from the old values in the source",
+        // Later statements may have changed the row, and tokio-postgres can wait for ever behind their unread answers.
+        let row_count = match self.in_flight.is_empty() {
+            true => self.client.execute_raw(probe.text.as_str(), probe.parameters).await.ok(),
+            false => None,
+        };
+        match row_count {
+            Some(0) => "the row is missing",
+            Some(_) => "the row's values differ from the old values in the source",
+            None => "the row is missing, or its values differ from the old values in the source",
         }
     }
 

@@ -1,5 +1,7 @@
 //! Why apply stops, in words that say how to go on.
 
+use std::io;
+
 use tokio_postgres::error::SqlState;
 
 use super::names::TableName;
@@ -26,7 +28,9 @@ pub fn refused(error: tokio_postgres::Error) -> Error {
     let Some(refusal) = error.as_db_error() else {
         let source = std::error::Error::source(&error);
         let cause = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
-        return match error.is_closed() || source.is_some_and(|source| source.is::<std::io::Error>()) {
+        // What cannot be encoded or parsed is an I/O error too, and would be the same on every try.
+        let io = source.and_then(|source| source.downcast_ref::<io::Error>());
+        return match error.is_closed() || io.is_some_and(|io| io.kind() != io::ErrorKind::InvalidInput) {
             true => Error::new(Class::Unavailable, "DESTINATION_UNAVAILABLE", format!("the destination: {cause}")),
             false => stop("DESTINATION_REFUSED", cause),
         };

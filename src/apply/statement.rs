@@ -103,8 +103,14 @@ impl Change {
         if position.is_empty() {
             return error.at(place);
         }
+        let may_pass = self.row.command_type() == CommandType::Update && error.cause().contains("duplicate key");
+        let defer = if may_pass {
+            "make the destination's key DEFERRABLE, if one statement moved keys past each other; or "
+        } else {
+            ""
+        };
         let ways = format!(
-            "pass over the change with --skip {position}, or its transaction with --skip-transaction \
+            "{defer}pass over the change with --skip {position}, or its transaction with --skip-transaction \
              {transaction_id}; or {}",
             reload(target.dialect, &target.name)
         );
@@ -185,7 +191,8 @@ impl Change {
             }
         }
         let (table, matches) = (&self.target.only, terms.join(" AND "));
-        if key.is_some() {
+        // Under a deferrable key, rows can share one while a statement's changes are applied one by one.
+        if key.is_some() && !self.target.indexes.iter().any(|index| index.deferrable) {
             return Ok(matches);
         }
         let is_compared = |place: usize| cells.iter().any(|cell| cell.is_old && cell.place == place);
@@ -195,7 +202,8 @@ impl Change {
             let named = |old: &Column| column.source.as_ref().is_some_and(|source| source.name == old.name);
             column.is_lob() || self.row.old_values.iter().any(named)
         };
-        if terms.is_empty() || (self.target.dialect == Dialect::Oracle && !others.iter().all(is_logged)) {
+        let is_partial = self.target.dialect == Dialect::Oracle && !others.iter().all(is_logged);
+        if key.is_none() && (terms.is_empty() || is_partial) {
             let cause = "the source logged neither a key nor the whole row, so the row cannot be found";
             return Err(
                 stop("KEY_NOT_LOGGED", cause).remedy("Run `tailrace check` for the SQL that mends later changes")

@@ -35,7 +35,8 @@ const INDEXES: &str = "
     SELECT ARRAY(SELECT a.attname::text FROM unnest(i.indkey) WITH ORDINALITY k (attnum, place)
                  JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
                  WHERE k.place <= i.indnkeyatts ORDER BY k.place),
-        i.indisunique, (SELECT conname::text FROM pg_constraint WHERE conindid = i.indexrelid AND contype = 'p')
+        i.indisunique, (SELECT conname::text FROM pg_constraint WHERE conindid = i.indexrelid AND contype = 'p'),
+        NOT i.indimmediate
     FROM pg_index i WHERE i.indrelid = $1 AND i.indisvalid AND i.indexprs IS NULL AND i.indpred IS NULL
     ORDER BY i.indisprimary DESC, i.indexrelid";
 
@@ -87,6 +88,7 @@ pub struct TargetColumn {
 pub struct Index {
     pub columns: Vec<String>,
     pub unique: bool,
+    pub deferrable: bool,
     /// The constraint's name, if this is the primary key.
     pub primary_key: Option<String>,
 }
@@ -116,8 +118,14 @@ impl Target {
         indexes: &[Row],
     ) -> Result<Self, tokio_postgres::Error> {
         let (name, dialect) = (TableName::of(definition), definition.dialect());
-        let index =
-            |row: &Row| Ok(Index { columns: row.try_get(0)?, unique: row.try_get(1)?, primary_key: row.try_get(2)? });
+        let index = |row: &Row| {
+            Ok(Index {
+                columns: row.try_get(0)?,
+                unique: row.try_get(1)?,
+                primary_key: row.try_get(2)?,
+                deferrable: row.try_get(3)?,
+            })
+        };
         let uncaptured = definition.columns.iter().filter(|column| !is_captured(column));
         let mut target = Self {
             only: format!("{}{}", if table.try_get(1)? { "" } else { "ONLY " }, name.sql()),

@@ -136,6 +136,25 @@ fn a_table_that_a_later_rule_adds_is_copied() {
 }
 
 #[test]
+fn a_rule_that_is_removed_and_added_again_stops_it_even_across_a_restart() {
+    let mut setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY)");
+    setup.catch_up(&[]);
+    let rules = setup.server.cli(&["rule", "list", "shop", "--json"]).json();
+    setup.server.cli(&["capture", "stop", "shop"]);
+    setup.server.cli(&["rule", "remove", "shop", rules["rules"][0]["name"].as_str().unwrap()]);
+    setup.server.restart();
+    setup.server.cli(&["capture", "start", "shop"]);
+    setup.source.session().wait_for("SELECT count(*) FROM pg_publication_tables WHERE tablename = 't'", "0");
+    setup.server.cli(&["capture", "stop", "shop"]);
+    setup.source.sql("INSERT INTO t VALUES (1)");
+    setup.server.cli(&["rule", "add", "shop", "--global"]);
+    setup.server.restart();
+    setup.server.cli(&["capture", "start", "shop"]);
+    setup.apply_to_failure("left the table out for a time");
+    setup.catch_up(&["--start-over"]);
+}
+
+#[test]
 fn a_table_that_the_rules_left_out_for_a_time_stops_it() {
     let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY)");
     setup.catch_up(&[]);
@@ -196,4 +215,31 @@ fn two_databases_that_replicate_to_each_other_do_not_loop() {
     // Both streams fall silent.
     there.terminate().succeeded();
     run(&mut setup.command(&["--idle-exit", "1s"])).succeeded();
+}
+
+#[test]
+fn keys_that_move_past_each_other_stop_it_until_the_key_is_deferrable() {
+    let setup = Replication::start(
+        "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, v text); ALTER TABLE t REPLICA IDENTITY FULL;
+         INSERT INTO t VALUES (1, 'same'), (2, 'same'), (3, 'other'), (4, NULL)",
+    );
+    setup.catch_up(&[]);
+    setup.source.session().each(&[
+        "UPDATE t SET id = id + 1",
+        "UPDATE t SET id = 7 - id",
+        "DELETE FROM t WHERE id = 4",
+    ]);
+    setup.apply_to_failure("duplicate key").failed_with("DEFERRABLE");
+    setup.replica().sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED");
+    setup.catch_up(&[]);
+}
+
+#[test]
+fn a_not_null_constraint_that_is_not_valid_is_not_taken_over() {
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, NULL)");
+    if setup.source.major_version() < 18 {
+        return eprintln!("skipped: such constraints came with PostgreSQL 18");
+    }
+    setup.source.sql("ALTER TABLE t ADD NOT NULL v NOT VALID");
+    setup.catch_up(&[]);
 }

@@ -41,6 +41,21 @@ fn a_conflict_stops_between_transactions_and_can_be_skipped() {
 }
 
 #[test]
+fn a_conflict_is_reported_though_later_answers_come_in_many_parts() {
+    let (stage, cluster) = start();
+    stage.apply(&cluster, &[]).succeeded();
+    // A warning and a changed parameter each cut the answer to an insert.
+    cluster.sql(
+        "CREATE FUNCTION noisy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           RAISE WARNING 'noise'; PERFORM set_config('application_name', NEW.id::text, false); RETURN NEW; END $$;
+         CREATE TRIGGER noisy BEFORE INSERT ON app.t FOR EACH ROW EXECUTE FUNCTION noisy();
+         ALTER TABLE app.t ENABLE ALWAYS TRIGGER noisy",
+    );
+    stage.commit([insert(&[id(2)]), delete(&[id(99)]), insert(&[id(3)])]);
+    stage.apply(&cluster, &[]).failed_with("the row is missing.");
+}
+
+#[test]
 fn a_mended_row_or_a_skipped_transaction_lets_it_go_on() {
     let (stage, cluster) = start();
     stage.commit([update(&[id(2), text("V", "two")], &[text("V", "deux")])]);
