@@ -154,7 +154,12 @@ pub fn log_lost(reason: &'static str, cause: String) -> Error {
 
 /// Fails if the publications or triggers are not as they were made. True if they are, but were changed for a time.
 pub fn was_disturbed(connection: &mut Connection, capture_id: &str) -> Result<bool> {
-    let defect = match connection.row(&format!("SELECT * FROM tailrace.audit({})", escape_literal(capture_id))) {
+    let id = escape_literal(capture_id);
+    let defect = match connection
+        .row(&format!("SELECT *, current_setting('event_triggers', true) FROM tailrace.audit({id})"))
+    {
+        // From PostgreSQL 17 on.
+        Ok(row) if row.text(2) == "off" => "the server's setting event_triggers is off".to_owned(),
         Ok(row) if row.text(0).is_empty() => return Ok(row.is_true(1)),
         Ok(row) => row.text(0).to_owned(),
         Err(error) if error.reason() == "POSTGRES_ERROR" => format!("schema tailrace is damaged: {}", error.cause()),
@@ -203,7 +208,14 @@ impl Gap {
     }
 
     fn remedy(&self) -> String {
-        format!("{} {}", if self.is_keyless() { "Give it a primary key, or run" } else { "Run" }, self.sql())
+        let start = match (self.is_keyless(), self.table.keys.iter().any(|key| key.kind == 'p')) {
+            (true, true) => {
+                "A primary key serves only under REPLICA IDENTITY DEFAULT, and not if it is deferrable. Run"
+            }
+            (true, false) => "Give it a primary key, or run",
+            (false, _) => "Run",
+        };
+        format!("{start} {}", self.sql())
     }
 
     pub fn warning(&self) -> String {

@@ -1,5 +1,7 @@
 //! An asynchronous SQL client, for writing to PostgreSQL.
 
+use std::{io, time::Duration};
+
 use tokio_postgres::{Client, Config, config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -43,7 +45,10 @@ fn configure(url: &Url, address: &Address, encrypted: bool, password: Option<&st
         .dbname(&url.database)
         .application_name(&url.application_name)
         .options(url.startup_options(&[]))
-        .keepalives_idle(std::time::Duration::from_secs(30))
+        // The system's own interval and count would take eleven minutes to give up on a server that has vanished.
+        .keepalives_idle(Duration::from_secs(30))
+        .keepalives_interval(Duration::from_secs(10))
+        .keepalives_retries(6)
         .ssl_mode(if encrypted { config::SslMode::Require } else { config::SslMode::Disable })
         .channel_binding(match url.channel_binding {
             ChannelBinding::Disable => config::ChannelBinding::Disable,
@@ -65,8 +70,12 @@ fn describe(error: &tokio_postgres::Error) -> Error {
     }
     let source = std::error::Error::source(error);
     let cause = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
-    match source.and_then(|source| source.downcast_ref::<std::io::Error>()) {
-        Some(io) if io.kind() != std::io::ErrorKind::InvalidData => super::failure::unavailable(cause),
+    match source.and_then(|source| source.downcast_ref::<io::Error>()) {
+        Some(io) if io.to_string().contains("SCRAM") => super::failure::scram_failed(io),
+        // rustls and the protocol's parser also report their refusals as I/O errors.
+        Some(io) if !matches!(io.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput) => {
+            super::failure::unavailable(cause)
+        }
         None if error.is_closed() => super::failure::unavailable(cause),
         _ => Error::new(Class::FailedPrecondition, "POSTGRES_CONNECTION_REFUSED", cause)
             .remedy("Check the password, and the URL's sslmode and sslrootcert"),

@@ -14,7 +14,7 @@ use postgres_protocol::{
 };
 
 use super::{
-    failure::{from_server, keep_most_telling, unavailable},
+    failure::{from_server, keep_most_telling, scram_failed, unavailable},
     link::Link,
     message::{Cursor, frame, malformed},
     url::{Address, ChannelBinding, Url},
@@ -160,7 +160,7 @@ impl Connection {
         let end_point = self.link.end_point().filter(|_| url.channel_binding != ChannelBinding::Disable);
         let (mut scram, mut is_bound) = (None, false);
         loop {
-            let (kind, content) = self.next()?;
+            let (kind, content) = self.next().map_err(|error| self.bare_error().unwrap_or(error))?;
             let content = self.inbox[content].to_vec();
             let mut content = Cursor::over(&content);
             let request = match kind {
@@ -192,11 +192,11 @@ impl Connection {
                     self.send(|out| frontend::sasl_initial_response(mechanism, exchange.message(), out))?;
                 }
                 (11, Some(exchange)) => {
-                    exchange.update(content.rest()).map_err(|error| failed(&format!("SCRAM failed: {error}")))?;
+                    exchange.update(content.rest()).map_err(|error| scram_failed(&error))?;
                     self.send(|out| frontend::sasl_response(exchange.message(), out))?;
                 }
                 (12, Some(exchange)) => {
-                    exchange.finish(content.rest()).map_err(|error| failed(&format!("SCRAM failed: {error}")))?;
+                    exchange.finish(content.rest()).map_err(|error| scram_failed(&error))?;
                     scram = None;
                 }
                 _ => {
@@ -205,6 +205,12 @@ impl Connection {
                 }
             }
         }
+    }
+
+    /// A server that cannot fork says so with no length or fields, as in version 2 of the protocol.
+    fn bare_error(&self) -> Option<Error> {
+        let text = self.inbox.strip_prefix(b"E").filter(|text| self.taken == 0 && text.first() > Some(&0))?;
+        Some(unavailable(String::from_utf8_lossy(text).trim_end_matches(['\0', '\n'])))
     }
 
     fn send(&self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {

@@ -21,6 +21,15 @@ pub fn from_server(code: &str, message: &str) -> Error {
     }
 }
 
+pub fn scram_failed(error: &std::io::Error) -> Error {
+    let failure = Error::new(Class::FailedPrecondition, "POSTGRES_LOGIN_FAILED", format!("SCRAM failed: {error}"));
+    // postgres-protocol has a limit that libpq does not.
+    match error.to_string().contains("iteration count") {
+        true => failure.remedy("Set the user's password again, with scram_iterations at 100000 or less"),
+        false => failure,
+    }
+}
+
 /// Of the failures of several tries at connecting, keeps the first that is not just a server without TLS.
 pub fn keep_most_telling(kept: &mut Option<Error>, error: Error) {
     if kept.as_ref().is_none_or(|kept| kept.reason() == "POSTGRES_CONNECTION_REFUSED" && kept.cause().contains("TLS")) {

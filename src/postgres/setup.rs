@@ -39,10 +39,13 @@ fn install_sql() -> String {
          SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off \
          SET max_parallel_workers_per_gather = 0",
     );
-    [include_str!("sql/tables.sql"), include_str!("sql/publications.sql"), include_str!("sql/triggers.sql")]
-        .join("\n")
-        .replace("{relations}", relation::QUERY.trim_end())
-        .replace("{pinned}", &pinned)
+    let parts = [
+        include_str!("sql/tables.sql"),
+        include_str!("sql/snapshots.sql"),
+        include_str!("sql/publications.sql"),
+        include_str!("sql/triggers.sql"),
+    ];
+    parts.join("\n").replace("{relations}", relation::QUERY.trim_end()).replace("{pinned}", &pinned)
 }
 
 pub fn grants(user: &str) -> String {

@@ -11,10 +11,12 @@ use rustls::{
     crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 use x509_cert::{
     Certificate,
-    der::{Decode, Encode, oid::db},
+    der::{Decode, Encode, EncodeValue, oid::db},
+    spki::SubjectPublicKeyInfoOwned,
 };
 
 use super::url::{SslMode, Url};
@@ -28,6 +30,7 @@ pub fn client_config(url: &Url) -> Result<ClientConfig> {
     roots.add_parsable_certificates(trusted.iter().cloned());
     let checks_name = url.ssl_mode == SslMode::VerifyFull;
     let verifier = Verifier { trusted, roots, checks_name, algorithms: provider.signature_verification_algorithms };
+    let keys = provider.key_provider;
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| Error::internal(format!("cannot set TLS up: {error}")))?
@@ -37,7 +40,14 @@ pub fn client_config(url: &Url) -> Result<ClientConfig> {
         (None, None) => Ok(builder.with_no_client_auth()),
         (Some(certificate), Some(key)) => {
             let private = PrivateKeyDer::from_pem_file(key).map_err(|_| unreadable(key, "private key"))?;
-            builder.with_client_auth_cert(certificates(certificate)?, private).map_err(|_| unreadable(key, "right key"))
+            let private = keys.load_private_key(private).map_err(|_| unreadable(key, "supported private key"))?;
+            // rustls would compare the keys itself, but cannot read a version 1 certificate.
+            let chain = certificates(certificate)?;
+            let certified = chain.first().and_then(|own| public_key(own).ok()?.to_der().ok());
+            if private.public_key().is_some_and(|public| Some(public.as_ref()) != certified.as_deref()) {
+                return Err(unreadable(key, "key that fits sslcert"));
+            }
+            Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, private)))))
         }
         _ => Err(Error::invalid("the PostgreSQL URL has only one of sslcert and sslkey")),
     }
@@ -95,6 +105,11 @@ fn parse(certificate: &[u8]) -> Result<Certificate, rustls::Error> {
     Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding.into())
 }
 
+/// Signatures are checked by the bare key, since webpki cannot read the version 1 certificates that many servers have.
+fn public_key(certificate: &[u8]) -> Result<SubjectPublicKeyInfoOwned, rustls::Error> {
+    Ok(parse(certificate)?.tbs_certificate.subject_public_key_info)
+}
+
 /// libpq falls back on the common name of a certificate that has no alternative names.
 fn has_common_name(certificate: &Certificate, name: &ServerName<'_>) -> bool {
     let content = &certificate.tbs_certificate;
@@ -142,7 +157,16 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let (key, mut key_kind) = (public_key(certificate)?, Vec::new());
+        key.algorithm.encode_value(&mut key_kind).map_err(|_| CertificateError::BadEncoding)?;
+        // In TLS 1.2 a scheme leaves the curve open.
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        let algorithm = of_scheme.flat_map(|(_, all)| *all).find(|it| it.public_key_alg_id().as_ref() == key_kind);
+        let bits = key.subject_public_key.raw_bytes();
+        match algorithm.map(|algorithm| algorithm.verify_signature(bits, message, signature.signature())) {
+            Some(Ok(())) => Ok(HandshakeSignatureValid::assertion()),
+            _ => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -151,9 +175,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        // By the bare key, since webpki cannot read the version 1 certificates that many servers have.
-        let key = parse(certificate)?.tbs_certificate.subject_public_key_info.to_der();
-        let key = key.map_err(|_| CertificateError::BadEncoding)?;
+        let key = public_key(certificate)?.to_der().map_err(|_| CertificateError::BadEncoding)?;
         crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 

@@ -14,12 +14,16 @@ RETURNS TABLE (relid oid, present text[], wanted text) LANGUAGE plpgsql AS $$
 DECLARE ours text[] := tailrace.publications(capture); dml jsonb; ddl jsonb;
 BEGIN
   SELECT scope->'dml', scope->'ddl' INTO dml, ddl FROM tailrace.captures WHERE id = capture;
-  RETURN QUERY SELECT * FROM (
-    SELECT r.relid, ARRAY(SELECT p FROM unnest(r.publications) p WHERE p = ANY (ours)) AS present, CASE
+  RETURN QUERY SELECT DISTINCT * FROM (
+    SELECT r.relid, m.listing AS present, CASE
       WHEN r.unlogged THEN NULL
-      WHEN tailrace.covers(dml, n.nspname, c.relname) THEN ours[CASE WHEN r.identity IS NULL THEN 2 ELSE 1 END]
-      WHEN tailrace.covers(ddl, n.nspname, c.relname) THEN ours[3] END AS wanted
-    FROM tailrace.relations r JOIN pg_class c ON c.oid = r.root::oid JOIN pg_namespace n ON n.oid = c.relnamespace
+      -- An old snapshot may lack the rule that put a table where it is, so it takes none out.
+      WHEN tailrace.covers(dml, n.nspname, c.relname) OR tailrace.keeps_snapshot() AND m.listing && ours[1:2]
+        THEN ours[CASE WHEN r.identity IS NULL THEN 2 ELSE 1 END]
+      WHEN tailrace.covers(ddl, n.nspname, c.relname) OR tailrace.keeps_snapshot() AND m.listing <> '{}'
+        THEN ours[3] END AS wanted
+    FROM tailrace.relations r JOIN pg_class c ON c.oid = r.root::oid JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
+      SELECT ARRAY(SELECT p FROM unnest(tailrace.published(r.relid, r.publications)) p WHERE p = ANY (ours)) OFFSET 0) m(listing)
     WHERE r.relid = ANY (relids) AND NOT r.partitioned OFFSET 0) t
   WHERE t.present <> array_remove(ARRAY[t.wanted], NULL);
 END $$;

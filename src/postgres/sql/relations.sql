@@ -25,7 +25,10 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
   ARRAY(SELECT i.indexrelid::int8 FROM pg_index i WHERE i.indrelid = c.oid ORDER BY 1) AS indexes,
   ARRAY(
     SELECT jsonb_build_object(
-      'id', a.attnum, 'name', a.attname, 'not_null', a.attnotnull,
+      'id', a.attnum, 'name', a.attname,
+      -- From PostgreSQL 18 on, the constraint can be NOT VALID, and older rows can then have NULLs.
+      'not_null', a.attnotnull AND a.attnum <> ALL (ARRAY(
+        SELECT k.conkey[1] FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated)),
       'sent', a.attgenerated IN ('', server.sent_generated),
       'declared_type', a.atttypid::int8, 'base_type', base.oid::int8, 'modifier', base.modifier,
       'type_name', format_type(base.oid, base.modifier), 'bare_type_name', format_type(base.oid, NULL),

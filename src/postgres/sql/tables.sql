@@ -19,7 +19,8 @@ CREATE TABLE tailrace.events (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), eve
 -- Keeps members of pg_write_all_data out. Row-level security would too, but it makes pg_dump fail.
 CREATE FUNCTION tailrace.guard() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  IF (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = TG_RELID) THEN RETURN NULL; END IF;
+  -- Only the owner may call it. The owner's name would have to be read from pg_class, which an old snapshot may hide.
+  IF has_function_privilege('tailrace.emit(jsonb)', 'EXECUTE') THEN RETURN NULL; END IF;
   RAISE insufficient_privilege USING MESSAGE = format('permission denied: only Tailrace writes %s', TG_RELID::regclass);
 END $$;
 CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON tailrace.captures EXECUTE FUNCTION tailrace.guard();
@@ -40,16 +41,14 @@ BEGIN
 END $$;
 
 CREATE FUNCTION tailrace.describe(relids oid[]) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE outdated int8[] := tailrace.outdated(relids);
 BEGIN
   RETURN coalesce((
     SELECT jsonb_agg(jsonb_build_object(
-      'relation', to_jsonb(r),
+      'relation', to_jsonb(r) || jsonb_build_object('publications', tailrace.published(r.relid, r.publications)),
       'empty', (pg_relation_size(r.relid) = 0 AND (r.file <> 0 OR r.partitioned)) IS TRUE,
       'changes_in_transaction', pg_stat_get_xact_tuples_updated(r.relid) + pg_stat_get_xact_tuples_deleted(r.relid),
       'changes_before', pg_stat_get_tuples_updated(r.relid) + pg_stat_get_tuples_deleted(r.relid)))
     FROM tailrace.relations r
-    -- Above READ COMMITTED the catalog can be out of date. Tailrace then asks again when it meets a row.
-    WHERE r.relid = ANY (relids) AND (current_setting('transaction_isolation') = 'read committed' OR (
-      SELECT count(*) = 1 AND min(c.relnatts) = (SELECT count(*) FROM pg_attribute WHERE attrelid = r.relid AND attnum > 0)
-      FROM pg_class c WHERE c.oid = r.relid))), '[]');
+    WHERE r.relid = ANY (relids) AND r.id <> ALL (outdated)), '[]');
 END $$;

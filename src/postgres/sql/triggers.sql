@@ -55,7 +55,7 @@ END $$;
 CREATE FUNCTION tailrace.place_all(relids oid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE capture text;
 BEGIN
-  FOR capture IN SELECT id FROM tailrace.captures WHERE relids <> '{}' LOOP
+  FOR capture IN SELECT id FROM tailrace.capture_ids() id WHERE relids <> '{}' LOOP
     BEGIN
       PERFORM tailrace.move(relid, present, wanted) FROM tailrace.misplaced(capture, relids);
     EXCEPTION WHEN OTHERS THEN
@@ -93,7 +93,7 @@ BEGIN
       WHERE t.name = parts[cardinality(parts)]::name AND t.owner = coalesce(parts[cardinality(parts) - 1]::name, t.owner)
         AND pg_has_role(session_user, c.relowner, 'MEMBER')
     LOOP
-      PERFORM tailrace.move(r.relid, r.publications, NULL);
+      PERFORM tailrace.move(r.relid, tailrace.published(r.relid, r.publications), NULL);
       PERFORM set_config('tailrace.released', concat(current_setting('tailrace.released', true), ' ', r.relid), true);
     END LOOP;
   END LOOP;
@@ -122,7 +122,7 @@ BEGIN
   PERFORM tailrace.place_all(changed);
   PERFORM tailrace.emit(jsonb_build_object(
     'kind', 'ddl', 'statement', tailrace.statement(tag, path, stack), 'objects', coalesce(objects, '[]'),
-    'dropped', coalesce(gone, '{}'), 'tables', tailrace.describe(changed)));
+    'dropped', coalesce(gone, '{}'), 'tables', tailrace.describe(changed), 'outdated', tailrace.outdated(changed)));
 END $$;
 
 CREATE FUNCTION tailrace.ended(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql AS $$
@@ -183,7 +183,7 @@ BEGIN
   PERFORM tailrace.place_all(changed);
   PERFORM tailrace.emit(jsonb_build_object(
     'kind', 'ddl', 'statement', tailrace.statement(tag, path, stack), 'objects', objects, 'dropped', '[]'::jsonb,
-    'tables', tailrace.describe(changed)));
+    'tables', tailrace.describe(changed), 'outdated', tailrace.outdated(changed)));
   IF EXISTS (SELECT FROM tailrace.relations WHERE relid = filled AND array_to_string(publications, ' ') ~ '_inserts') THEN
     PERFORM tailrace.log_rows(filled);
   END IF;
@@ -211,7 +211,7 @@ BEGIN
     IF current_setting('tailrace.own_ddl', true) = 'on' THEN RETURN; END IF;
     PERFORM tailrace.tampered(event);
   END IF;
-  IF NOT EXISTS (SELECT FROM tailrace.captures) THEN
+  IF NOT EXISTS (SELECT FROM tailrace.capture_ids()) THEN
     RETURN;
   ELSIF event = 'ddl_command_start' THEN
     PERFORM tailrace.starting(stack);

@@ -7,7 +7,8 @@ DROP FUNCTION IF EXISTS tailrace.on_ddl, tailrace.dispatch, tailrace.tampered, t
   tailrace.reseal, tailrace.audit, tailrace.place, tailrace.unplaced, tailrace.scope, tailrace.remove_capture,
   tailrace.add_capture, tailrace.seal, tailrace.move, tailrace.own_ddl, tailrace.misplaced, tailrace.covers,
   tailrace.publications, tailrace.describe, tailrace.emit, tailrace.format_version, tailrace.returned,
-  tailrace.indirect, tailrace.may_say, tailrace.users;
+  tailrace.indirect, tailrace.may_say, tailrace.users, tailrace.outdated, tailrace.has_committed, tailrace.published,
+  tailrace.capture_ids, tailrace.keeps_snapshot;
 DROP VIEW IF EXISTS tailrace.relations;
 DROP TABLE IF EXISTS tailrace.events, tailrace.captures;
 DROP FUNCTION IF EXISTS tailrace.guard;

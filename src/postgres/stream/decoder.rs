@@ -266,12 +266,12 @@ impl<'a> Decoder<'a> {
                 }
             }
             Event::Rewrite { of, reasons } => *self.transaction.rewrites.entry(of).or_default() |= reasons,
-            Event::Ddl { statement, objects, dropped, tables } => {
+            Event::Ddl { statement, objects, dropped, tables, outdated } => {
                 batch.counters.found += 1;
                 let before = self.change_dictionary(&dropped, &tables);
                 let text = self.send_ddl(lsn, &statement, &objects, &before, batch);
                 let own_text = Some(text.as_str()).filter(|text| !statement.indirect && has_tag(text, &statement.tag));
-                self.after_ddl(lsn, (&statement.tag, own_text), &before, (&dropped, &tables), batch);
+                self.after_ddl(lsn, (&statement.tag, own_text), &before, (&dropped, &tables, &outdated), batch);
             }
             Event::Placed { capture, repair, before: publications, tables } => {
                 let before = self.change_dictionary(&[], &tables);

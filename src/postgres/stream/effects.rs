@@ -169,7 +169,7 @@ impl Decoder<'_> {
         lsn: Scn,
         (tag, text): (&str, Option<&str>),
         before: &Dictionary,
-        (dropped, tables): (&[u32], &[Described]),
+        (dropped, tables, outdated): (&[u32], &[Described], &[u32]),
         batch: &mut Batch,
     ) {
         let (after, mut sendings) = (self.dictionary.clone(), Sendings::default());
@@ -179,7 +179,7 @@ impl Decoder<'_> {
         let has_using = may_say("using");
         let logs_its_rows = matches!(tag, "CREATE TABLE AS" | "SELECT INTO");
 
-        let ids = dropped.iter().copied().chain(tables.iter().map(|table| table.relation.id));
+        let ids = dropped.iter().chain(outdated).copied().chain(tables.iter().map(|table| table.relation.id));
         let roots: BTreeSet<u32> =
             ids.flat_map(|id| [before, &after].map(|d| d.get(id).map(|r| r.root))).flatten().collect();
         let views = |id: &u32| (*id, (self.view(before, *id), self.view(&after, *id)));
@@ -191,6 +191,10 @@ impl Decoder<'_> {
         for partition in dropped.iter().filter_map(|id| before.get(*id)).filter(|relation| !relation.partitioned) {
             view(partition.root)
                 .inspect(|view| sendings.rewritten(view, &format!("partition {partition} was dropped")));
+        }
+        for view in outdated.iter().filter_map(|id| view(after.get(*id)?.root)) {
+            sendings
+                .rewritten(view, "the table was altered by a transaction whose snapshot is older than its last DDL");
         }
         for described in tables.iter().filter(|table| !table.relation.partitioned) {
             let (leaf, old) = (&described.relation, before.get(described.relation.id));

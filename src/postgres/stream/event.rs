@@ -14,33 +14,20 @@ pub enum Event {
         objects: Vec<Object>,
         dropped: Vec<u32>,
         tables: Vec<Described>,
+        /// Relations that it changed and that `tables` lacks, because the transaction's snapshot shows them as they were.
+        #[serde(default)]
+        outdated: Vec<u32>,
     },
     /// The statement whose event comes next is rewriting a relation.
-    Rewrite {
-        of: u32,
-        reasons: u32,
-    },
+    Rewrite { of: u32, reasons: u32 },
     /// Up to the next such event, `tailrace.row` messages are rows of this relation.
-    Rows {
-        of: Option<u32>,
-    },
+    Rows { of: Option<u32> },
     /// The service moved a relation into, out of or between a capture's publications.
-    Placed {
-        capture: String,
-        repair: bool,
-        before: Vec<String>,
-        tables: Vec<Described>,
-    },
+    Placed { capture: String, repair: bool, before: Vec<String>, tables: Vec<Described> },
     /// The rules of a capture reach these tables again, after a time in which they did not.
-    Returned {
-        capture: String,
-        tables: BTreeSet<u32>,
-    },
+    Returned { capture: String, tables: BTreeSet<u32> },
     /// One capture, or every one, may be missing changes from here on.
-    Fault {
-        capture: Option<String>,
-        message: String,
-    },
+    Fault { capture: Option<String>, message: String },
 }
 
 /// The bits of `pg_event_trigger_table_rewrite_reason()` that can change values.

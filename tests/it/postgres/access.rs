@@ -1,8 +1,18 @@
 //! TLS, SCRAM, privileges, and what an ordinary user of the database cannot do.
 
-use std::fs;
+use std::{
+    fs,
+    io::{self, Write},
+    net::TcpListener,
+    thread,
+};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use base64::prelude::*;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, SigningKey};
+use x509_cert::{
+    Certificate, Version,
+    der::{Decode, Encode, asn1::BitString},
+};
 
 use super::{
     cluster::Cluster,
@@ -63,6 +73,75 @@ fn tls_and_scram_check_what_the_url_asks_for() {
     let changes = rig.changes_from(&["INSERT INTO t SELECT g, repeat('x', 1000) FROM generate_series(1, 500) g"]);
     assert_eq!((changes.len(), changes[499].as_str()), (500, "INSERT t id=500 v=<1000>"));
     assert!(!rig.server.log().contains("hunter"));
+}
+
+/// As `openssl x509 -req` made them before OpenSSL 3.2.
+fn version_1_certificate(name: &str, key: &KeyPair, issuer: &CertifiedIssuer<'_, KeyPair>) -> String {
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
+    let mut certificate = Certificate::from_der(parameters.signed_by(key, issuer).unwrap().der()).unwrap();
+    (certificate.tbs_certificate.version, certificate.tbs_certificate.extensions) = (Version::V1, None);
+    let signature = issuer.key().sign(&certificate.tbs_certificate.to_der().unwrap()).unwrap();
+    certificate.signature = BitString::from_bytes(&signature).unwrap();
+    let text = BASE64_STANDARD.encode(certificate.to_der().unwrap());
+    let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
+
+#[test]
+fn version_1_certificates_serve_on_both_sides_in_tls_1_2_and_1_3() {
+    let (mut cluster, server, issuer) = (Cluster::start(), Server::start(), authority());
+    // In TLS 1.2 the server takes a client's key only on its own curve.
+    let client_key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let server_key = KeyPair::generate().unwrap();
+    cluster.write_file("server.crt", &version_1_certificate("db", &server_key, &issuer));
+    cluster.write_file("server.key", &server_key.serialize_pem());
+    cluster.write_file("root.crt", &issuer.pem());
+    cluster.write_file("pg_hba.conf", "host all postgres 127.0.0.1/32 trust\nhostssl all cdc 127.0.0.1/32 cert\n");
+    cluster.session().each(&[
+        "ALTER SYSTEM SET ssl = on",
+        "ALTER SYSTEM SET ssl_ca_file = 'root.crt'",
+        "CREATE ROLE cdc LOGIN SUPERUSER",
+    ]);
+    fs::write(server.dir().join("cdc.crt"), version_1_certificate("cdc", &client_key, &issuer)).unwrap();
+    fs::write(server.dir().join("cdc.key"), client_key.serialize_pem()).unwrap();
+    fs::write(server.dir().join("other.key"), server_key.serialize_pem()).unwrap();
+    let url = format!("{}?sslmode=require&sslcert=cdc.crt&sslkey=", cluster.url_for("cdc", "postgres"));
+    let create = |name, key| server.try_cli(&["capture", "create", name, "--postgres", &format!("{url}{key}")]);
+    for (name, version) in [("a", "TLSv1.2"), ("b", "TLSv1.3")] {
+        cluster.sql(&format!("ALTER SYSTEM SET ssl_max_protocol_version = '{version}'"));
+        cluster.restart();
+        create(name, "other.key").failed_with("key that fits sslcert");
+        create(name, "cdc.key").succeeded();
+    }
+}
+
+#[test]
+fn too_many_scram_iterations_are_named_with_their_remedy() {
+    let (mut cluster, dir) = (Cluster::start(), tempfile::tempdir().unwrap());
+    let key = BASE64_STANDARD.encode([0; 32]);
+    cluster.sql(&format!("CREATE ROLE cdc LOGIN PASSWORD 'SCRAM-SHA-256$100001:c2FsdA==${key}:{key}'"));
+    cluster.write_file("pg_hba.conf", "host all cdc 127.0.0.1/32 scram-sha-256\n");
+    cluster.restart();
+    fs::write(dir.path().join("config.toml"), "[secrets.db]\nhost = \"127.0.0.1\"\nenv = \"DB\"\n").unwrap();
+    let server = Server::start_in(dir, &["--config", "config.toml"], &[("DB", "hunter2")]);
+    let url = cluster.url_for("cdc", "postgres");
+    let remedy = "scram_iterations at 100000 or less";
+    server.try_cli(&["capture", "create", "c", "--postgres", &url, "--password-secret", "db"]).failed_with(remedy);
+    run(server.command(&["apply", "c", "--to", &url]).env("PGPASSWORD", "hunter2")).failed_with(remedy);
+}
+
+#[test]
+fn a_server_that_cannot_fork_is_unavailable_and_not_broken() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://cdc@{}/shop?sslmode=disable", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.write_all(b"Ecould not fork new process for connection: Cannot allocate memory\n\0");
+            let _ = io::copy(&mut stream, &mut io::sink());
+        }
+    });
+    Server::start().try_cli(&["capture", "create", "c", "--postgres", &url]).failed_with("could not fork new process");
 }
 
 #[test]

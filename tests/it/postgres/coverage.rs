@@ -11,7 +11,7 @@ fn a_keyless_table_is_refused_unless_its_inserts_will_do() {
     let setup = [TABLE_T, "CREATE TABLE nokey (a int)", "CREATE TABLE deferred (a int PRIMARY KEY DEFERRABLE)"];
     let rig = Rig::new(&setup, &["--table", "public.t"]);
     rig.add_rule(&["--table", "public.nokey"]).failed_with("REPLICA IDENTITY FULL");
-    rig.add_rule(&["--table", "public.deferred"]).failed_with("keyless_inserts_only");
+    rig.add_rule(&["--table", "public.deferred"]).failed_with("deferrable").failed_with("keyless_inserts_only");
     assert_eq!(rig.db.sql(PUBLISHED), ["t"]);
 
     rig.server.cli(&["capture", "alter", "c", "--keyless-inserts-only"]);
@@ -160,4 +160,15 @@ fn tampering_with_a_publication_or_a_trigger_aborts() {
 
     rig.db.sql(&format!("ALTER PUBLICATION {}_all SET (publish = 'insert')", rig.slot()));
     assert_eq!(rig.abort_reason(), "SETUP_CHANGED");
+}
+
+#[test]
+fn turning_event_triggers_off_aborts() {
+    let rig = Rig::new(&[TABLE_T], PUBLIC);
+    if rig.cluster.major_version() < 17 {
+        return eprintln!("skipped: the setting came with PostgreSQL 17");
+    }
+    rig.db.each(&["ALTER SYSTEM SET event_triggers = off", "SELECT pg_reload_conf()"]);
+    assert_eq!(rig.abort_reason(), "SETUP_CHANGED");
+    assert!(rig.status()["error"].to_string().contains("event_triggers is off"));
 }

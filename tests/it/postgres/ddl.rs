@@ -167,6 +167,7 @@ fn values_that_change_without_row_changes_bring_a_notice() {
     let version = rig.cluster.major_version();
     let cases = [
         ("ALTER TABLE t ALTER g DROP EXPRESSION", if version < 18 { "t" } else { "" }),
+        ("ALTER TABLE t SET ACCESS METHOD heap, ALTER n SET NOT NULL", ""),
         ("SELECT scale()", "t"),
         ("ALTER TABLE t ALTER n SET DEFAULT 0; SELECT scale()", "t"),
         ("DO $$ BEGIN ALTER TABLE t ALTER n TYPE int; END $$", ""),
@@ -188,18 +189,28 @@ fn values_that_change_without_row_changes_bring_a_notice() {
 }
 
 #[test]
-fn ddl_under_an_old_snapshot_never_yields_a_wrong_definition() {
-    let rig = Rig::new(&[TABLE_T], PUBLIC);
-    let old = rig.cluster.session();
-    old.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
-    rig.db.sql("ALTER TABLE t ADD a int");
-    old.sql("ALTER TABLE t ADD b int; INSERT INTO t VALUES (1, 'v', 2, 3); COMMIT");
-    assert_eq!(rig.changes(), ["TABLE t id v a", "TABLE t id v a b", "TABLE_REWRITTEN t", "INSERT t id=1 v=v a=2 b=3"]);
+fn a_new_expression_for_a_captured_generated_column_brings_a_notice() {
+    let table = "CREATE TABLE t (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id * 2) STORED)";
+    let rig = Rig::new(&[table, "INSERT INTO t VALUES (1)"], PUBLIC);
+    if rig.cluster.major_version() < 18 {
+        return eprintln!("skipped: generated columns are captured from PostgreSQL 18 on");
+    }
+    assert_eq!(rig.changes_from(&["ALTER TABLE t ALTER g SET EXPRESSION AS (id * 3)"]), ["TABLE_REWRITTEN t"]);
 }
 
 #[test]
 fn no_kind_of_ddl_fails_or_stops_the_capture() {
+    run_every_kind_of_ddl("read committed");
+}
+
+#[test]
+fn no_kind_of_ddl_fails_or_stops_the_capture_when_serializable() {
+    run_every_kind_of_ddl("serializable");
+}
+
+fn run_every_kind_of_ddl(isolation: &str) {
     let rig = Rig::new(&[], &["--global", "--ddl"]);
+    rig.db.sql(&format!("SET default_transaction_isolation = '{isolation}'"));
     let statements: Vec<_> =
         include_str!("every_kind_of_ddl.sql").lines().map(|line| line.trim_end_matches(';')).collect();
     let changes = rig.changes_from(&statements);

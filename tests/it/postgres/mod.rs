@@ -8,3 +8,4 @@ mod ddl;
 mod rig;
 mod rows;
 mod slot;
+mod snapshots;
