@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc},
@@ -13,6 +14,9 @@ use super::access::Tls;
 
 const MAX_HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// hyper pings only after a client's preface, so it would keep for ever one that vanished before that.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)).with_retries(6);
 
 /// Waits out errors, such as a lack of file descriptors, that would otherwise make the caller spin.
 pub async fn accept(listener: &TcpListener) -> TcpStream {
@@ -20,6 +24,7 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let _ = stream.set_nodelay(true);
+                let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
                 return stream;
             }
             Err(error) => {
