@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 #[command(after_help = "Example:\n  cargo install --locked --features kafka --path .\n  \
                         tailrace kafka orders --brokers kafka:9092")]
 pub struct Args {
+    /// Taken so that any command line gets the same advice
     #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
     ignored: Vec<String>,
 }
