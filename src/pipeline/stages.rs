@@ -2,18 +2,21 @@
 //! threads there are, so the output does not depend on their number.
 
 use std::{
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
 };
 
 use crossbeam_channel::bounded;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Output, Progress, Supervisor};
 use crate::error::{Error, IoContext, Result};
 
 pub const MAX_PARALLELISM: usize = 64;
+/// How many batches a thread may be ahead of the builder and still take another.
+const MAX_LEAD: u64 = 2;
 
 pub enum Cut<B> {
     Batch(B),
@@ -67,22 +70,24 @@ pub fn run_stages<R: Reader, P: Preparer<R::Batch>>(
     result.and(flushed)
 }
 
-/// Each thread takes a batch through all three stages, which keeps its bytes in one core's cache.
+/// Each thread takes a batch through all three stages, which keeps its bytes in one core's cache. A batch that is
+/// ready before its turn is left for the thread ahead to build, because waking a thread costs a good part of a batch.
 fn take_turns<R: Reader, P: Preparer<R::Batch>>(
     threads: usize,
     reader: R,
     preparer: P,
     build: impl FnMut(P::Prepared) -> Result<()> + Send,
 ) -> Result<()> {
-    struct Turn<F> {
+    struct Line<T> {
+        /// The batch that is being built, or is to be built next.
         next: u64,
-        build: F,
+        ready: BTreeMap<u64, Result<Cut<T>>>,
         outcome: Option<Result<()>>,
     }
     // The reader is dropped at its end or first error, so that nothing is cut past either.
     let cutting = Mutex::new((Some(reader), 0_u64));
-    let turn = Mutex::new(Turn { next: 0, build, outcome: None });
-    let turn_passed = Condvar::new();
+    let (line, build) = (Mutex::new(Line { next: 0, ready: BTreeMap::new(), outcome: None }), Mutex::new(build));
+    let line_moved = Condvar::new();
 
     let work = |mut preparer: P| {
         loop {
@@ -96,17 +101,20 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
                 (cut, *count - 1)
             };
             let prepared = prepare(&mut preparer, cut);
-            let mut turn = turn.lock();
-            turn_passed.wait_while(&mut turn, |turn| turn.next != number && turn.outcome.is_none());
-            if turn.outcome.is_none() {
-                turn.outcome = match prepared {
-                    Ok(Cut::Batch(prepared)) => contain(|| (turn.build)(prepared)).err().map(Err),
+            let mut line = line.lock();
+            line.ready.insert(number, prepared);
+            while let Line { next, ready, outcome: None } = &mut *line
+                && let Some(prepared) = ready.remove(next)
+            {
+                line.outcome = MutexGuard::unlocked(&mut line, || match prepared {
+                    Ok(Cut::Batch(prepared)) => contain(|| build.lock()(prepared)).err().map(Err),
                     end => Some(end.map(drop)),
-                };
+                });
+                line.next += 1;
+                line_moved.notify_all();
             }
-            turn.next += 1;
-            turn_passed.notify_all();
-            if turn.outcome.is_some() {
+            line_moved.wait_while(&mut line, |line| number > line.next + MAX_LEAD && line.outcome.is_none());
+            if line.outcome.is_some() {
                 return;
             }
         }
@@ -119,7 +127,7 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
         work(preparer);
         Ok::<(), Error>(())
     })?;
-    turn.into_inner().outcome.unwrap_or(Ok(()))
+    line.into_inner().outcome.unwrap_or(Ok(()))
 }
 
 /// A thread for the reader and one for each preparer; the caller's is the builder. Batches go round the preparers
