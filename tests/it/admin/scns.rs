@@ -116,6 +116,9 @@ fn logs_can_be_purged_by_the_restart_sequence_at_any_moment() {
     let mut purged = 0;
     for sequence in 1..=rig.log_count() {
         rig.feed([sequence]);
+        if sequence % 4 == 0 {
+            rig.wait("c", "a checkpoint", |capture| thread(capture).restart_sequence + 2 >= sequence);
+        }
         let needed = thread(&rig.wait_past("c", sequence)).restart_sequence;
         rig.server.kill();
         purged += (1..needed).filter(|old| fs::remove_file(rig.path(&format!("logs/{old}.arc"))).is_ok()).count();
