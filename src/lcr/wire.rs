@@ -127,7 +127,7 @@ impl<'a> Fields<'a> {
         self.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Option<Field<'a>> {
         let whole = self.0;
         let (key, rest) = take_varint(whole)?;
@@ -150,7 +150,7 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = Result<Field<'a>, Malformed>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.0.is_empty() {
             return None;

@@ -2,7 +2,7 @@
 //!
 //! One pass, driven by the descriptor, writes fields in their wire order. Each value is followed by a comma, and the
 //! closing bracket replaces the last one. The two things that make up most of the output have shortcuts: the header
-//! that a transaction's LCRs share, and short columns whose value is a string.
+//! that a transaction's LCRs share, and short columns.
 
 mod shape;
 #[cfg(test)]
@@ -121,6 +121,15 @@ fn write_field<'a>(shape: &Shape, bytes: &'a [u8], seen: &mut u64, out: &mut Vec
     }
     let start = out.len();
     member.key.write(out);
+    if let (Kind::String, Content::Delimited(text @ [_, ..])) = (&member.kind, field.content) {
+        let quote = out.len();
+        out.push(b'"');
+        if text::copy_plain(&bytes[field.encoded.len() - text.len()..], text.len(), out) {
+            out.extend_from_slice(b"\",");
+            return Some(fields.rest());
+        }
+        out.truncate(quote);
+    }
     if write_value(&member.kind, field.content, out)? && !member.keeps_default {
         out.truncate(start);
     } else {
@@ -155,7 +164,7 @@ fn write_list<'a>(member: &Member, number: u32, mut rest: &'a [u8], out: &mut Ve
     Some(rest)
 }
 
-/// Writes a column of under 128 bytes that is a name and then NULL or a string, neither with anything to escape.
+/// Writes a column of under 128 bytes that is a name and then NULL, bytes or a string, with nothing to escape.
 /// For any other it writes nothing and returns `None`.
 #[inline]
 fn write_short_column<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
@@ -176,7 +185,6 @@ fn write_short_column<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], out: &mu
         }
         let value_length = usize::from(value_length);
         if let Some(member) = shape.member(u32::from(value_key >> 3))
-            && matches!(member.kind, Kind::String)
             && member.keeps_default
             && value_key == wire::delimited_key(value_key >> 3)
             && length == name_length + value_length + 4
@@ -184,7 +192,12 @@ fn write_short_column<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], out: &mu
             out.extend_from_slice(b"\",");
             member.key.write(out);
             out.push(b'"');
-            if text::copy_plain(value, value_length, out) {
+            let is_written = match member.kind {
+                Kind::String => text::copy_plain(value, value_length, out),
+                Kind::Bytes => write_base64(&value[..value_length], out).is_some(),
+                _ => false,
+            };
+            if is_written {
                 out.extend_from_slice(b"\"},");
                 return Some(rest);
             }
@@ -228,15 +241,22 @@ fn write_rare_value(kind: &Kind, content: Content<'_>, out: &mut Vec<u8>) -> Opt
         (Kind::Float, Content::Fixed32(bits)) => write_float(f32::from_bits(bits), out).map(|()| bits == 0),
         (Kind::Double, Content::Fixed64(bits)) => write_float(f64::from_bits(bits), out).map(|()| bits == 0),
         (Kind::Bytes, Content::Delimited(bytes)) => {
-            let start = out.len() + 1;
-            out.resize(start + base64::encoded_len(bytes.len(), true)? + 1, b'"');
-            BASE64_STANDARD.encode_slice(bytes, &mut out[start..]).ok().map(|_| bytes.is_empty())
+            out.push(b'"');
+            write_base64(bytes, out)?;
+            out.push(b'"');
+            Some(bytes.is_empty())
         }
         (Kind::Timestamp, Content::Delimited(bytes)) => {
             write!(out, "\"{}\"", prost_types::Timestamp::decode(bytes).ok()?).ok().map(|()| false)
         }
         _ => None,
     }
+}
+
+fn write_base64(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let start = out.len();
+    out.resize(start + base64::encoded_len(bytes.len(), true)?, 0);
+    BASE64_STANDARD.encode_slice(bytes, &mut out[start..]).ok().map(drop)
 }
 
 fn write_float<F: Copy + Into<f64> + serde::Serialize>(value: F, out: &mut Vec<u8>) -> Option<()> {

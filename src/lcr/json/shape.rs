@@ -56,7 +56,7 @@ impl Key {
         Some(Self { padded, length: text.len() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         let end = out.len() + self.length;
         out.extend_from_slice(&self.padded);

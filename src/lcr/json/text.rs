@@ -1,4 +1,4 @@
-//! JSON strings, scanned eight bytes at a time.
+//! JSON strings, scanned many bytes at a time.
 
 const ONES: u64 = u64::from_ne_bytes([1; 8]);
 const HIGH_BITS: u64 = ONES * 0x80;
@@ -11,22 +11,43 @@ fn escapes(word: u64) -> u64 {
     (below(word, b' ') | equal(b'"') | equal(b'\\')) & HIGH_BITS
 }
 
-/// Appends the first `length` bytes of `window`, and says whether they are all ASCII with nothing to escape. If not,
-/// what was appended is to be cut off. Reading whole words past `length` spares short strings a call to copy them.
-#[inline]
-pub fn copy_plain(window: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
-    let Some(padded) = window.get(..length.next_multiple_of(8)) else { return false };
-    let Some((last, whole)) = padded.as_chunks::<8>().0.split_last() else { return true };
-    let special = |word: &[u8; 8]| escapes(u64::from_le_bytes(*word)) | (u64::from_le_bytes(*word) & HIGH_BITS);
-    let end = out.len() + length;
-    let mut found = special(last) << (8 * (padded.len() - length));
-    for word in whole {
-        found |= special(word);
-        out.extend_from_slice(word);
+const LINE: usize = 32;
+
+/// Whether the first `length` bytes are ASCII with nothing to escape. Written so that it compiles to vector instructions.
+#[inline(always)]
+fn is_plain(line: &[u8; LINE], length: usize) -> bool {
+    static MASKS: [[u8; LINE]; 2] = [[0xFF; LINE], [0; LINE]];
+    let mask = &MASKS.as_flattened()[LINE - length.min(LINE)..][..LINE];
+    let special =
+        |byte: u8| 0_u8.wrapping_sub(u8::from((byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\')));
+    let mut found = 0;
+    for index in 0..LINE {
+        found |= mask[index] & special(line[index]);
     }
-    out.extend_from_slice(last);
-    out.truncate(end);
     found == 0
+}
+
+/// Appends the first `length` bytes of `window`, and says whether they are all ASCII with nothing to escape. If not,
+/// what was appended is to be cut off. Reading past `length` spares short strings a call to copy them.
+#[inline(always)]
+pub fn copy_plain(window: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
+    let Some(line) = window.first_chunk().filter(|_| length <= LINE) else {
+        return window.get(..length).is_some_and(|text| copy_all_plain(text, out));
+    };
+    let end = out.len() + length;
+    out.extend_from_slice(line);
+    out.truncate(end);
+    is_plain(line, length)
+}
+
+fn copy_all_plain(text: &[u8], out: &mut Vec<u8>) -> bool {
+    out.extend_from_slice(text);
+    match text.last_chunk() {
+        Some(last) => {
+            text.as_chunks().0.iter().fold(is_plain(last, LINE), |so_far, line| so_far & is_plain(line, LINE))
+        }
+        None => text.is_ascii() && plain_length(text) == text.len(),
+    }
 }
 
 /// `None` if `text` is not UTF-8.

@@ -21,7 +21,7 @@ use crate::{
         row::{self, Cell, Format, RowChange, Special},
         value::{Charset, RowId, ValueType},
     },
-    pipeline::{LargeValue, PIECE_BYTES},
+    pipeline::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES},
     proto::{NoticeKind, Unavailable},
     rules::Truth,
 };
@@ -170,7 +170,10 @@ impl<'a> LobRows<'a> {
         if let Some(why) = &unsupported {
             stage.tolerate(format, "UNSUPPORTED_COLUMN", why)?;
         }
-        if is_visible {
+        let is_kept_as_it_is = format.plan.prefilter(change.operation, Some(stage.session)) == Truth::True;
+        if is_visible && is_kept_as_it_is && large.is_empty() && self.row.len() <= MAX_ROW_BYTES {
+            stage.add_kept_row(at, &self.row)?;
+        } else if is_visible {
             let mut large: Vec<&mut dyn LargeValue> =
                 large.iter_mut().map(|value| value as &mut dyn LargeValue).collect();
             stage.add_row(at, &self.row, &mut large, format)?;

@@ -70,7 +70,7 @@ impl Pieces {
                 whole(&(entry.scn(), key::with_row(*entry.key(), row)), &mut change)?;
             }
         } else {
-            match (piece.add_to(&mut change, table.cluster_columns)?, &self.first) {
+            match (piece.role(&mut change)?, &self.first) {
                 (Role::None, _) => keep = self.gathered.len() - 1,
                 (Role::Part { first: false, .. }, None) if piece.is_lock() => {}
                 (Role::Part { first: true, .. }, Some(_)) => return Err(UNFINISHED.into()),
@@ -87,11 +87,11 @@ impl Pieces {
                 }
                 (Role::Part { last: true, .. }, _) => {
                     let scn = self.first.take().map_or(entry.scn(), |(_, scn)| scn);
+                    change.clear();
+                    for (range, layout) in &self.gathered {
+                        parse(&self.bytes[range.clone()], *layout)?.add_to(&mut change, table.cluster_columns)?;
+                    }
                     if self.gathered.len() > 1 {
-                        change.clear();
-                        for (range, layout) in &self.gathered {
-                            parse(&self.bytes[range.clone()], *layout)?.add_to(&mut change, table.cluster_columns)?;
-                        }
                         change.join(&mut arena)?;
                     }
                     whole(&(scn, *entry.key()), &mut change)?;

@@ -66,8 +66,10 @@ pub fn take(
             taken.push(cell.column);
         }
     }
-    change.old.cells.retain(|cell| !taken.contains(&cell.column));
-    change.new.cells.retain(|cell| !taken.contains(&cell.column));
+    for column in taken {
+        change.old.cells.retain(|cell| cell.column != column);
+        change.new.cells.retain(|cell| cell.column != column);
+    }
     Ok(steps)
 }
 

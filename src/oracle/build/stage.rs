@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     error::{Class, Error, Result},
-    lcr::{self, Scn, Session, position::PIECE_WIDTH},
+    lcr::{self, Scn, Session, field, position::PIECE_WIDTH, wire},
     oracle::{
         dictionary::Table,
         entry::{self, Kind, Target, Walk},
@@ -41,10 +41,14 @@ struct Staged<'a> {
 
 impl Staged<'_> {
     fn add(&mut self, key: &ChangeKey, piece: u64, body: &[u8]) -> Result<()> {
+        self.add_with(key, piece, |out| out.extend_from_slice(body))
+    }
+
+    fn add_with(&mut self, key: &ChangeKey, piece: u64, write_body: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         self.buffer.clear();
         let start = entry::open(&mut self.buffer, Kind::Ready, false, Target::default(), key);
         self.buffer.extend_from_slice(&piece.to_ne_bytes());
-        self.buffer.extend_from_slice(body);
+        write_body(&mut self.buffer);
         entry::close(&mut self.buffer, start);
         self.scratch.append(&mut self.spool, &self.buffer)
     }
@@ -70,6 +74,15 @@ impl<'a> Stage<'a> {
 
     pub fn add(&mut self, key: &ChangeKey, piece: u64, body: &[u8]) -> Result<()> {
         self.spool.add(key, piece, body)
+    }
+
+    /// For a small row that the prefilter keeps.
+    pub fn add_kept_row(&mut self, (scn, key): &At, row: &[u8]) -> Result<()> {
+        self.counters.formatted += 1;
+        self.spool.add_with(key, 0, |out| {
+            wire::put_uint(out, field::lcr::SCN, *scn);
+            wire::put_bytes(out, field::lcr::ROW, row);
+        })
     }
 
     pub fn add_row(

@@ -99,6 +99,9 @@ impl<'a> RowChange<'a> {
         let lists = [&mut self.old.cells, &mut self.supplemental, &mut self.new.cells];
         for (list, cells) in lists.into_iter().enumerate() {
             cells.sort_by_key(|cell| cell.column);
+            if is_plain(cells) {
+                continue;
+            }
             let mut kept = Vec::with_capacity(cells.len());
             for same in cells.chunk_by(|a, b| a.column == b.column) {
                 // A piece may be rewritten twice: the first undo has the old state, and the last redo the new.
@@ -231,14 +234,20 @@ pub fn stored(table: &Table, column: u16) -> Option<&StoredColumn> {
     table.columns.get(usize::from(column).checked_sub(1)?)
 }
 
+/// Whether the cells are whole values of rising columns.
 #[inline]
-fn sort(cells: &mut Vec<Cell<'_>>) -> Parsed<()> {
+fn is_plain(cells: &[Cell<'_>]) -> bool {
     let (mut previous, mut is_plain) = (0, true);
-    for cell in cells.iter() {
+    for cell in cells {
         is_plain &= cell.column > previous && cell.split == 0;
         previous = cell.column;
     }
-    if !is_plain {
+    is_plain
+}
+
+#[inline]
+fn sort(cells: &mut Vec<Cell<'_>>) -> Parsed<()> {
+    if !is_plain(cells) {
         if cells.iter().any(|cell| cell.split != 0 || cell.column == 0) {
             return Err(PARTLY_LOGGED);
         }

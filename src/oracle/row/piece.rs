@@ -111,10 +111,8 @@ impl<'a> Kdo<'a> {
             return Ok(Columns { compressed: true, ..Columns::default() });
         }
         let nulls = self.bytes.slice(45, usize::from(count).div_ceil(8))?;
-        for index in 0..u16::from(count) {
-            let value = take_value(&mut self.data, is_set(nulls, index.into()))?;
-            image.cells.push(Cell::new(index, value));
-        }
+        let columns = (0..u16::from(count)).map(|index| (index, is_set(nulls, index.into())));
+        take_cells(&mut self.data, columns, &mut image.cells)?;
         Ok(Columns { first: Some(0), stored: Some(count.into()), compressed: false })
     }
 
@@ -138,10 +136,9 @@ impl<'a> Kdo<'a> {
         if indexes.len() < count {
             return Err(Flaw("an update lists fewer columns than it counts"));
         }
-        for (place, index) in indexes.iter().enumerate() {
-            let value = take_value(&mut self.data, place >= count || is_set(nulls, place))?;
-            image.cells.push(Cell::new(list.order.u16(*index), value));
-        }
+        let column =
+            |(place, index): (usize, &[u8; 2])| (list.order.u16(*index), (place >= count) | is_set(nulls, place));
+        take_cells(&mut self.data, indexes.iter().enumerate().map(column), &mut image.cells)?;
         Ok(Columns { first: list.u16(0).ok(), stored, compressed: false })
     }
 
@@ -190,10 +187,22 @@ fn is_set(bitmap: &[u8], bit: usize) -> bool {
     bitmap.get(bit / 8).is_some_and(|byte| byte & (1 << (bit % 8)) != 0)
 }
 
-/// A NULL usually has an empty field, and sometimes none.
+/// Adds a cell for each column, given as its number and whether it is NULL. A NULL usually has an empty field, and
+/// sometimes none. The loop has no early exit and no branch on NULLs, which a processor cannot predict.
 #[inline(always)]
-fn take_value<'a>(fields: &mut Fields<'a>, is_null: bool) -> Parsed<&'a [u8]> {
-    if is_null && fields.next_length() != Some(0) { Ok(&[]) } else { fields.required().map(|field| field.data) }
+fn take_cells<'a>(
+    fields: &mut Fields<'a>,
+    columns: impl Iterator<Item = (u16, bool)>,
+    cells: &mut Vec<Cell<'a>>,
+) -> Parsed<()> {
+    let (mut rest, mut outcome) = (*fields, Ok(()));
+    cells.extend(columns.map(|(column, is_null)| {
+        let has_no_field = usize::from(is_null) * rest.next_length().unwrap_or(1) != 0;
+        let value = if has_no_field { Ok(&[][..]) } else { rest.required().map(|field| field.data) };
+        Cell::new(column, value.inspect_err(|flaw| outcome = Err(*flaw)).unwrap_or_default())
+    }));
+    *fields = rest;
+    outcome
 }
 
 /// The block and slot that a row vector, or the fields of its undo, are about.
@@ -211,6 +220,22 @@ pub enum Role {
         first: bool,
         last: bool,
     },
+}
+
+/// The supplemental data at the end of an undo.
+#[derive(Clone, Copy)]
+struct Supplement<'a> {
+    header: Bytes<'a>,
+    operation: Operation,
+    flags: u8,
+    /// The fields after the header.
+    rest: Fields<'a>,
+}
+
+impl Supplement<'_> {
+    fn role(&self) -> Role {
+        Role::Part { first: self.flags & flag::FIRST != 0, last: self.flags & flag::LAST != 0 }
+    }
 }
 
 pub struct Piece<'a> {
@@ -259,16 +284,19 @@ impl<'a> Piece<'a> {
         Ok(Some(PackedRows::array(operation, block, slots, sizes.data, rows, scn_bytes)))
     }
 
-    /// Adds what the piece logs to `change`.
-    #[inline]
-    pub fn add_to(&self, change: &mut RowChange<'a>, cluster_columns: u16) -> Parsed<Role> {
-        let mut undo = self.undo;
-        let redo_flags = self.redo.map_or(0, |redo| redo.flags());
+    /// The piece's role, at much less cost than adding it. `spare` is written to.
+    pub fn role(&self, spare: &mut RowChange<'a>) -> Parsed<Role> {
+        Ok(self.read_undo(&mut spare.old)?.map_or(Role::None, |(_, supplement)| supplement.role()))
+    }
+
+    /// Adds the old columns to `image`, unless the piece has no role.
+    #[inline(always)]
+    fn read_undo(&self, image: &mut Image<'a>) -> Parsed<Option<(Columns, Supplement<'a>)>> {
         if self.is_cluster_key() {
-            return Ok(Role::None);
+            return Ok(None);
         }
-        let (old_from, new_from) = (change.old.cells.len(), change.new.cells.len());
-        let old = undo.read_columns(&mut change.old)?;
+        let (mut undo, from) = (self.undo, image.cells.len());
+        let old = undo.read_columns(image)?;
         let mut rest = undo.data;
         rest.skip_empty();
         if rest.next_length() == Some(8) || (undo.has_row_scn() && rest.next_length() == Some(6)) {
@@ -276,7 +304,7 @@ impl<'a> Piece<'a> {
         }
         let header = match rest.next().filter(|field| field.data.len() >= 20) {
             Some(header) => header,
-            None if undo.kind == kind::LOCK => return Ok(Role::None),
+            None if undo.kind == kind::LOCK => return Ok(None),
             None => return Err(NO_SUPPLEMENT),
         };
         let (code, flags) = (header.u8(0)?, header.u8(1)?);
@@ -285,13 +313,22 @@ impl<'a> Piece<'a> {
             2 if flags & 0x80 == 0 => Operation::Insert,
             4 if flags & 0x80 == 0 => Operation::Delete,
             1 | 2 | 4 | 8 | 0x10 => {
-                change.old.cells.truncate(old_from);
-                return Ok(Role::None);
+                image.cells.truncate(from);
+                return Ok(None);
             }
-            _ if undo.kind == kind::LOCK => return Ok(Role::None),
+            _ if undo.kind == kind::LOCK => return Ok(None),
             _ => return Err(Flaw("its supplemental data names an operation that Tailrace does not know")),
         };
-        let first = flags & 0x08 != 0;
+        Ok(Some((old, Supplement { header, operation, flags, rest })))
+    }
+
+    /// Adds what the piece logs to `change`.
+    #[inline]
+    pub fn add_to(&self, change: &mut RowChange<'a>, cluster_columns: u16) -> Parsed<Role> {
+        let (undo, redo_flags) = (self.undo, self.redo.map_or(0, |redo| redo.flags()));
+        let (old_from, new_from) = (change.old.cells.len(), change.new.cells.len());
+        let Some((old, supplement)) = self.read_undo(&mut change.old)? else { return Ok(Role::None) };
+        let Supplement { header, operation, flags, rest } = supplement;
         if change.pieces > 0 && change.operation != operation {
             return Err(Flaw("the pieces of one change disagree on its operation"));
         }
@@ -331,7 +368,7 @@ impl<'a> Piece<'a> {
         change.row_id = RowId { data_object: self.data_object, block, slot };
         change.operation = operation;
         change.pieces += 1;
-        Ok(Role::Part { first, last: flags & 0x04 != 0 })
+        Ok(supplement.role())
     }
 }
 
@@ -341,10 +378,11 @@ fn read_supplemental<'a>(count: u16, flags: u8, mut fields: Fields<'a>, cells: &
         return Ok(());
     }
     let (numbers, lengths, from) = (fields.required()?, fields.required()?, cells.len());
-    for at in (0..usize::from(count)).map(|index| 2 * index) {
-        let value = take_value(&mut fields, matches!(lengths.u16(at)?, 0 | 0xFFFF))?;
-        cells.push(Cell::new(numbers.u16(at)?, value));
-    }
+    let list = |field: Bytes<'a>| field.slice(0, 2 * usize::from(count)).map(|list| list.as_chunks().0.iter());
+    let columns = list(numbers)?.zip(list(lengths)?);
+    let columns =
+        columns.map(|(number, length)| (numbers.order.u16(*number), matches!(u16::from_ne_bytes(*length), 0 | 0xFFFF)));
+    take_cells(&mut fields, columns, cells)?;
     if flags & (flag::CONTINUED | flag::CONTINUES) != 0 {
         cells[from].split |= flags & flag::CONTINUED;
         cells[from + usize::from(count) - 1].split |= flags & flag::CONTINUES;
