@@ -3,6 +3,7 @@
 mod peer;
 mod process;
 mod program;
+mod stages;
 mod stream;
 
 use std::{
@@ -71,6 +72,8 @@ enum Measure {
     Cat,
     /// Two cores against one
     Cores,
+    /// The shares of the reader, the preparer and the builder
+    Stages,
     /// As proto, on rows of 300 columns
     Wide,
     /// As proto, on transactions of one row
@@ -149,7 +152,7 @@ fn run(args: &Args) -> Result<()> {
     );
     println!("| Measure | Rows | Redo MB | Against | Wall s | CPU s | Peak RSS MiB | MB/s | Speed | RSS |");
     println!("|---|---|---|---|---|---|---|---|---|---|");
-    let mut workloads = BTreeMap::new();
+    let (mut workloads, mut notes) = (BTreeMap::new(), Vec::new());
     for &measure in Measure::value_variants().iter().filter(|measure| wanted(measure) && **measure != Measure::Delay) {
         let (flags, weight) = measure.workload();
         // One workload at a time keeps it in the page cache, and the disk from filling.
@@ -158,11 +161,15 @@ fn run(args: &Args) -> Result<()> {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(bench.prepare(measure, flags, args.rows / weight)?),
         };
-        bench.compare(measure, workload)?;
+        match measure {
+            Measure::Stages => notes.push(stages::shares(&bench.tailrace, workload)?),
+            _ => bench.compare(measure, workload)?,
+        }
     }
     if wanted(&Measure::Delay) {
-        println!("\n{}", stream::delay(&bench.tailrace, args.rate, args.rows.min(10 * args.rate))?);
+        notes.push(stream::delay(&bench.tailrace, args.rate, args.rows.min(10 * args.rate))?);
     }
+    notes.iter().for_each(|note| println!("\n{note}"));
     Ok(())
 }
 

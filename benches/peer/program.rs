@@ -69,7 +69,7 @@ impl Tailrace {
         Ok(Workload { dir, rows, logs, bytes })
     }
 
-    fn mine(&self, mut command: Command, workload: &Workload, format: &str) -> Command {
+    pub fn mine(&self, mut command: Command, workload: &Workload, format: &str) -> Command {
         command.args(["mine", "--format", format, "--dictionary"]).arg(workload.dir.join("dictionary.json"));
         command.arg(workload.dir.join("redo")).stdout(Stdio::null());
         command

@@ -14,8 +14,8 @@ pub struct Budget {
 impl Budget {
     /// Spill files are created in `spill_dir` without a name, so none outlives the process.
     pub fn new(bytes: usize, spill_dir: PathBuf) -> Self {
-        // The other half is for batches in flight, dictionaries and the allocator's own waste.
-        Self { limit: bytes / 2, used: AtomicUsize::new(0), spill_dir }
+        // The rest is for batches in flight, dictionaries and the allocator's own waste.
+        Self { limit: bytes / 3, used: AtomicUsize::new(0), spill_dir }
     }
 
     pub fn spill_dir(&self) -> &Path {
