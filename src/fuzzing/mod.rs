@@ -6,7 +6,7 @@
 
 mod condition;
 mod dictionary;
-mod harness;
+pub(crate) mod harness;
 mod pgoutput;
 mod queue;
 mod redo;

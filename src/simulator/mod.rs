@@ -27,6 +27,8 @@ mod schema;
 mod session;
 mod snapshot;
 mod table;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod truth;
 mod undo;

@@ -50,7 +50,7 @@ impl Builder {
             self.commit(&mut transaction, (key, begin_scn), end.unix_time, output).and_then(|()| {
                 match transaction.contexts.is_empty() {
                     true => Ok(()),
-                    false => self.loose.release_named_in(&mut self.scratch, &transaction.spool),
+                    false => self.release_lobs_of(&transaction),
                 }
             })
         };

@@ -4,6 +4,7 @@ mod commit;
 mod ddl;
 mod faults;
 mod finish;
+mod lob_release;
 mod lob_rows;
 mod pieces;
 mod piecewise;
@@ -286,13 +287,13 @@ impl pipeline::Builder<Prepared> for Builder {
         self.follow_rules(high_scn);
         let mut ends_done = (!self.context.agrees_with(&prepared.context, &prepared.objects)).then_some(0);
         if ends_done.is_none() {
-            progress::add_counters(&mut output.counters, &prepared.counters);
+            pipeline::add_counters(&mut output.counters, &prepared.counters);
             ends_done = self.handle(&prepared, 0, output)?;
         }
         while let Some(done) = ends_done {
             prepared = self.preparer.prepare_again(&prepared, Arc::clone(&self.context));
             if done == 0 {
-                progress::add_counters(&mut output.counters, &prepared.counters);
+                pipeline::add_counters(&mut output.counters, &prepared.counters);
             }
             ends_done = self.handle(&prepared, done, output)?;
         }

@@ -16,18 +16,8 @@ use crate::{
         redo::key::RecordKey,
     },
     pipeline::{Checkpoint, Output, Progress},
-    proto::{Counters, ReadProgress, ThreadProgress},
+    proto::{ReadProgress, ThreadProgress},
 };
-
-pub fn add_counters(total: &mut Counters, batch: &Counters) {
-    total.found += batch.found;
-    total.prefiltered += batch.prefiltered;
-    total.formatted += batch.formatted;
-    total.evaluated += batch.evaluated;
-    total.discarded += batch.discarded;
-    total.log_bytes += batch.log_bytes;
-    total.out_of_scope += batch.out_of_scope;
-}
 
 pub fn timestamp(unix_time: Option<u32>) -> Option<Timestamp> {
     unix_time.map(|seconds| Timestamp { seconds: seconds.into(), nanos: 0 })

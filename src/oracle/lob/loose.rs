@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{LobId, possible_ids};
+use super::LobId;
 use crate::{
     error::Result,
     lcr::Scn,
-    oracle::{
-        checkpoint::Restart,
-        entry::{Kind, Walk},
-    },
+    oracle::checkpoint::Restart,
     pipeline::{Scratch, Spool},
 };
 
@@ -39,20 +36,6 @@ impl LooseLobs {
         if let Some(loose) = self.0.remove(id) {
             scratch.release(loose.spool);
         }
-    }
-
-    /// Drops the LOBs that a committed transaction's rows name, whether or not those rows were decoded. Otherwise a later
-    /// change to such a row would take the pages for its own. The row's lock keeps other writers from having any yet.
-    pub fn release_named_in(&mut self, scratch: &mut Scratch, changes: &Spool) -> Result<()> {
-        let mut walk = Walk::default();
-        while !self.0.is_empty()
-            && let Some((_, entry)) = walk.next(scratch, changes)?
-        {
-            if matches!(entry.kind(), Kind::Piece | Kind::Image) {
-                possible_ids(entry.payload).for_each(|id| self.release(scratch, id));
-            }
-        }
-        Ok(())
     }
 
     /// Drops what was rolled back or discarded. Pages can precede their transaction's begin, but not by a whole log.
