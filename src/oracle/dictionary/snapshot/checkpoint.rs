@@ -65,6 +65,10 @@ pub fn read(file: &[u8]) -> Result<(Header, Rows)> {
 
     let container_id = u16::try_from(properties.con_id).unwrap_or(0);
     let pluggable = container_id != 0 && !properties.con_name.is_empty();
+    if !pluggable && properties.context.trim().is_empty() {
+        return Err(invalid("this OpenLogReplicator checkpoint does not name its database: \"context\" is empty")
+            .remedy("Set it to the database's DB_NAME, which becomes the source_database of every LCR"));
+    }
     let logging = Logging {
         primary_key: properties.supp_log_db_primary != 0,
         all: properties.supp_log_db_all != 0,

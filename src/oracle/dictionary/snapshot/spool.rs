@@ -26,7 +26,7 @@ const ERROR_PREFIXES: [&str; 4] = ["ORA-", "SP2-", "PLS-", "TNS-"];
 pub fn read(file: &[u8], charset_override: Option<Charset>) -> Result<(Header, Rows)> {
     let mut spool = Spool { charset: charset_override, ..Spool::default() };
     let mut records = 0;
-    for (index, line) in file.split(|byte| *byte == b'\n').enumerate() {
+    for (index, line) in lines(file).enumerate() {
         let line = line.trim_ascii();
         if ERROR_PREFIXES.iter().any(|prefix| line.starts_with(prefix.as_bytes())) {
             let message = String::from_utf8_lossy(&line[..line.len().min(300)]);
@@ -46,6 +46,11 @@ pub fn read(file: &[u8], charset_override: Option<Charset>) -> Result<(Header, R
         return Err(invalid("the dictionary file is neither a Tailrace snapshot nor an OpenLogReplicator checkpoint"));
     }
     spool.finish().map_err(|cause| invalid(format!("the snapshot {cause}")))
+}
+
+/// A line ends with LF, CR LF or CR.
+fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    file.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'))
 }
 
 #[derive(Default)]
@@ -182,6 +187,11 @@ impl<'a> Spool<'a> {
             .map(|index| settings.iter().any(|list| matches!(list.split(',').nth(index), Some("YES" | "IMPLICIT"))));
         let container_id = self.number("CONTAINER_ID")?;
         let database_name = self.fact("DATABASE_NAME")?;
+        let naming_fact = if container_id == 0 { "DATABASE_NAME" } else { "CONTAINER_NAME" };
+        let source_database = self.fact(naming_fact)?;
+        if source_database.is_empty() {
+            return Err(format!("has an empty {naming_fact}"));
+        }
         if self.threads.is_empty() {
             return Err("names no redo thread".into());
         }
@@ -191,7 +201,7 @@ impl<'a> Spool<'a> {
             dbid: Some(self.number("DBID")?),
             resetlogs_id: self.number("RESETLOGS_ID")?,
             container_id,
-            source_database: if container_id == 0 { database_name } else { self.fact("CONTAINER_NAME")? }.to_owned(),
+            source_database: source_database.to_owned(),
             threads: Some(self.threads.clone()),
             oldest_open_scn: Some(self.number("OLDEST_OPEN_SCN")?),
             archivelog: Some(self.fact("LOG_MODE")? != "NOARCHIVELOG"),

@@ -128,7 +128,8 @@ fn a_spool_is_read_through_what_tools_do_to_it() {
     let noisy = format!("SQL> @snapshot\nold   1: SELECT 'END|' || '&scn'\n\n{}\n9 rows selected.\n", db.spool());
     let windows = format!("\u{FEFF}{}", noisy.replace('\n', "   \r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for file in [noisy.as_bytes(), windows.as_bytes(), &utf16] {
+    let bare_returns = noisy.replace('\n', "\r");
+    for file in [noisy.as_bytes(), windows.as_bytes(), &utf16, bare_returns.as_bytes()] {
         let Snapshot { facts, dictionary } = Snapshot::parse(file, "").unwrap();
         assert_eq!(dictionary.catalog().table("APP", "a|;\"'中").unwrap().columns[0].name, "ORA-1");
         let expected = Facts {
@@ -148,6 +149,25 @@ fn a_spool_is_read_through_what_tools_do_to_it() {
         };
         assert_eq!(facts, expected);
     }
+}
+
+#[test]
+fn a_spool_has_the_same_line_numbers_with_any_line_end() {
+    for end in ["\n", "\r\n", "\r"] {
+        assert!(refusal(["", "SQL> @snapshot", "", "ORA-00942"].join(end)).contains("line 4 "), "{end:?}");
+    }
+}
+
+#[test]
+fn a_snapshot_that_does_not_name_its_database_is_refused() {
+    let mut unnamed = checkpoint();
+    for name in ["", " "] {
+        unnamed["context"] = json!(name);
+        assert!(refusal(unnamed.to_string()).contains("\"context\""));
+    }
+    (unnamed["con-id"], unnamed["con-name"]) = (json!(3), json!("PDB1"));
+    assert_eq!(Snapshot::parse(unnamed.to_string().as_bytes(), "").unwrap().facts.source_database, "PDB1");
+    assert!(refusal(Database::new().spool().replace("|PDB1|", "||")).contains("CONTAINER_NAME"));
 }
 
 #[test]
