@@ -103,8 +103,10 @@ impl Command {
     /// What the statement does to its table's rows without logging row changes.
     pub fn effect(&self, text: &str) -> Option<NoticeKind> {
         let replaces_rows = |pair: &[Word<'_>]| {
-            pair[0].is_any(&["DROP", "TRUNCATE", "EXCHANGE"])
-                && pair[1].is_any(&["PARTITION", "PARTITIONS", "SUBPARTITION", "SUBPARTITIONS"])
+            let is_of_partition = pair[1].is_any(&["PARTITION", "PARTITIONS", "SUBPARTITION", "SUBPARTITIONS"]);
+            // A move, split, merge or conversion with INCLUDING ROWS keeps only those that meet a condition.
+            (pair[0].is_any(&["DROP", "TRUNCATE", "EXCHANGE"]) && is_of_partition)
+                || (pair[0].is_any(&["INCLUDING"]) && pair[1].is_any(&["ROWS"]))
         };
         match self.number {
             85 => Some(NoticeKind::TableTruncated),
@@ -211,6 +213,13 @@ mod tests {
         );
         assert_eq!(effect(15, "alter table p split partition p1 at (50)"), None);
         assert_eq!(effect(15, "alter table p add note varchar2(20) default 'drop partition'"), None);
+        assert_eq!(effect(15, "alter table t move online"), None);
+        for filtered in [
+            "alter table t move online including rows where id <= 50",
+            "ALTER TABLE p MERGE PARTITIONS p1, p2 INTO PARTITION p2 INCLUDING\nROWS WHERE open = 1",
+        ] {
+            assert_eq!(effect(15, filtered), Some(NoticeKind::TableRewritten));
+        }
         assert_eq!(effect(85, "truncate table p"), Some(NoticeKind::TableTruncated));
         let moves = |text| Command::of(15).unwrap().moves_columns(text);
         assert!(moves("alter table t drop (a)") && moves("alter table t rename column a to b"));

@@ -103,7 +103,7 @@ fn message(kind: NoticeKind, name: &str, new_name: &str) -> String {
         NoticeKind::TableDropped => format!("{name} was dropped"),
         NoticeKind::TableRenamed => format!("{name} was renamed to {new_name}"),
         _ => format!(
-            "rows of {name} came or went without row changes, by partition maintenance, a rename or a redefinition: copy it again"
+            "rows of {name} came or went without row changes, by partition maintenance, a filtered move, a rename or a redefinition: copy it again"
         ),
     }
 }
