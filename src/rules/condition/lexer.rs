@@ -80,7 +80,7 @@ fn next(text: &str, at: usize) -> Result<(Option<Kind>, &str)> {
     }
     let (kind, after) = match (first, letters.next().unwrap_or(' ')) {
         _ if first.is_whitespace() || first == '\u{feff}' => return Ok((None, tail)),
-        ('-', '-') => return Ok((None, text.split_once('\n').map_or("", |(_, after)| after))),
+        ('-', '-') => return Ok((None, text.split_once(['\n', '\r']).map_or("", |(_, after)| after))),
         ('/', '*') => {
             let (_, after) = text[2..].split_once("*/").ok_or_else(|| invalid(at, "this comment is never closed"))?;
             return Ok((None, after));
@@ -107,4 +107,12 @@ fn number(text: &str, at: usize) -> Result<(Kind, &str)> {
     let plain = datum::plain_decimal(&text[..text.len() - after.len()])
         .ok_or_else(|| invalid(at, format!("this is not a number with an exponent within ±{}", datum::MAX_EXPONENT)))?;
     Ok((Kind::Number(plain), after))
+}
+
+#[test]
+fn a_comment_ends_at_any_line_end() {
+    for end in ["\n", "\r\n", "\r"] {
+        let condition = format!("a -- why{end}AND b");
+        assert_eq!(Vec::from_iter(tokens(&condition).unwrap().iter().map(|token| token.text)), ["a", "AND", "b", ""]);
+    }
 }
