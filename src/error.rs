@@ -1,6 +1,9 @@
 //! The one error type: what went wrong, where, and what to do about it.
 
-use std::{fmt, io};
+use std::{
+    fmt, io,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -120,4 +123,13 @@ impl<T> IoContext<T> for io::Result<T> {
     fn doing<D: fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|error| Error::io(what(), &error))
     }
+}
+
+/// Turns a panic into an error, so that it ends one capture and leaves none of its threads waiting for another.
+pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::internal(format!("the capture panicked: {}", message.unwrap_or("no message")))
+            .remedy("This is a bug in Tailrace, and nothing was lost. Please report it"))
+    })
 }

@@ -4,7 +4,18 @@
 //! message literal with `..Default::default()` and each message pattern with `..`.
 #![allow(clippy::large_enum_variant, clippy::doc_lazy_continuation, reason = "generated code")]
 
+use std::sync::LazyLock;
+
+use prost_reflect::DescriptorPool;
+
 tonic::include_proto!("tailrace.v1");
 
 /// The package's encoded `FileDescriptorSet`, with its imports and comments.
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The API's own description, for whatever handles messages by reflection.
+pub(crate) fn descriptor_pool() -> &'static DescriptorPool {
+    static POOL: LazyLock<DescriptorPool> =
+        LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build script wrote valid descriptors"));
+    &POOL
+}

@@ -6,8 +6,10 @@
 
 mod calls;
 mod conventions;
+mod field_mask;
 mod footing;
 mod housekeeping;
+mod page;
 mod parameters;
 mod preparations;
 mod process;

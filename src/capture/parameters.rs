@@ -5,11 +5,10 @@ use std::{thread, time::Duration};
 use super::conventions::{check_identifier, quoted};
 use crate::{
     error::{Error, Result},
-    pipeline::Tolerance,
+    pipeline::{MAX_PARALLELISM, Tolerance},
     proto::CaptureParameters,
 };
 
-const MAX_PARALLELISM: u32 = 64;
 const MAX_DEFAULT_PARALLELISM: usize = 8;
 const MIN_QUEUE_BYTES: u64 = 1 << 20;
 const DEFAULT_QUEUE_BYTES: u64 = 10 << 30;
@@ -17,7 +16,7 @@ const MAX_SKIPPED: usize = 1000;
 
 /// Refuses parameters that cannot work, and spells the others so that equal ones compare equal.
 pub fn checked(mut parameters: CaptureParameters) -> Result<CaptureParameters> {
-    if parameters.parallelism > MAX_PARALLELISM {
+    if parameters.parallelism as usize > MAX_PARALLELISM {
         return Err(Error::invalid(format!("parallelism can be at most {MAX_PARALLELISM}")));
     }
     if (1..MIN_QUEUE_BYTES).contains(&parameters.max_queue_bytes) {

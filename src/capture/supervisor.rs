@@ -17,7 +17,7 @@ use crate::{
     dictionary::Catalog,
     error::{Class, Error, Result},
     lcr::{self, Scn},
-    pipeline::{Checkpoint, Output, Progress, Run, Source, Supervisor},
+    pipeline::{Checkpoint, Output, Progress, Run, Source, Supervisor, add_counters},
     proto::{CaptureParameters, Counters, NoticeKind, PreparationState, ReadProgress, TableDefinition, lcr::Kind},
     queue::{End, Syncer},
 };
@@ -124,21 +124,9 @@ impl<'a> RunSupervisor<'a> {
 
     /// The counters since the capture was started.
     pub fn totals(&self, output: &Output) -> Counters {
-        let (before, now) = (&self.earlier_counters, &output.counters);
-        Counters {
-            found: before.found + now.found,
-            prefiltered: before.prefiltered + now.prefiltered,
-            formatted: before.formatted + now.formatted,
-            evaluated: before.evaluated + now.evaluated,
-            discarded: before.discarded + now.discarded,
-            enqueued: before.enqueued + now.enqueued,
-            transactions: before.transactions + now.transactions,
-            log_bytes: before.log_bytes + now.log_bytes,
-            skipped_changes: before.skipped_changes + now.skipped_changes,
-            skipped_transactions: before.skipped_transactions + now.skipped_transactions,
-            out_of_scope: before.out_of_scope + now.out_of_scope,
-            ..*now
-        }
+        let mut totals = output.counters;
+        add_counters(&mut totals, &self.earlier_counters);
+        totals
     }
 
     /// Why the run should end here, if it should.

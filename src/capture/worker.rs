@@ -1,7 +1,6 @@
 //! The thread of an enabled capture: runs the source again and again until it is stopped, disabled or aborted.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,7 +18,7 @@ use super::{
     supervisor::{self, RunSupervisor, Tally},
 };
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Result, contain},
     pipeline::{Output, Run, Window},
     proto::{CaptureStatus, Counters},
 };
@@ -254,13 +253,4 @@ impl Capture {
         self.live.lock().trouble = None;
         self.tell_subscribers();
     }
-}
-
-/// Turns a panic into an error, so that it ends one capture and nothing else.
-fn contain(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::internal(format!("the capture panicked: {}", message.unwrap_or("no message")))
-            .remedy("This is a bug in Tailrace, and nothing was lost. Please report it"))
-    })
 }

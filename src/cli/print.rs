@@ -7,8 +7,7 @@ use prost_reflect::DynamicMessage;
 
 use crate::{
     error::{Error, IoContext, Result},
-    grpc::descriptors,
-    proto::{Column, TypedText, UndecodableText, column::Value},
+    proto::{Column, TypedText, UndecodableText, column::Value, descriptor_pool},
 };
 
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
@@ -29,7 +28,7 @@ pub fn warnings(warnings: &[String]) {
 /// A top-level message of the API, with its descriptor.
 pub fn reflect<M: Message>(message: &M) -> Result<DynamicMessage> {
     let name = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
-    let descriptor = descriptors::pool().get_message_by_name(&format!("tailrace.v1.{name}"));
+    let descriptor = descriptor_pool().get_message_by_name(&format!("tailrace.v1.{name}"));
     let dynamic = descriptor.and_then(|descriptor| DynamicMessage::decode(descriptor, &*message.encode_to_vec()).ok());
     dynamic.ok_or_else(|| Error::internal(format!("{name} is not a message of the API")))
 }

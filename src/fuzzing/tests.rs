@@ -60,7 +60,7 @@ fn mutated_conditions() {
     survives(&CONDITION, 2000);
 }
 
-/// The rows of the first used to be delivered without their commit.
+/// Otherwise the rows of the first would be delivered without their commit.
 #[test]
 fn a_transaction_inside_another_is_refused() {
     let seeds = PGOUTPUT.seeds();

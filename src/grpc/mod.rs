@@ -2,8 +2,8 @@
 
 pub mod access;
 mod api;
+mod blocking;
 mod capture_service;
-pub mod descriptors;
 mod lcr_service;
 mod listener;
 pub mod monitoring;

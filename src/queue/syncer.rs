@@ -4,7 +4,6 @@
 use std::{
     collections::VecDeque,
     io,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
         atomic::{
@@ -20,7 +19,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{End, Queue, Visible, appender::Active, disk::DiskFile, end_file::EndFile};
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Result, contain},
     lcr::Scn,
 };
 
@@ -333,11 +332,4 @@ impl Shared {
             thread::sleep(FULL_DISK_RETRY);
         }
     }
-}
-
-fn contain(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
-        Err(Error::internal("a thread of the queue panicked")
-            .remedy("This is a bug in Tailrace, and nothing was lost. Please report it"))
-    })
 }

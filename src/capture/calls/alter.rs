@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::{
     capture::{
         Capture, Service,
-        conventions::{apply_mask, brief, check_etag},
+        conventions::{brief, check_etag},
+        field_mask::apply_mask,
         parameters,
         process::{Durable, Live},
         records::{CaptureRecord, PROGRESS},

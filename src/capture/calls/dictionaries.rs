@@ -3,7 +3,7 @@
 use crate::{
     capture::{
         Service,
-        conventions::{Page, table_key},
+        page::{Page, table_key},
         parameters,
         preparations::Scope,
         source_entry::SourceEntry,

@@ -9,7 +9,8 @@ use std::{
 use crate::{
     capture::{
         Capture, Service,
-        conventions::{Page, check_identifier, not_found, table_key},
+        conventions::{check_identifier, not_found},
+        page::{Page, table_key},
         preparations::{Scope, data_pump_command},
         process::{Durable, Edit},
         records::PreparationRecord,

@@ -3,10 +3,7 @@
 use super::unless_missing;
 use crate::{
     capture::{
-        Capture, Service,
-        conventions::{Page, check_etag},
-        housekeeping::Leftover,
-        process::Live,
+        Capture, Service, conventions::check_etag, housekeeping::Leftover, page::Page, process::Live,
         subscribers::Closing,
     },
     error::{Error, Result},

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use crate::{
     capture::{
         Capture, Service,
-        conventions::{Page, brief, check_etag, check_identifier, not_found},
+        conventions::{brief, check_etag, check_identifier, not_found},
+        page::Page,
         preparations::Scope,
         rule_plan::{Mode, Plan},
     },

@@ -8,7 +8,9 @@ use super::unless_missing;
 use crate::{
     capture::{
         Service,
-        conventions::{Page, apply_mask, check_etag, etag},
+        conventions::{check_etag, etag},
+        field_mask::apply_mask,
+        page::Page,
         records::{SOURCES, SourceRecord},
         source_entry::{self, SourceEntry},
         worker,

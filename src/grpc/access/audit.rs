@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use prost_reflect::{DynamicMessage, MessageDescriptor, Value};
 use tonic::{Code, Status, body::Body};
 
-use crate::grpc::descriptors;
+use crate::proto::descriptor_pool;
 
 /// Enough of a request to hold the names in it.
 const KEPT_BYTES: usize = 4096;
@@ -73,7 +73,7 @@ impl Drop for Audit {
 
 fn request_type(path: &str) -> Option<MessageDescriptor> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
-    let service = descriptors::pool().get_service_by_name(service)?;
+    let service = descriptor_pool().get_service_by_name(service)?;
     service.methods().find(|candidate| candidate.name() == method).map(|method| method.input())
 }
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
 
+use super::blocking::blocking;
 use crate::{
     capture::Service,
-    error::{Error, Result},
+    error::Result,
     proto::{self, capture_service_server},
 };
 
@@ -17,12 +18,9 @@ impl CaptureService {
         Self(service)
     }
 
-    /// The work goes on to its end if the caller hangs up, so that no change is left half made.
     async fn call<T: Send + 'static>(&self, work: impl FnOnce(&Service) -> Result<T> + Send + 'static) -> Result<T> {
         let service = Arc::clone(&self.0);
-        tokio::task::spawn_blocking(move || work(&service))
-            .await
-            .map_err(|_| Error::internal("the call panicked").remedy("This is a bug in Tailrace. Please report it"))?
+        blocking(move || work(&service)).await
     }
 
     async fn upload(

@@ -16,10 +16,10 @@ use tokio::sync::Semaphore;
 use tonic::{Status, body::Body, server::NamedService};
 
 use self::framing::{reply, request};
-use super::access::Caller;
+use super::{access::Caller, blocking::blocking};
 use crate::{
     capture::{Service, subscribers::Subscribers},
-    error::{Error, Result},
+    error::Result,
     proto::lcr_service_server::SERVICE_NAME,
 };
 
@@ -62,12 +62,6 @@ impl LcrService {
         let capture = self.service.lookup(capture)?;
         blocking(move || work(&capture.subscribers()?)).await
     }
-}
-
-/// The work goes on to its end if the caller hangs up, so that no change is left half made.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let panicked = |_| Error::internal("the call panicked").remedy("This is a bug in Tailrace. Please report it");
-    tokio::task::spawn_blocking(work).await.map_err(panicked)?
 }
 
 impl NamedService for LcrService {

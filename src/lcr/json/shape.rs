@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
-use prost_reflect::{DescriptorPool, FieldDescriptor, MessageDescriptor};
+use prost_reflect::{FieldDescriptor, MessageDescriptor};
 
-use crate::proto::DESCRIPTORS;
+use crate::proto::descriptor_pool;
 
 /// `None` if an LCR has a kind of field that cannot be written, which the tests would show.
 pub fn lcr() -> Option<&'static Shape> {
     static LCR: LazyLock<Option<Shape>> =
-        LazyLock::new(|| Shape::of(&DescriptorPool::decode(DESCRIPTORS).ok()?.get_message_by_name("tailrace.v1.Lcr")?));
+        LazyLock::new(|| Shape::of(&descriptor_pool().get_message_by_name("tailrace.v1.Lcr")?));
     LCR.as_ref()
 }
 

@@ -1,12 +1,12 @@
 use fastrand::Rng;
-use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value;
 
 use super::*;
-use crate::proto::DESCRIPTORS;
+use crate::proto::descriptor_pool;
 
 fn descriptor() -> MessageDescriptor {
-    DescriptorPool::decode(DESCRIPTORS).unwrap().get_message_by_name("tailrace.v1.Lcr").unwrap()
+    descriptor_pool().get_message_by_name("tailrace.v1.Lcr").unwrap()
 }
 
 fn any_text(random: &mut Rng) -> String {
