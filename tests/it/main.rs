@@ -3,6 +3,7 @@
 
 mod admin;
 mod apply;
+mod architecture;
 mod cli;
 mod faults;
 mod kafka;
