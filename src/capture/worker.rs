@@ -117,7 +117,7 @@ impl Capture {
         self.tell_subscribers();
         let (capture, theirs) = (Arc::clone(self), Arc::clone(&control));
         let spawned = thread::Builder::new().name(format!("CP{:02}", self.durable().record.number)).spawn(move || {
-            let _span = tracing::info_span!("capture", name = capture.name).entered();
+            let _span = tracing::info_span!("run", capture = capture.name).entered();
             if let Err(error) = contain(|| capture.work(&theirs)) {
                 capture.retire(&error);
             }
