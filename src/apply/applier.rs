@@ -64,7 +64,8 @@ impl<'a> Applier<'a> {
     pub async fn apply(&mut self, mut lcr: Lcr) -> Result<()> {
         let scn = if lcr.transaction_id.is_empty() { lcr.scn } else { lcr.commit_scn };
         let skipped = self.options.skipped_positions.contains(&lcr.position);
-        let in_skipped_transaction = self.options.skipped_transactions.contains(&lcr.transaction_id);
+        let in_skipped_transaction =
+            !lcr.transaction_id.is_empty() && self.options.skipped_transactions.contains(&lcr.transaction_id);
         let kind = match lcr.kind.take() {
             Some(Kind::Row(_)) if in_skipped_transaction => return Ok(()),
             Some(Kind::Row(row)) => return self.row(lcr, row, skipped).await,

@@ -1,6 +1,6 @@
 //! Where apply stops, what it says, and how it goes on.
 
-use tailrace::proto::{NoticeKind, Unavailable, UndecodableText, ValueKind, column::Value, lcr::Kind};
+use tailrace::proto::{Lcr, NoticeKind, Unavailable, UndecodableText, ValueKind, column::Value, lcr::Kind};
 
 use super::script::*;
 use crate::{
@@ -95,6 +95,19 @@ fn a_notice_of_lost_changes_stops_it_unless_the_table_is_loaded_past_it() {
     cluster.sql("INSERT INTO app.t VALUES (2, 'loaded')");
     stage.apply(&cluster, &["--instantiation-scn", "APP.T=3"]).succeeded();
     assert_eq!(cluster.sql(ROWS), ["1|one", "2|loaded", "3|NULL"]);
+}
+
+#[test]
+fn an_empty_transaction_id_skips_no_notice() {
+    let (stage, cluster) = start();
+    let between = Lcr {
+        position: "000009".into(),
+        scn: 2,
+        kind: Some(notice(NoticeKind::UnloggedChanges)),
+        ..Default::default()
+    };
+    stage.script().lcrs.push(between);
+    stage.apply(&cluster, &["--skip-transaction", ""]).failed_with("the stream lacks changes");
 }
 
 #[test]
