@@ -7,7 +7,7 @@ use super::{
     destination::Destination,
     failure::{or_else, reload, stop},
     names::TableName,
-    rows::{RowWriter, is_chunk},
+    rows::RowWriter,
     schema,
     state::{Phase, State, StreamName, Table, stream_name},
     statement::Change,
@@ -15,11 +15,9 @@ use super::{
 };
 use crate::{
     error::Result,
+    lcr::{DEFERRED_TAG, chunks::is_chunk, notice_name},
     proto::{CommandType, Dialect, Lcr, Notice, NoticeKind, RowLcr, TableDefinition, lcr::Kind},
 };
-
-/// The tag of a definition whose transaction the rules left out. The change may have begun in the destination.
-const DEFERRED_TAG: &[u8] = b"tailrace.deferred";
 
 pub struct Applier<'a> {
     pub options: &'a Options,
@@ -48,11 +46,6 @@ enum Skipping {
 struct Renames {
     noticed: Vec<StreamName>,
     defined: Vec<StreamName>,
-}
-
-/// As `--ignore-notice` takes it.
-pub fn notice_name(kind: NoticeKind) -> String {
-    kind.as_str_name().trim_start_matches("NOTICE_KIND_").to_ascii_lowercase().replace('_', "-")
 }
 
 impl<'a> Applier<'a> {

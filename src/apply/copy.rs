@@ -10,7 +10,6 @@ use super::{
     applier::Applier,
     failure::{broken_stream, refused, stop},
     names::TableName,
-    rows::{chunked_values, is_chunk},
     schema,
     state::{Phase, Table, stream_name},
     statement::{Change, parameter},
@@ -19,6 +18,7 @@ use super::{
 use crate::{
     client::{CopyEvent, TableCopy},
     error::Result,
+    lcr::chunks::{chunked_values, is_chunk},
     proto::{RowLcr, TableDefinition, lcr::Kind},
 };
 

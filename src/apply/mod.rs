@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-pub use self::{applier::notice_name, names::TableName, value::Substitutes};
+pub use self::{names::TableName, value::Substitutes};
 use crate::{
     client::{Backoff, Connection},
     error::{Class, Result},

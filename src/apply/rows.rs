@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     error::Result,
+    lcr::chunks::{chunked_values, is_chunk, piece_length},
     proto::{Chunked, Column, CommandType, RowLcr, column::Value},
 };
 
@@ -23,19 +24,6 @@ struct Waiting {
     /// The values that lack their last piece.
     unfinished: usize,
     next_offset: u64,
-}
-
-/// Whether a row LCR continues a chunked value of the one before.
-pub fn is_chunk(row: &RowLcr) -> bool {
-    row.command_type() == CommandType::LobWrite && !row.piecewise
-}
-
-pub fn chunked_values(row: &RowLcr) -> usize {
-    row.old_values
-        .iter()
-        .chain(&row.new_values)
-        .filter(|column| matches!(column.value, Some(Value::Chunked(_))))
-        .count()
 }
 
 impl RowWriter {
@@ -102,13 +90,7 @@ impl Waiting {
 
     fn stage(&mut self, write: &RowLcr) -> Result<Option<Sql>> {
         let (Change { target, substitutes, .. }, value) = (&self.change, piece(write)?);
-        self.next_offset += match value {
-            Value::Text(text) | Value::Number(text) => text.chars().count(),
-            Value::Typed(typed) => typed.text.chars().count(),
-            Value::Raw(bytes) => bytes.len(),
-            Value::UndecodableText(text) => text.data.len(),
-            _ => return Err(broken_stream("a piece is neither text nor bytes")),
-        } as u64;
+        self.next_offset += piece_length(value).ok_or_else(|| broken_stream("a piece is neither text nor bytes"))?;
         if write.last_chunk {
             (self.unfinished, self.next_offset) = (self.unfinished - 1, 1);
         }

@@ -21,7 +21,8 @@ use super::{
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
     error::{Class, Error, Result},
-    proto::{self, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, lcr::Kind},
+    lcr,
+    proto::{self, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition},
 };
 
 /// While more is waiting, a batch ends at the first commit past either limit.
@@ -249,7 +250,7 @@ impl Session<'_> {
             match event? {
                 Event::Lcr(lcr) => {
                     let batch = batch.get_or_insert_with(|| Batch { began: Instant::now(), lcr_count: 0, end: None });
-                    let closes = matches!(lcr.kind, Some(Kind::Commit(_))) || lcr.transaction_id.is_empty();
+                    let closes = lcr::closes(&lcr);
                     (batch.lcr_count, batch.end) = (batch.lcr_count + 1, closes.then(|| lcr.position.clone()));
                     self.memory.uncommitted.get_or_insert_default().clone_from(&lcr.position);
                     self.applier.apply(lcr).await?;

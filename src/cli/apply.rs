@@ -12,6 +12,7 @@ use crate::{
     apply::{self, Options, TableName},
     error::{Error, Result},
     grpc::access::Hidden,
+    lcr::notice_name,
     proto::{Dialect, NoticeKind},
     rules::parse_name,
 };
@@ -120,7 +121,7 @@ pub(super) fn parse_notice_kind(text: &str) -> Result<NoticeKind> {
     let name = text.trim().to_ascii_uppercase().replace('-', "_");
     let kind = NoticeKind::from_str_name(&format!("NOTICE_KIND_{}", name.trim_start_matches("NOTICE_KIND_")));
     kind.filter(|kind| *kind != NoticeKind::Unspecified).ok_or_else(|| {
-        let kinds = (1..).map_while(|number| NoticeKind::try_from(number).ok()).map(apply::notice_name);
+        let kinds = (1..).map_while(|number| NoticeKind::try_from(number).ok()).map(notice_name);
         Error::invalid(format!("the kinds are {}", kinds.collect::<Vec<_>>().join(", ")))
     })
 }

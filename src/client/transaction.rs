@@ -3,7 +3,13 @@
 use prost::Message;
 
 use super::{Error, ErrorKind};
-use crate::proto::{CommandType, Lcr, RowLcr, column::Value, lcr::Kind};
+use crate::{
+    lcr::{
+        self,
+        chunks::{chunked_values, is_chunk, piece_length},
+    },
+    proto::{Lcr, RowLcr, column::Value, lcr::Kind},
+};
 
 /// A unit of the stream: a whole transaction, or what stands between two.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +55,7 @@ impl Assembler {
         if self.lcrs.first().is_some_and(|first| first.transaction_id != lcr.transaction_id) {
             return Err(Error::broken(format_args!("the transaction before position {} has no commit", lcr.position)));
         }
-        let closes = matches!(lcr.kind, Some(Kind::Commit(_))) || lcr.transaction_id.is_empty();
+        let closes = lcr::closes(&lcr);
         let position = lcr.position.clone();
         if self.join(lcr).is_none() {
             return Err(Error::broken(format_args!("a piece is missing before position {position}")));
@@ -64,7 +70,7 @@ impl Assembler {
     /// Adds an LCR to the one that it continues, or else to the list. `None` if it is out of place.
     fn join(&mut self, mut lcr: Lcr) -> Option<()> {
         match (self.lcrs.last_mut().and_then(|last| last.kind.as_mut()), &mut lcr.kind) {
-            (Some(Kind::Row(row)), Some(Kind::Row(piece))) if self.unfinished > 0 && is_piece(piece) => {
+            (Some(Kind::Row(row)), Some(Kind::Row(piece))) if self.unfinished > 0 && is_chunk(piece) => {
                 (piece.lob_offset == self.received + 1).then_some(())?;
                 self.received += append(row, piece)?;
                 if piece.last_chunk {
@@ -76,12 +82,11 @@ impl Assembler {
                 ddl.continued = rest.continued;
             }
             (Some(Kind::Ddl(ddl)), _) if ddl.continued => return None,
-            (_, Some(Kind::Row(piece))) if is_piece(piece) => return None,
+            (_, Some(Kind::Row(piece))) if is_chunk(piece) => return None,
             _ if self.unfinished > 0 => return None,
             (_, kind) => {
                 if let Some(Kind::Row(row)) = kind {
-                    let values = row.old_values.iter().chain(&row.new_values);
-                    self.unfinished = values.filter(|column| matches!(column.value, Some(Value::Chunked(_)))).count();
+                    self.unfinished = chunked_values(row);
                 }
                 self.lcrs.push(lcr);
             }
@@ -90,23 +95,12 @@ impl Assembler {
     }
 }
 
-fn is_piece(row: &RowLcr) -> bool {
-    row.command_type() == CommandType::LobWrite && !row.piecewise
-}
-
 /// Moves a piece to the end of its value in `row`, and gives its length.
 fn append(row: &mut RowLcr, write: &mut RowLcr) -> Option<u64> {
     let piece = write.new_values.iter_mut().rfind(|column| column.name == write.lob_column)?.value.take()?;
     let image = if write.old_value_chunk { &mut row.old_values } else { &mut row.new_values };
     let whole = image.iter_mut().find(|column| column.name == write.lob_column)?.value.as_mut()?;
-    let length = match &piece {
-        Value::Text(text) => text.chars().count(),
-        Value::Typed(typed) => typed.text.chars().count(),
-        Value::Number(digits) => digits.len(),
-        Value::Raw(bytes) => bytes.len(),
-        Value::UndecodableText(text) => text.data.len(),
-        _ => 0,
-    };
+    let length = piece_length(&piece).unwrap_or(0);
     match (whole, piece) {
         (whole @ Value::Chunked(_), piece) => *whole = piece,
         _ if write.lob_offset == 1 => return None,
@@ -116,13 +110,13 @@ fn append(row: &mut RowLcr, write: &mut RowLcr) -> Option<u64> {
         (Value::UndecodableText(whole), Value::UndecodableText(piece)) => whole.data.extend(piece.data),
         _ => return None,
     }
-    Some(length as u64)
+    Some(length)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::{Chunked, Column, Commit, DdlLcr};
+    use crate::proto::{Chunked, Column, CommandType, Commit, DdlLcr};
 
     fn row(value: Value) -> RowLcr {
         let new_values = vec![Column { name: "C".into(), value: Some(value) }];

@@ -5,13 +5,9 @@ use prost::Message;
 use super::failure::{broken_stream, too_large};
 use crate::{
     error::Result,
-    proto::{CommandType, Lcr, RowLcr, column::Value},
+    lcr::chunks::chunked_values,
+    proto::{Lcr, RowLcr, column::Value},
 };
-
-/// Whether a row LCR continues a chunked value of the one before.
-pub fn is_piece(row: &RowLcr) -> bool {
-    row.command_type() == CommandType::LobWrite && !row.piecewise
-}
 
 /// A change whose pieces may still be coming.
 pub struct Gathering {
@@ -24,9 +20,7 @@ pub struct Gathering {
 
 impl Gathering {
     pub fn new(lcr: Lcr, row: RowLcr) -> Self {
-        let values = row.old_values.iter().chain(&row.new_values);
-        let unfinished = values.filter(|column| matches!(column.value, Some(Value::Chunked(_)))).count();
-        Self { lcr, row, unfinished, bytes: 0 }
+        Self { lcr, unfinished: chunked_values(&row), row, bytes: 0 }
     }
 
     pub fn is_whole(&self) -> bool {

@@ -9,15 +9,14 @@ use super::{
     debezium::{Arrivals, Envelope},
     failure::{broken_stream, quoted, stop},
     key,
-    pieces::{Gathering, is_piece},
+    pieces::Gathering,
     producer::{Message, Producer},
     state::{Load, State, Table},
     topics::Topics,
 };
 use crate::{
-    apply::notice_name,
     error::{Class, Error, Result},
-    lcr::json,
+    lcr::{chunks::is_chunk, json, notice_name},
     proto::{CommandType, Dialect, Lcr, Notice, NoticeKind, RowLcr, SubscribeResponse, TableDefinition, lcr::Kind},
 };
 
@@ -121,7 +120,7 @@ impl<'a> Publisher<'a> {
         let owner = if let Pieces::Gathered(gathering) = &self.pieces { &gathering.lcr } else { &lcr };
         let (position, transaction_id) = (owner.position.clone(), owner.transaction_id.clone());
         let place = Lcr { position, transaction_id, initial_copy: lcr.initial_copy, ..Default::default() };
-        let sent = if is_piece(&row) { self.piece(&name, lcr, row).await } else { self.change(&name, lcr, row).await };
+        let sent = if is_chunk(&row) { self.piece(&name, lcr, row).await } else { self.change(&name, lcr, row).await };
         sent.map_err(|error| self.blame(error, "change", &name, &place))
     }
 

@@ -17,7 +17,8 @@ use super::{
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
     error::{Class, Error, Result},
-    proto::{CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, TableName, lcr::Kind},
+    lcr,
+    proto::{CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, TableName},
 };
 
 /// While more is waiting, a Kafka transaction ends at the first commit past this age.
@@ -246,7 +247,7 @@ impl Session<'_> {
             };
             match event.map_err(stream_failure)? {
                 Event::Lcr(lcr) => {
-                    let closes = matches!(lcr.kind, Some(Kind::Commit(_))) || lcr.transaction_id.is_empty();
+                    let closes = lcr::closes(&lcr);
                     let began = batch.map_or_else(Instant::now, |batch| batch.began);
                     let end = closes.then(|| lcr.position.clone());
                     self.publisher.publish(lcr).await?;

@@ -4,6 +4,7 @@
 //! part of an `Lcr` that is known before its transaction commits: `scn` and one `kind`. A *run* is a sequence of whole
 //! LCRs, each as field 1 of an enclosing message, which is what a `SubscribeResponse` holds.
 
+pub mod chunks;
 pub mod json;
 pub mod position;
 pub mod wire;
@@ -15,6 +16,10 @@ use crate::proto::{self, lcr::Kind};
 
 /// An Oracle system change number, or a PostgreSQL log sequence number.
 pub type Scn = u64;
+
+/// Marks a definition that comes late, because the rules left out the tagged transaction that made it. That change may
+/// have come from the subscriber's own database, where repeating it would do harm.
+pub const DEFERRED_TAG: &[u8] = b"tailrace.deferred";
 
 /// The field numbers of `lcr.proto` and `column.proto`.
 pub mod field {
@@ -95,4 +100,14 @@ pub fn notice(kind: proto::NoticeKind, owner: &str, table: &str, message: impl I
         object_name: table.to_owned(),
         message: message.into(),
     })
+}
+
+/// As `--ignore-notice` takes it.
+pub fn notice_name(kind: proto::NoticeKind) -> String {
+    kind.as_str_name().trim_start_matches("NOTICE_KIND_").to_ascii_lowercase().replace('_', "-")
+}
+
+/// Whether the stream is between transactions after an LCR.
+pub fn closes(lcr: &proto::Lcr) -> bool {
+    matches!(lcr.kind, Some(Kind::Commit(_))) || lcr.transaction_id.is_empty()
 }

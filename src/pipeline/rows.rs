@@ -7,7 +7,7 @@ use prost::Message;
 
 use crate::{
     error::{Class, Error, Result},
-    lcr::{self, Scn, Session, field, position, wire},
+    lcr::{self, Scn, Session, chunks::piece_length, field, position, wire},
     proto::{Chunked, Column, CommandType, Counters, DdlLcr, RowLcr, TableDefinition, column::Value, lcr::Kind},
     rules::{TablePlan, Treatment},
 };
@@ -113,17 +113,13 @@ impl Sender<'_> {
         let mut lob_offset = 1;
         for number in 0.. {
             let (piece, last_chunk) = value.next_piece()?;
-            let length = match &piece {
-                Value::Text(text) => text.chars().count(),
-                Value::Typed(typed) => typed.text.chars().count(),
-                other => size(other),
-            };
+            let length = piece_length(&piece).unwrap_or(0);
             let lob_column = value.column().to_owned();
             let mut write = RowLcr { lob_offset, last_chunk, old_value_chunk: is_old, ..template.clone() };
             write.new_values.push(Column { name: lob_column.clone(), value: Some(piece) });
             write.lob_column = lob_column;
             self.send(position::piece(is_old, index, number), &write.encode_to_vec())?;
-            lob_offset += length as u64;
+            lob_offset += length;
             if last_chunk {
                 break;
             }

@@ -3,7 +3,6 @@
 
 use std::{
     collections::BTreeMap,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
 };
@@ -12,7 +11,7 @@ use crossbeam_channel::bounded;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Output, Progress, Supervisor};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, IoContext, Result, contain};
 
 pub const MAX_PARALLELISM: usize = 64;
 /// How many batches a thread may be ahead of the builder and still take another.
@@ -181,13 +180,4 @@ fn spawn<'scope>(
     job: impl FnOnce() + Send + 'scope,
 ) -> Result<()> {
     thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, job).map(drop).doing(|| "start a thread")
-}
-
-/// Turns a panic into an error, so that it ends one capture and leaves no stage waiting for another.
-fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::internal(format!("the capture panicked: {}", message.unwrap_or("no message")))
-            .remedy("This is a bug in Tailrace, and nothing was lost. Please report it"))
-    })
 }

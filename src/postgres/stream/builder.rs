@@ -14,7 +14,7 @@ use crate::{
     dictionary::Catalog,
     error::Result,
     lcr::{Scn, position},
-    pipeline::{Builder, Checkpoint, Header, Output, Progress, StateWrite},
+    pipeline::{Builder, Checkpoint, Header, Output, Progress, StateWrite, add_counters},
     postgres::{connection::spell_lsn, dictionary::Dictionary, stored},
     proto::ReadProgress,
 };
@@ -59,13 +59,7 @@ impl<'a> StreamBuilder<'a> {
 
 impl Builder<Batch> for StreamBuilder<'_> {
     fn build(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
-        let (total, more) = (&mut output.counters, batch.counters);
-        total.found += more.found;
-        total.prefiltered += more.prefiltered;
-        total.formatted += more.formatted;
-        total.evaluated += more.evaluated;
-        total.discarded += more.discarded;
-        total.log_bytes += more.log_bytes;
+        add_counters(&mut output.counters, &batch.counters);
         for item in batch.items {
             match (item, self.open.as_ref().filter(|open| open.is_wanted)) {
                 (Item::Body { key, piece, bytes }, Some(_)) => {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Class, Error},
-    lcr::{self, Operation, Scn, field, wire},
+    lcr::{self, DEFERRED_TAG, Operation, Scn, field, wire},
     postgres::{
         check::{self, Gap, needs_identity},
         dictionary::Dictionary,
@@ -20,9 +20,6 @@ use crate::{
     rules::{TablePlan, Truth},
 };
 
-/// Marks a definition that comes late, because the rules left out the tagged transaction that made it. That change may
-/// have come from the subscriber's own database, where repeating it would do harm.
-const DEFERRED_TAG: &[u8] = b"tailrace.deferred";
 const LEFT_OUT: &str = "the rules left the table out for a time. Copy the table again";
 
 /// A captured table in one version of the dictionary.
