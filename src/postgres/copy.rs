@@ -139,11 +139,7 @@ impl Table<'_> {
                     .remedy("Start the capture, and try again"));
             }
             let message = Gap { table: root.clone(), leaf: leaf.clone() }.warning();
-            let mut notice = lcr::notice(NoticeKind::UnloggedChanges, &root.owner, &root.name, message);
-            if let Kind::Notice(notice) = &mut notice {
-                plan.rename(notice);
-            }
-            runs.push(&lcr::body(scn, notice))?;
+            runs.push(&lcr::body(scn, plan.notice(NoticeKind::UnloggedChanges, &message)))?;
         }
         let session = Session::default();
         let verdict = plan.prefilter(Operation::Insert, Some(&session));

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     error::{Class, Error, Result},
-    lcr::{Operation, Session, field::column},
-    proto::{Dialect, Notice, Rule, TableDefinition},
+    lcr::{self, Operation, Session, field::column},
+    proto::{Dialect, NoticeKind, Rule, TableDefinition, lcr::Kind},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -300,10 +300,10 @@ impl TablePlan {
         reshape::table_name(self.steps(), &self.owner, &self.name)
     }
 
-    /// Gives a notice about the table the names that subscribers know it by.
-    pub fn rename(&self, notice: &mut Notice) {
-        let (owner, name) = reshape::table_name(self.steps(), &notice.object_owner, &notice.object_name);
-        (notice.object_owner, notice.object_name) = (owner.to_owned(), name.to_owned());
+    /// A notice about the table, under the name that subscribers know it by.
+    pub fn notice(&self, kind: NoticeKind, message: &str) -> Kind {
+        let (owner, name) = self.stream_name();
+        lcr::notice(kind, owner, name, message)
     }
 }
 

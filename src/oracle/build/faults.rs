@@ -2,12 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{
-    Builder,
-    commit::place,
-    stage::{self, Stage},
-    transactions::Transaction,
-};
+use super::{Builder, commit::place, stage::Stage, transactions::Transaction};
 use crate::{
     error::{Class, Error, Result},
     lcr::Scn,
@@ -187,7 +182,7 @@ impl Builder {
         output.check_limits(scn)?;
         let report = Some((format.table.object_id, kind, self.last_commit.scn));
         if std::mem::replace(&mut self.faults.reported, report) != report {
-            output.announce(scn, stage::notice(format, NoticeKind::UnloggedChanges, &kind.message(format)))?;
+            output.announce(scn, format.plan.notice(NoticeKind::UnloggedChanges, &kind.message(format)))?;
         }
         let (tolerance, definition) = (&self.context.tolerance, &format.table.definition);
         if !tolerance.skip_unsupported && !tolerance.skips_table(&definition.object_owner, &definition.object_name) {

@@ -12,7 +12,7 @@ use crate::{
         row::{Format, Formats},
     },
     pipeline::{LargeValue, Output, Scratch, Spool, Tolerance, deliver_row},
-    proto::{Counters, NoticeKind, lcr::Kind as LcrKind},
+    proto::{Counters, NoticeKind},
     rules::Rules,
 };
 
@@ -104,7 +104,7 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
         self.noticed.push((format.table.object_id, kind));
-        self.add(key, FIRST_NOTICE_PIECE + kind as u64, &lcr::body(*scn, notice(format, kind, message)))
+        self.add(key, FIRST_NOTICE_PIECE + kind as u64, &lcr::body(*scn, format.plan.notice(kind, message)))
     }
 
     /// Returns true, with a notice, if the table's changes are to be left out. Fails if they cannot be captured.
@@ -149,16 +149,6 @@ impl<'a> Stage<'a> {
         }
         Ok(())
     }
-}
-
-/// A notice about a table, under the name that subscribers know it by.
-pub fn notice(format: &Format, kind: NoticeKind, message: &str) -> LcrKind {
-    let definition = &format.table.definition;
-    let mut notice = lcr::notice(kind, &definition.object_owner, &definition.object_name, message);
-    if let LcrKind::Notice(notice) = &mut notice {
-        format.plan.rename(notice);
-    }
-    notice
 }
 
 pub fn unsupported(format: &Format, reason: &'static str, why: &str) -> Error {

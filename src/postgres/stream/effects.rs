@@ -45,7 +45,7 @@ struct Sendings(BTreeMap<(u32, Step), Kind>);
 
 impl Sendings {
     fn notice(&mut self, view: &View<'_>, step: Step, kind: NoticeKind, message: &str) {
-        self.0.entry((view.table.id, step)).or_insert_with(|| notice(view.table, &view.plan, kind, message));
+        self.0.entry((view.table.id, step)).or_insert_with(|| view.plan.notice(kind, message));
     }
 
     fn rewritten(&mut self, view: &View<'_>, cause: &str) {
@@ -53,14 +53,6 @@ impl Sendings {
             self.notice(view, Step::Rewritten, NoticeKind::TableRewritten, &format!("{cause}. Copy the table again"));
         }
     }
-}
-
-fn notice(table: &Relation, plan: &TablePlan, kind: NoticeKind, message: &str) -> Kind {
-    let mut kind = lcr::notice(kind, &table.owner, &table.name, message);
-    if let Kind::Notice(notice) = &mut kind {
-        plan.rename(notice);
-    }
-    kind
 }
 
 fn gap(view: &View<'_>, leaf: &Relation) -> Gap {
@@ -132,7 +124,7 @@ impl Decoder<'_> {
 
     pub(super) fn send_notice(&mut self, key: Key, relation: u32, kind: NoticeKind, message: &str, batch: &mut Batch) {
         let notice = match self.dictionary.root_of(relation) {
-            Some(table) => notice(table, &self.rules.plan(&self.dictionary.definition(table)), kind, message),
+            Some(table) => self.rules.plan(&self.dictionary.definition(table)).notice(kind, message),
             None => lcr::notice(kind, "", "", message),
         };
         self.send(key, notice, batch);

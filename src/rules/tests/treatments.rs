@@ -1,5 +1,5 @@
 use super::*;
-use crate::proto::{ColumnGroup, DeleteColumn, Notice, RowImage};
+use crate::proto::{ColumnGroup, DeleteColumn, NoticeKind, RowImage, lcr::Kind};
 
 const IN_EUROPE: &str = "ID=1 REGION=EU AMOUNT=5 NOTE=x";
 const IN_AMERICA: &str = "ID=1 REGION=US AMOUNT=5 NOTE=x";
@@ -122,7 +122,6 @@ fn definitions_and_notices_are_transformed_too() {
     };
     assert_eq!(plan.definition(&TableDefinition { unique_keys, ..orders() }), expected);
 
-    let mut notice = Notice { object_owner: "SHOP".into(), object_name: "ORDERS".into(), ..Default::default() };
-    plan.rename(&mut notice);
+    let Kind::Notice(notice) = plan.notice(NoticeKind::TableDropped, "") else { panic!("it is no notice") };
     assert_eq!([notice.object_owner, notice.object_name], ["MART", "SALES"]);
 }
