@@ -14,7 +14,7 @@ use crate::{
 pub const PGOUTPUT: Target = Target { name: "pgoutput", decode, seeds, mutate };
 
 const EVENTS: u32 = 1;
-const TABLE: u32 = 20;
+pub(super) const TABLE: u32 = 20;
 /// The name, the type and a value of each column.
 const COLUMNS: [(&str, u32, &str); 10] = [
     ("id", 23, "7"),

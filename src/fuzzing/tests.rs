@@ -69,6 +69,16 @@ fn a_transaction_inside_another_is_refused() {
     assert_eq!((PGOUTPUT.decode)(&messages).unwrap_err().reason(), "POSTGRES_PROTOCOL");
 }
 
+#[test]
+fn a_truncate_that_names_no_partition_gives_its_statement_and_a_notice() {
+    let seeds = PGOUTPUT.seeds();
+    let mut messages = split(seeds.iter().find(|seed| seed.windows(10).any(|text| text == b"TABLE part")).unwrap());
+    let without = (PGOUTPUT.decode)(&messages).unwrap();
+    let truncate = [&60_000_u64.to_be_bytes()[..], b"T\0\0\0\x01\0", &super::pgoutput::TABLE.to_be_bytes()].concat();
+    messages.insert(messages.len() - 1, &truncate);
+    assert_eq!((PGOUTPUT.decode)(&messages).unwrap(), without + 2);
+}
+
 /// `findings/` holds the inputs that once failed, each deflated and named after its target and its fault.
 #[test]
 fn findings_stay_fixed() {

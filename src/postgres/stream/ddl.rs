@@ -119,7 +119,8 @@ impl Decoder<'_> {
             batch.counters.found += 1;
             let (emptied, kept): (Vec<_>, Vec<_>) =
                 dictionary.leaves(root.id).partition(|leaf| relations.contains(&leaf.id));
-            let targets = if kept.is_empty() { vec![root] } else { emptied };
+            // A publication that has been altered to publish through the root names no partition.
+            let targets = if kept.is_empty() || emptied.is_empty() { vec![root] } else { emptied };
             let only = if targets[0].partitioned { "" } else { "ONLY " };
             let list: Vec<_> = targets.iter().map(|table| format!("{only}{}", table.quoted())).collect();
             let ddl = DdlLcr {
