@@ -15,6 +15,7 @@ mod preparations;
 mod process;
 mod records;
 mod registry;
+mod retention;
 mod rule_book;
 mod rule_plan;
 mod settings;
@@ -96,6 +97,7 @@ impl Service {
     pub fn open(settings: Settings) -> Result<Arc<Self>> {
         let service = Self::on(Footing::in_directory, settings)?;
         housekeeping::start(&service)?;
+        retention::start(&service)?;
         service.resume_enabled();
         Ok(service)
     }

@@ -17,6 +17,7 @@ use super::{
     Shared,
     preparations::Preparations,
     records::{self, CAPTURES, CaptureRecord, PROGRESS},
+    retention::Retention,
     rule_book::RuleBook,
     source_entry::SourceEntry,
     subscribers::{CaptureState, Closing, Subscribers},
@@ -43,6 +44,7 @@ pub struct Capture {
     durable: Mutex<Arc<Durable>>,
     subscribers: Mutex<Result<Arc<Subscribers>>>,
     pub(super) live: Mutex<Live>,
+    pub(super) retention: Mutex<Retention>,
     /// Its thread, which may have ended.
     pub(super) worker: Mutex<Option<Arc<Control>>>,
 }
@@ -100,6 +102,7 @@ impl Capture {
             durable: Mutex::new(Arc::new(durable)),
             subscribers: Mutex::new(Err(Error::internal("the queue is not open"))),
             live: Mutex::default(),
+            retention: Mutex::default(),
             worker: Mutex::new(None),
         });
         capture.open_queue();

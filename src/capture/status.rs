@@ -26,7 +26,8 @@ impl Capture {
         let database = self.source.database();
 
         let record = &durable.record;
-        let progress = progress(&durable, &live);
+        let mut progress = progress(&durable, &live);
+        self.retention.lock().add_to(&mut progress);
         let pause = queue.and_then(|queue| queue.pause());
         let (state, state_message) = self.state(&durable, &live, pause, summary.slowest.as_deref());
         proto::Capture {

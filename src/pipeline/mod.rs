@@ -16,7 +16,8 @@ pub use self::{
     rows::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES, deliver_ddl, deliver_row},
     rule_history::{RuleHistory, RuleVersion},
     source::{
-        Checkpoint, CopyRequest, Database, Progress, Run, Source, SourceState, StateWrite, Supervisor, Tolerance,
+        Checkpoint, CopyRequest, Database, Progress, RetainedLog, Run, Source, SourceState, StateWrite, Supervisor,
+        Tolerance,
     },
     spool::{Scratch, Spool},
     stages::{Builder, Cut, MAX_PARALLELISM, Preparer, Reader, run_stages},

@@ -49,6 +49,11 @@ pub trait Source: Send + Sync {
     /// What the database itself lacks for capturing by `rules`.
     fn check(&self, capture_id: &str, rules: &Rules) -> Result<Vec<Finding>>;
 
+    /// The log that the database keeps for a capture, running or not. `Class::DataLoss` if it has given that log up.
+    fn retained_log(&self, _capture_id: &str) -> Result<RetainedLog> {
+        Ok(RetainedLog::default())
+    }
+
     /// Captures until told to stop (`Class::Halted`) or until it fails.
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()>;
 
@@ -71,6 +76,12 @@ pub struct Database {
     pub first_scn: Scn,
     /// The length of every position.
     pub position_width: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct RetainedLog {
+    pub bytes: u64,
+    pub warning: Option<String>,
 }
 
 pub struct CopyRequest {

@@ -138,8 +138,8 @@ impl Slot {
         let risk =
             if self.is_at_risk { ", more than max_slot_wal_keep_size, and is about to be invalidated" } else { "" };
         let message = format!(
-            "the capture's replication slot keeps {} of WAL on the server{risk}. Let the capture and its subscribers \
-             catch up, end old transactions in the source, or drop the capture",
+            "the capture's replication slot keeps {} of WAL on the server{risk}. Start the capture, let it and its \
+             subscribers catch up, end old transactions in the source, or drop the capture",
             bytesize::ByteSize(self.retained_bytes)
         );
         (self.is_at_risk || self.retained_bytes > MUCH_LOG)

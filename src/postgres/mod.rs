@@ -15,6 +15,7 @@ mod link;
 mod message;
 mod publication;
 mod relation;
+mod retention;
 mod row;
 mod scope;
 mod script;

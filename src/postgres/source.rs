@@ -11,6 +11,7 @@ use super::{
     dictionary::Dictionary,
     publication::Publications,
     relation::Relation,
+    retention::Sightings,
     server::{Server, log_end},
     setup,
     stored::Stored,
@@ -20,7 +21,7 @@ use crate::{
     dictionary::Catalog,
     error::{Class, Error, Result},
     lcr::Scn,
-    pipeline::{CopyRequest, Database, Output, Run, Source, Supervisor, Tolerance},
+    pipeline::{CopyRequest, Database, Output, RetainedLog, Run, Source, Supervisor, Tolerance},
     proto::{Dialect, DictionaryVersion, Finding},
     rules::Rules,
 };
@@ -29,11 +30,12 @@ pub struct Postgres {
     server: Server,
     stored: Stored,
     publications: Mutex<HashMap<String, Arc<Publications>>>,
+    sightings: Sightings,
 }
 
 impl Postgres {
     pub fn new(server: Server, stored: Stored) -> Self {
-        Self { server, stored, publications: Mutex::default() }
+        Self { server, stored, publications: Mutex::default(), sightings: Sightings::default() }
     }
 
     fn publications(&self, capture_id: &str) -> Arc<Publications> {
@@ -111,6 +113,7 @@ impl Source for Postgres {
         setup::remove_capture(&self.server, capture_id)
             .map_err(|error| error.at(format_args!("cannot drop replication slot {}", setup::slot_name(capture_id))))?;
         self.publications.lock().remove(capture_id);
+        self.sightings.forget(capture_id);
         self.stored.remove_capture(capture_id)
     }
 
@@ -129,9 +132,13 @@ impl Source for Postgres {
         }
     }
 
+    fn retained_log(&self, capture_id: &str) -> Result<RetainedLog> {
+        self.sightings.measure(&self.server, capture_id)
+    }
+
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let publications = self.publications(&run.capture_id);
-        stream::run((&self.server, &self.stored, &publications), &run, output, supervisor)
+        stream::run((&self.server, &self.stored, &publications, &self.sightings), &run, output, supervisor)
     }
 
     fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {

@@ -101,8 +101,7 @@ impl Progress for StreamBuilder<'_> {
             scanned_scn: self.scanned_scn(),
             scanned_time: self.scanned_time,
             caught_up: self.open.is_none() && self.bookmark.resume >= findings.log_end,
-            retained_log_bytes: findings.retained_bytes,
-            warnings: findings.slot_warning.iter().chain(&findings.table_warnings).cloned().collect(),
+            warnings: findings.table_warnings.clone(),
             ..Default::default()
         }
     }

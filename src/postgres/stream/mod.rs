@@ -35,6 +35,7 @@ use super::{
     check::{self, Slot},
     connection::{Connection, Mode, spell_lsn},
     publication::Publications,
+    retention::Sightings,
     server::{Server, log_end},
     setup,
     stored::{self, Stored},
@@ -65,7 +66,7 @@ struct Memory {
 }
 
 pub fn run(
-    (server, stored, publications): (&Server, &Stored, &Publications),
+    (server, stored, publications, sightings): (&Server, &Stored, &Publications, &Sightings),
     run: &Run,
     output: &mut Output,
     supervisor: &mut dyn Supervisor,
@@ -78,7 +79,7 @@ pub fn run(
     let mut observer = server.connect(Mode::Sql)?;
     let charset = Arc::new(Charset::of(&mut observer)?);
     bookmark.resume = resume_point(&mut observer, run, bookmark.resume)?;
-    let watch = Watch::new(run, publications);
+    let watch = Watch::new(run, publications, sightings);
     watch.look(&mut observer)?;
 
     let mut connection = server.connect(Mode::Replication)?;

@@ -15,6 +15,7 @@ use crate::{
         link::Link,
         message::{Cursor, frame},
         publication::Publications,
+        retention::Sightings,
         server::Server,
         stored::Identity,
         url::{Address, Url},
@@ -42,7 +43,8 @@ pub fn run(
     let (charset, bookmark) = (Arc::new(Charset::utf8()), Bookmark::default());
     let decoder = Decoder::new(&server, run, events_table, Arc::clone(&charset), Dictionary::default(), &bookmark);
     let publications = Publications::new(&run.capture_id);
-    let (watch, feedback) = (Watch::new(run, &publications), Feedback::new(LINK.with(Clone::clone)?, 0));
+    let sightings = Sightings::default();
+    let (watch, feedback) = (Watch::new(run, &publications, &sightings), Feedback::new(LINK.with(Clone::clone)?, 0));
     let mut builder = StreamBuilder::new(bookmark, Dictionary::default(), Arc::new(feedback), &watch);
     let reader = Replay { batches: messages.chunks(BATCH_MESSAGES), decoder };
     run_stages(run.parallelism, reader, RowPreparer::new(charset), &mut builder, output, supervisor, &run.stop)

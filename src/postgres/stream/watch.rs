@@ -17,6 +17,7 @@ use crate::{
         check::{self, Gap, Slot},
         connection::Connection,
         publication::Publications,
+        retention::Sightings,
         server::log_end,
     },
     rules::Rules,
@@ -28,8 +29,6 @@ const MOST_WARNINGS: usize = 20;
 #[derive(Default)]
 pub struct Findings {
     pub log_end: Scn,
-    pub retained_bytes: u64,
-    pub slot_warning: Option<String>,
     pub table_warnings: Vec<String>,
     /// Ends the run, once the log has been read up to the LSN.
     pub verdict: Option<(Scn, Error)>,
@@ -39,13 +38,14 @@ pub struct Findings {
 pub struct Watch<'a> {
     run: &'a Run,
     publications: &'a Publications,
+    sightings: &'a Sightings,
     pub findings: Mutex<Findings>,
     ended: Condvar,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(run: &'a Run, publications: &'a Publications) -> Self {
-        Self { run, publications, findings: Mutex::default(), ended: Condvar::new() }
+    pub fn new(run: &'a Run, publications: &'a Publications, sightings: &'a Sightings) -> Self {
+        Self { run, publications, sightings, findings: Mutex::default(), ended: Condvar::new() }
     }
 
     pub fn end(&self) {
@@ -83,19 +83,14 @@ impl<'a> Watch<'a> {
 
     pub fn look(&self, connection: &mut Connection) -> Result<()> {
         let (slot, end) = (Slot::read(connection, &self.run.capture_id)?, log_end(connection)?);
+        self.sightings.note(&self.run.capture_id, &slot);
         if check::was_disturbed(connection, &self.run.capture_id)? {
             if !self.run.tolerance.skip_unsupported {
                 return Err(check::disturbance(check::DISTURBED));
             }
             connection.query(&format!("SELECT tailrace.reseal({})", escape_literal(&self.run.capture_id)))?;
         }
-        let mut findings = self.findings.lock();
-        (findings.log_end, findings.retained_bytes) = (end, slot.retained_bytes);
-        let warning = slot.warning().map(|finding| finding.message);
-        if let (None, Some(warning)) = (&findings.slot_warning, &warning) {
-            tracing::warn!("{warning}");
-        }
-        findings.slot_warning = warning;
+        self.findings.lock().log_end = end;
         Ok(())
     }
 

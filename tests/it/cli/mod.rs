@@ -9,11 +9,7 @@ mod serve;
 mod standby;
 mod tls;
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::TcpStream,
-};
+use std::fs;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -63,16 +59,6 @@ fn all_rows(server: &Server) -> Vec<Value> {
         let rows: Vec<_> = lcrs.into_iter().filter(|lcr| lcr.get("row").is_some()).collect();
         (rows.len() >= ROWS).then_some(rows)
     })
-}
-
-/// The whole response of the server's monitoring port.
-fn http_get(server: &mut Server, path: &str) -> String {
-    let address = server.process.wait_for_line("metrics on http://").replace("/metrics", "");
-    let mut stream = TcpStream::connect(address).unwrap();
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    response
 }
 
 /// The value on the line of a readable table that starts with `label`.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{http_get, json, say, start_orders, words};
+use super::{json, say, start_orders, words};
 use crate::support::{Server, simulate, wait_until};
 
 const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yaml");
@@ -50,7 +50,7 @@ fn selections(text: &str) -> BTreeSet<(&str, String)> {
 #[test]
 fn the_server_exports_all_that_the_alerts_and_the_dashboard_select() {
     let (mut server, _) = stopped_short();
-    let metrics = http_get(&mut server, "/metrics");
+    let metrics = server.http_get("/metrics");
     for text in [ALERTS, DASHBOARD] {
         let selections = selections(text);
         assert!(selections.contains(&("tailrace_capture_status", r#"status="aborted""#.to_owned())));
@@ -74,7 +74,7 @@ fn the_oldest_transaction_is_timed_by_the_commit_after_its_begin_and_keeps_that_
     let age = seconds(&commits.last().unwrap()["commitTime"]) - seconds(&next["commitTime"]);
     assert!(age > 0);
     let sample = format!("\ntailrace_capture_oldest_transaction_age_seconds{{capture=\"orders\"}} {age}\n");
-    assert!(http_get(&mut server, "/metrics").contains(&sample));
+    assert!(server.http_get("/metrics").contains(&sample));
 
     say(&server, "capture stop orders");
     server.restart();

@@ -8,7 +8,7 @@ use tailrace::proto::{GetCaptureRequest, GetServerInfoRequest};
 use tempfile::TempDir;
 use tonic::Code;
 
-use super::{ROWS, all_rows, http_get, json, say, start_orders, words, workplace};
+use super::{ROWS, all_rows, json, say, start_orders, words, workplace};
 use crate::support::{Process, Server, arg, run, tailrace, wait_until};
 
 #[test]
@@ -121,7 +121,7 @@ fn metrics_agree_with_the_status() {
     let last_scn = all_rows(&server).last().unwrap()["commitScn"].as_str().unwrap().to_owned();
     let formatted = r#"tailrace_capture_changes_total{capture="orders",stage="formatted"} "#;
     wait_until("the counters", || {
-        let metrics = http_get(&mut server, "/metrics");
+        let metrics = server.http_get("/metrics");
         metrics
             .lines()
             .filter_map(|line| line.strip_prefix(formatted))
@@ -129,7 +129,7 @@ fn metrics_agree_with_the_status() {
     });
     let backlog =
         json(&server, "subscriber show orders reader")["subscriber"]["backlogBytes"].as_str().unwrap().to_owned();
-    let metrics = http_get(&mut server, "/metrics");
+    let metrics = server.http_get("/metrics");
     for sample in [
         "tailrace_owner 1".to_owned(),
         r#"tailrace_capture_status{capture="orders",status="enabled"} 1"#.to_owned(),
@@ -144,6 +144,6 @@ fn metrics_agree_with_the_status() {
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE tailrace_")?.split(' ').next()) {
         assert!(documented.contains(&format!("`{name}")), "{name} is not documented");
     }
-    assert!(http_get(&mut server, "/readyz").starts_with("HTTP/1.1 200"));
-    assert!(http_get(&mut server, "/other").starts_with("HTTP/1.1 404"));
+    assert!(server.http_get("/readyz").starts_with("HTTP/1.1 200"));
+    assert!(server.http_get("/other").starts_with("HTTP/1.1 404"));
 }

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{http_get, say, words};
+use super::{say, words};
 use crate::support::{Process, Server, arg, run, tailrace, wait_for, wait_until};
 
 fn is_serving(server: &Server) -> bool {
@@ -21,14 +21,14 @@ fn a_standby_says_who_the_owner_is() {
     say(&standby, "health --live");
     let refusal = standby.grpcurl("tailrace.v1.CaptureService/ListCaptures", "{}");
     refusal.failed_with("Unavailable").failed_with("STANDBY").failed_with("https://cdc-0.test:7521");
-    assert!(http_get(&mut standby, "/readyz").starts_with("HTTP/1.1 503"));
-    assert!(http_get(&mut standby, "/metrics").contains("\ntailrace_owner 0\n"));
+    assert!(standby.http_get("/readyz").starts_with("HTTP/1.1 503"));
+    assert!(standby.http_get("/metrics").contains("\ntailrace_owner 0\n"));
     say(&standby, &format!("capture list --endpoint {},{}", standby.address(), owner.address()));
 
     owner.standby().terminate().succeeded();
     owner.terminate().succeeded();
     wait_until("the takeover", || is_serving(&standby));
-    assert!(http_get(&mut standby, "/metrics").contains("\ntailrace_owner 1\n"));
+    assert!(standby.http_get("/metrics").contains("\ntailrace_owner 1\n"));
 }
 
 #[test]

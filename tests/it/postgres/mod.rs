@@ -5,6 +5,7 @@ pub mod cluster;
 mod copy;
 mod coverage;
 mod ddl;
+mod retention;
 mod rig;
 mod rows;
 mod slot;

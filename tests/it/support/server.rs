@@ -1,6 +1,8 @@
 //! `tailrace serve` on a loopback port, with a directory of its own.
 
 use std::{
+    io::{Read, Write},
+    net::TcpStream,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -128,6 +130,16 @@ impl Server {
     #[track_caller]
     pub fn grpcurl(&self, method: &str, request: &str) -> Outcome {
         run(&mut self.grpcurl_command(&["-d", request], &[method]))
+    }
+
+    /// The whole response from the address of `--metrics-listen`.
+    pub fn http_get(&mut self, path: &str) -> String {
+        let address = self.process.wait_for_line("metrics on http://").replace("/metrics", "");
+        let mut stream = TcpStream::connect(address).unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        response
     }
 
     /// For a generated client. Needs a tokio runtime; connects on first use, and again after a restart.
