@@ -28,7 +28,8 @@ services:
 
   postgres:
     image: ${POSTGRES_IMAGE:-postgres:18}
-    command: [postgres, -c, wal_level=logical, -c, max_slot_wal_keep_size=10GB]
+    # The limit is above the threshold of TailraceSlotHoldsWal, so that the alert comes before the slot is lost.
+    command: [postgres, -c, wal_level=logical, -c, max_slot_wal_keep_size=20GB]
     environment:
       POSTGRES_DB: shop
       POSTGRES_PASSWORD_FILE: /run/secrets/superuser-password

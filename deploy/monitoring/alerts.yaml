@@ -109,6 +109,7 @@ groups:
           summary: The source of {{ $labels.capture }} has had a transaction open for {{ $value | humanizeDuration }}.
 
       - alert: TailraceSlotHoldsWal
+        # Keep it well below max_slot_wal_keep_size, at which the slot is lost.
         expr: max by (job, capture) (tailrace_capture_retained_log_bytes) > 10 * 2^30
         for: 10m
         labels: { severity: warning }

@@ -42,10 +42,12 @@ replicas: 1
 
 persistence:
   # Room for every capture's max_queue_bytes, 10 GiB by default, and for open transactions.
+  # Kubernetes refuses an upgrade that changes size or storageClass: resize the claim itself.
   size: 20Gi
   # By default the cluster's.
   storageClass: ""
   # A claim to use instead. Pods on several nodes need ReadWriteMany, and locks that hold between nodes.
+  # Where fsGroup has no effect, as on most NFS, its root must be writable by podSecurityContext.runAsUser.
   existingClaim: ""
 
 service:
