@@ -77,8 +77,16 @@ impl Dictionary {
         let is_sent = |name: &String| root.sent_columns().any(|column| column.name == *name);
         let keys = |kind| {
             let usable = root.keys.iter().filter(move |key| key.kind == kind && key.columns.iter().all(is_sent));
-            usable.map(|key| ColumnGroup { columns: key.columns.clone() })
+            usable.map(|key| ColumnGroup { columns: key.columns.clone(), deferrable: key.deferrable })
         };
+        // An index can be the replica identity without being a constraint.
+        let identity_index = root.identity.as_ref().filter(|index| {
+            let is_same = |key: &ColumnGroup| {
+                key.columns.len() == index.len() && key.columns.iter().all(|name| index.contains(name))
+            };
+            !index.is_empty() && index.iter().all(is_sent) && !keys('p').chain(keys('u')).any(|key| is_same(&key))
+        });
+        let identity_index = identity_index.map(|index| ColumnGroup { columns: index.clone(), deferrable: false });
         // Each partition has a replica identity of its own, so only what all of them log can be relied on.
         let mut logged: Vec<&String> = root.sent_columns().map(|column| &column.name).collect();
         let without_partitions = self.leaves(root.id).next().is_none().then_some(root);
@@ -91,7 +99,8 @@ impl Dictionary {
             object_name: root.name.clone(),
             columns: root.sent_columns().map(Attribute::definition).collect(),
             primary_key: keys('p').flat_map(|key| key.columns).collect(),
-            unique_keys: keys('u').collect(),
+            primary_key_deferrable: keys('p').any(|key| key.deferrable),
+            unique_keys: keys('u').chain(identity_index).collect(),
             foreign_keys: keys('f').collect(),
             log_groups: Some(identity).filter(|group| !group.columns.is_empty()).into_iter().collect(),
             dialect: Dialect::Postgresql.into(),

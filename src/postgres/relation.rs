@@ -64,6 +64,8 @@ pub struct Key {
     /// `pg_constraint.contype`.
     pub kind: char,
     pub columns: Vec<String>,
+    #[serde(default)]
+    pub deferrable: bool,
 }
 
 /// Which of a relation's row changes a capture's publications carry.

@@ -204,7 +204,7 @@ pub fn definition(steps: &[Step], table: &TableDefinition) -> TableDefinition {
     let rename = |image, name: &String| trace(steps, image, name).map(str::to_owned);
     let key = |names: &[String]| names.iter().map(|name| rename(Image::New, name)).collect::<Option<Vec<_>>>();
     let keys = |groups: &[ColumnGroup]| {
-        groups.iter().filter_map(|group| Some(ColumnGroup { columns: key(&group.columns)? })).collect()
+        groups.iter().filter_map(|group| Some(ColumnGroup { columns: key(&group.columns)?, ..*group })).collect()
     };
     let kept = table.columns.iter().filter_map(|column| {
         let name = rename(Image::New, &column.name)?;
@@ -221,6 +221,7 @@ pub fn definition(steps: &[Step], table: &TableDefinition) -> TableDefinition {
         object_name: name.to_owned(),
         columns: kept.chain(added(steps, Image::New).map(|added| define(added, table.dialect()))).collect(),
         primary_key: key(&table.primary_key).unwrap_or_default(),
+        primary_key_deferrable: table.primary_key_deferrable && key(&table.primary_key).is_some(),
         unique_keys: keys(&table.unique_keys),
         foreign_keys: keys(&table.foreign_keys),
         log_groups: log_groups.filter(|group| !group.columns.is_empty()).collect(),

@@ -20,6 +20,7 @@ const LOG_UNIQUE_KEYS: u8 = 15;
 const LOG_FOREIGN_KEYS: u8 = 16;
 const LOG_ALL: u8 = 17;
 /// Bits of CDEF$.DEFER.
+const DEFERRABLE: u32 = 0;
 const RELY: u32 = 5;
 const ALWAYS: u32 = 6;
 /// A bit of CCOL$.SPARE1.
@@ -55,10 +56,14 @@ pub fn fill(
         let key = || {
             let holds = !constraint.is_null(cdef::ENABLED) || constraint.bit(cdef::DEFER, RELY);
             let columns = members().map(name).collect::<Option<Vec<_>>>()?;
-            (holds && !columns.is_empty()).then_some(ColumnGroup { columns })
+            let deferrable = constraint.bit(cdef::DEFER, DEFERRABLE);
+            (holds && !columns.is_empty()).then_some(ColumnGroup { columns, deferrable })
         };
         match constraint.get(cdef::TYPE).unwrap_or(0) {
-            PRIMARY_KEY => definition.primary_key = key().unwrap_or_default().columns,
+            PRIMARY_KEY => {
+                let key = key().unwrap_or_default();
+                (definition.primary_key, definition.primary_key_deferrable) = (key.columns, key.deferrable);
+            }
             UNIQUE_KEY => definition.unique_keys.extend(key()),
             FOREIGN_KEY => definition.foreign_keys.extend(key()),
             LOG_GROUP => definition.log_groups.push(LogGroup {

@@ -57,7 +57,7 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
     WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND NOT c.relispartition
     ORDER BY a.attnum) AS columns,
   ARRAY(
-    SELECT jsonb_build_object('kind', k.contype, 'columns', ARRAY(
+    SELECT jsonb_build_object('kind', k.contype, 'deferrable', k.condeferrable, 'columns', ARRAY(
       SELECT a.attname FROM unnest(k.conkey) WITH ORDINALITY u(attnum, place)
       JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum ORDER BY place))
     FROM pg_constraint k

@@ -113,7 +113,7 @@ fn described(table: ApplyTable) -> ApplySide {
 
 #[test]
 fn the_check_names_each_missing_group() {
-    let key = |columns: &[&str]| ColumnGroup { columns: strings(columns) };
+    let key = |columns: &[&str]| ColumnGroup { columns: strings(columns), deferrable: false };
     let table = TableDefinition {
         unique_keys: vec![key(&["NOTE"]), key(&["ID", "REGION"])],
         foreign_keys: vec![key(&["REGION", "AMOUNT"])],

@@ -107,7 +107,8 @@ fn two_columns_of_one_name_are_an_error() {
 
 #[test]
 fn definitions_and_notices_are_transformed_too() {
-    let unique_keys = [&["ID", "REGION"][..], &["NOTE"]].map(|key| ColumnGroup { columns: strings(key) }).into();
+    let unique_keys =
+        [&["ID", "REGION"][..], &["NOTE"]].map(|key| ColumnGroup { columns: strings(key), deferrable: true }).into();
     let plan = plan(&every_transformation());
     let expected = TableDefinition {
         columns: vec![
@@ -116,7 +117,7 @@ fn definitions_and_notices_are_transformed_too() {
             define("NOTE", "VARCHAR2", ValueKind::Text),
         ],
         primary_key: strings(&["KEY"]),
-        unique_keys: vec![ColumnGroup { columns: strings(&["AMOUNT"]) }],
+        unique_keys: vec![ColumnGroup { columns: strings(&["AMOUNT"]), deferrable: true }],
         log_groups: vec![log_group(&["KEY"], true)],
         ..named("MART", "SALES")
     };

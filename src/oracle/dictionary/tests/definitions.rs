@@ -97,8 +97,8 @@ fn keys_keep_their_order_and_imply_log_groups() {
             db.insert(Ccol, &format!("OBJ#=1000 CON#={id} INTCOL#={column} POS#={position}"));
         }
     };
-    constrain(1, "TYPE#=2 ENABLED=5", &[3, 1]);
-    constrain(2, "TYPE#=3 ENABLED=6", &[2]);
+    constrain(1, "TYPE#=2 ENABLED=5 DEFER=5", &[3, 1]);
+    constrain(2, "TYPE#=3 ENABLED=6 DEFER=4", &[2]);
     constrain(3, "TYPE#=3", &[3]);
     constrain(4, "TYPE#=4 ENABLED=1", &[2, 3]);
     constrain(5, "TYPE#=12 DEFER=64", &[1, 2]);
@@ -109,6 +109,7 @@ fn keys_keep_their_order_and_imply_log_groups() {
 
     let table = db.table(1000).definition.clone();
     assert_eq!(table.primary_key, ["W", "ID"]);
+    assert!(table.primary_key_deferrable && !table.unique_keys[0].deferrable);
     assert_eq!((table.unique_keys.len(), table.foreign_keys.len()), (1, 1));
     let groups = table.log_groups.iter().map(|group| (group.columns.join(","), group.always, group.database_level));
     let expected = [("V", true, false), ("W,ID", true, false), ("V,W", false, false), ("ID,V,W", true, true)];
