@@ -62,6 +62,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(i32).range(1..=100_000))]
     #[arg(help_heading = TOPICS)]
     partitions: i32,
+    /// Also write to partitions that were added to a topic later. Keys move, so let consumers catch up first
+    #[arg(long, help_heading = TOPICS)]
+    use_added_partitions: bool,
     /// The replicas of a new topic [default: the broker's]
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..=10_000), help_heading = TOPICS)]
     replication_factor: Option<i32>,
@@ -72,7 +75,7 @@ pub struct Args {
     /// On the first run, publish only changes, and from then on copy no table unasked
     #[arg(long, help_heading = EXISTING_ROWS)]
     no_copy: bool,
-    /// Publish only commits after this SCN, for one table or for all. Implies --no-copy
+    /// Publish only commits after this SCN, for one table or for all. It is stored, and implies --no-copy
     #[arg(long, value_name = "[SCHEMA.TABLE=]SCN", value_parser = parse_instantiation, help_heading = EXISTING_ROWS)]
     instantiation_scn: Vec<(Option<NamedTable>, u64)>,
     /// Publish a truncate and a fresh copy of this table (PostgreSQL sources)
@@ -109,10 +112,11 @@ pub fn run(args: Args) -> Result<()> {
         properties: Properties::new(&args.brokers, args.properties_file.as_deref(), &args.property)?,
         format: args.format,
         partitions: args.partitions,
+        use_added_partitions: args.use_added_partitions,
         replication_factor: args.replication_factor,
         idle_exit: args.idle_exit.map(|idle| idle.0),
         longest_outage: args.idle_exit.map(|_| LONGEST_OUTAGE),
-        copy: !args.no_copy && args.instantiation_scn.is_empty(),
+        copy: !args.no_copy,
         instantiations: args.instantiation_scn,
         recopy: args.recopy,
         start_over: args.start_over,

@@ -8,17 +8,28 @@ use crate::{
     proto::{Column, Dialect, RowLcr, TableDefinition, column::Value},
 };
 
-/// Empty for a keyless table.
-pub fn columns(table: &TableDefinition) -> &[String] {
-    let primary = &table.primary_key;
-    // A replica identity that is another index is all that a delete carries.
-    let identity = table.log_groups.iter().map(|group| &group.columns).find(|identity| {
-        let has_primary = !primary.is_empty() && primary.iter().all(|column| identity.contains(column));
-        table.dialect() == Dialect::Postgresql && identity.len() < table.columns.len() && !has_primary
-    });
+#[derive(Clone, Copy, Default)]
+pub struct Key<'a> {
+    /// Empty for a keyless table.
+    pub columns: &'a [String],
+    pub is_deferrable: bool,
+}
+
+pub fn of(table: &TableDefinition) -> Key<'_> {
+    let primary = Key { columns: &table.primary_key, is_deferrable: table.primary_key_deferrable };
     let is_required = |name: &String| table.columns.iter().any(|column| column.name == *name && column.not_null);
-    let unique = table.unique_keys.iter().map(|key| &key.columns).filter(|key| key.iter().all(is_required));
-    identity.into_iter().chain([primary]).chain(unique).find(|key| !key.is_empty()).map_or(&[], Vec::as_slice)
+    let unique = table.unique_keys.iter().filter(|key| key.columns.iter().all(is_required));
+    let unique = unique.map(|key| Key { columns: &key.columns, is_deferrable: key.deferrable });
+    let mut keys = [primary].into_iter().chain(unique).filter(|key| !key.columns.is_empty());
+    // The replica identity is all that a delete carries.
+    let carried = keys.clone().find(|key| key.columns.iter().all(|name| replica_identity(table).contains(name)));
+    carried.or_else(|| keys.next()).unwrap_or_default()
+}
+
+/// Empty for Oracle.
+pub fn replica_identity(table: &TableDefinition) -> &[String] {
+    let group = table.log_groups.first().filter(|_| table.dialect() == Dialect::Postgresql);
+    group.map_or(&[], |group| &group.columns)
 }
 
 pub fn is_usable(value: &Value) -> bool {
@@ -54,4 +65,38 @@ pub fn text(value: &Value) -> Option<String> {
         Value::Boolean(truth) => truth.to_string(),
         Value::Null(_) | Value::Chunked(_) | Value::Unavailable(_) => return None,
     })
+}
+
+/// Where Kafka's Java client puts a key. It is worked out here because librdkafka would follow a topic that grows.
+pub fn partition(key: &[u8], partitions: i32) -> i32 {
+    (murmur2(key) & 0x7fff_ffff).cast_signed() % partitions.max(1)
+}
+
+fn murmur2(bytes: &[u8]) -> u32 {
+    const SEED: u32 = 0x9747_b28c;
+    const FACTOR: u32 = 0x5bd1_e995;
+    let mut hash = SEED ^ bytes.len() as u32;
+    for chunk in bytes.chunks(4) {
+        let word = chunk.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte));
+        hash = if chunk.len() == 4 {
+            let word = word.wrapping_mul(FACTOR);
+            hash.wrapping_mul(FACTOR) ^ (word ^ word >> 24).wrapping_mul(FACTOR)
+        } else {
+            (hash ^ word).wrapping_mul(FACTOR)
+        };
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(FACTOR);
+    hash ^ hash >> 15
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_that_of_kafkas_java_client() {
+        let hashes = ["", "1", "21", "abc", "four", "a-little-bit-longer-string"]
+            .map(|key| murmur2(key.as_bytes()).cast_signed());
+        assert_eq!(hashes, [275646681, -1993445489, -973932308, 479470107, 299630654, -1486304829]);
+    }
 }

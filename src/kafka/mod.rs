@@ -64,14 +64,16 @@ pub struct Options {
     pub format: Format,
     pub prefix: Prefix,
     pub partitions: i32,
+    /// Spread keys over partitions that were added to a topic after its first message.
+    pub use_added_partitions: bool,
     /// `None` leaves it to the broker.
     pub replication_factor: Option<i32>,
     pub idle_exit: Option<Duration>,
     /// Fail when either side has been away for this long.
     pub longest_outage: Option<Duration>,
-    /// On the first run, copy the tables if the source can be copied.
+    /// On the first run, copy the tables if the source can be copied and no instantiation SCN is given.
     pub copy: bool,
-    /// Commits up to these SCNs are left out, for one table or for all.
+    /// Commits up to these SCNs are left out, for one table or for all. They are stored.
     pub instantiations: Vec<(Option<NamedTable>, u64)>,
     pub recopy: Vec<NamedTable>,
     pub start_over: bool,

@@ -111,7 +111,7 @@ impl<'a> Producer<'a> {
     }
 
     /// Adds a message to the open transaction, or to a new one. It waits while the queue is full.
-    pub async fn send(&mut self, topic: &str, partition: Option<i32>, position: &str, message: &Message) -> Result<()> {
+    pub async fn send(&mut self, topic: &str, partition: i32, position: &str, message: &Message) -> Result<()> {
         if self.began.is_none() {
             self.inner.begin_transaction().map_err(|error| self.explain("begin a Kafka transaction", &error))?;
             self.began = Some(Instant::now());
@@ -122,7 +122,7 @@ impl<'a> Producer<'a> {
             Some(all.unwrap_or_default().insert(Header { key, value: Some(value) }))
         });
         let (key, payload) = (message.key.as_deref(), message.value.as_deref());
-        let mut record = BaseRecord { partition, key, payload, headers, ..BaseRecord::to(topic) };
+        let mut record = BaseRecord { partition: Some(partition), key, payload, headers, ..BaseRecord::to(topic) };
         loop {
             self.check()?;
             let Err((error, unsent)) = self.inner.send(record) else { return Ok(()) };

@@ -12,7 +12,7 @@ const DEFAULT_TRANSACTION_MS: usize = 900_000;
 const LONGEST_DELIVERY_MS: usize = 60_000;
 const LEAST_QUEUE_KIB: usize = 32 << 10;
 
-const RESERVED: [&str; 11] = [
+const RESERVED: [&str; 12] = [
     "acks",
     "allow.auto.create.topics",
     "auto.offset.reset",
@@ -22,6 +22,7 @@ const RESERVED: [&str; 11] = [
     "enable.partition.eof",
     "group.id",
     "isolation.level",
+    "partitioner",
     "queue.buffering.max.kbytes",
     "transactional.id",
 ];
@@ -111,8 +112,6 @@ impl Properties {
             ("transaction.timeout.ms", &self.transaction_ms().to_string()),
             ("message.timeout.ms", &self.transaction_ms().min(LONGEST_DELIVERY_MS).to_string()),
             ("queue.buffering.max.kbytes", &LEAST_QUEUE_KIB.max(self.message_bytes() / 512).to_string()),
-            // The Java client's hash. Messages without a key stay in one partition, and so in order.
-            ("partitioner", "murmur2"),
             ("compression.type", "lz4"),
             // A transaction often begins while the broker is still finishing the one before.
             ("retry.backoff.ms", "10"),
@@ -126,7 +125,7 @@ impl Properties {
 
     /// librdkafka wants a group, though this consumer never joins it.
     pub(super) fn consumer(&self, group: &str) -> ClientConfig {
-        self.config(&[
+        let mut config = self.config(&[
             ("group.id", group),
             ("isolation.level", "read_committed"),
             ("enable.auto.commit", "false"),
@@ -134,7 +133,10 @@ impl Properties {
             ("auto.offset.reset", "earliest"),
             ("fetch.wait.max.ms", "10"),
             ("fetch.queue.backoff.ms", "10"),
-        ])
+        ]);
+        // It would have a follower answer, whose end can be before the latest position.
+        config.remove("client.rack");
+        config
     }
 
     fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {

@@ -6,7 +6,7 @@ use prost::Message as _;
 
 use super::{
     Format, Name, Options,
-    debezium::{Arrivals, Envelope},
+    debezium::{Envelope, Overlaps},
     failure::{broken_stream, quoted, stop},
     key,
     pieces::Gathering,
@@ -28,7 +28,9 @@ pub struct Publisher<'a> {
     /// A table has come to need a copy.
     pub wants_copy: bool,
     envelopes: HashMap<Name, Envelope<'a>>,
-    arrivals: Arrivals,
+    overlaps: Overlaps,
+    /// The topics whose stored number of partitions this session has compared with Kafka's.
+    compared: HashSet<String>,
     pieces: Pieces,
     /// The tables that the open copy has truncated. Rules can give several of the source's one name.
     replaced: HashSet<Name>,
@@ -52,7 +54,7 @@ enum Pieces {
 
 impl<'a> Publisher<'a> {
     pub fn new(options: &'a Options, producer: Producer<'a>, topics: Topics<'a>, state: State) -> Self {
-        let (envelopes, arrivals, pieces, replaced) = Default::default();
+        let (envelopes, overlaps, compared, pieces, replaced) = Default::default();
         Self {
             options,
             producer,
@@ -60,7 +62,8 @@ impl<'a> Publisher<'a> {
             state,
             wants_copy: false,
             envelopes,
-            arrivals,
+            overlaps,
+            compared,
             pieces,
             replaced,
             has_part: false,
@@ -80,15 +83,22 @@ impl<'a> Publisher<'a> {
         }
         self.end_row()?;
         match &lcr.kind {
-            Some(Kind::Table(definition)) => self.define(&lcr, definition).await,
+            Some(Kind::Table(definition)) => {
+                self.release(&(definition.object_owner.clone(), definition.object_name.clone()), &lcr).await?;
+                self.define(&lcr, definition).await
+            }
             Some(Kind::Notice(notice)) => {
                 let name = (notice.object_owner.clone(), notice.object_name.clone());
+                // This one comes among the rows. The others stand for DDL, which runs only while keys are unique.
+                if notice.kind() != NoticeKind::ValueUnavailable {
+                    self.release(&name, &lcr).await?;
+                }
                 let noticed = self.notice(&lcr, notice, &name).await;
                 noticed
                     .map_err(|error| self.blame(error, &format!("{} notice", notice_name(notice.kind())), &name, &lcr))
             }
             Some(Kind::Ddl(ddl)) => {
-                match self.is_covered(&(ddl.base_table_owner.clone(), ddl.base_table_name.clone()), &lcr)? {
+                match self.is_covered(&(ddl.base_table_owner.clone(), ddl.base_table_name.clone()), &lcr) {
                     true => Ok(()),
                     false => self.send_event(&lcr).await,
                 }
@@ -97,10 +107,13 @@ impl<'a> Publisher<'a> {
                 if self.options.skipped_transactions.contains(&lcr.transaction_id) {
                     tracing::warn!("passed over transaction {}, as --skip-transaction asks", lcr.transaction_id);
                 }
+                while let Some(name) = self.overlaps.waiting_table() {
+                    self.release(&name, &lcr).await?;
+                }
                 if self.has_part && self.options.format == Format::Lcr {
                     self.send_event(&lcr).await?;
                 }
-                (self.has_part, self.arrivals) = Default::default();
+                (self.has_part, self.overlaps) = Default::default();
                 Ok(())
             }
             Some(Kind::Row(_)) | None => Err(broken_stream("an LCR has no kind")),
@@ -128,9 +141,10 @@ impl<'a> Publisher<'a> {
         let is_write = row.command_type() == CommandType::LobWrite;
         let is_skipped = (is_write && matches!(self.pieces, Pieces::DroppedWithWrite)) || self.is_skipped(&lcr);
         self.end_row()?;
+        self.await_copy_if_undefined(name, &lcr);
         let table = self.state.tables().get(name);
         let dialect = if row.row_id.is_empty() { Dialect::Postgresql } else { Dialect::Oracle };
-        if is_skipped || table.is_some_and(|table| table.awaits.is_some()) || self.covers(name, dialect, &lcr)? {
+        if is_skipped || table.is_some_and(|table| table.awaits.is_some()) || self.covers(name, dialect, &lcr) {
             self.pieces = if is_write && !row.last_chunk { Pieces::DroppedWithWrite } else { Pieces::Dropped };
             return Ok(());
         }
@@ -138,12 +152,22 @@ impl<'a> Publisher<'a> {
         if self.options.format == Format::Debezium {
             return self.gathered(name, Gathering::new(lcr, row)).await;
         }
-        let key = key::plain(key::columns(&table.definition), &row);
-        let topic = self.topics.table(name).await?;
+        let key = key::plain(key::of(&table.definition).columns, &row);
+        let (_, partitions) = self.topic(name).await?;
         // An LCR says what it lacks, and one partition keeps the order without a key.
-        let key = key.or_else(|error| if self.topics.known_partitions(&topic) == 1 { Ok(None) } else { Err(error) })?;
+        let key = key.or_else(|error| if partitions == 1 { Ok(None) } else { Err(error) })?;
         self.pieces = Pieces::Sent { key };
         self.piece(name, lcr, row).await
+    }
+
+    /// A new rule's first changes can come before the definition that its prepare sends. A copy has both.
+    fn await_copy_if_undefined(&mut self, name: &Name, lcr: &Lcr) {
+        let copies = self.state.progress.as_ref().is_some_and(|progress| progress.copies) && !lcr.initial_copy;
+        if copies && !self.state.tables().contains_key(name) && !self.covers(name, Dialect::Postgresql, lcr) {
+            let definition = TableDefinition { dialect: Dialect::Postgresql.into(), ..Default::default() };
+            self.state.put(name.clone(), Table { definition, awaits: Some(Load::First) });
+            self.wants_copy = true;
+        }
     }
 
     async fn piece(&mut self, name: &Name, mut lcr: Lcr, row: RowLcr) -> Result<()> {
@@ -152,8 +176,7 @@ impl<'a> Publisher<'a> {
             Pieces::Sent { key } => {
                 lcr.kind = Some(Kind::Row(row));
                 let message = Message { key: key.clone(), value: Some(lcr.encode_to_vec()), header: None };
-                let topic = self.topics.table(name).await?;
-                self.send(&topic, None, &lcr, &message).await
+                self.send_by_key(name, &lcr, &message).await
             }
             _ => {
                 let Pieces::Gathered(mut gathering) = std::mem::take(&mut self.pieces) else {
@@ -170,14 +193,51 @@ impl<'a> Publisher<'a> {
             self.pieces = Pieces::Gathered(Box::new(gathering));
             return Ok(());
         }
-        let mut arrivals = std::mem::take(&mut self.arrivals);
-        let messages = self.envelope(name)?.change(&gathering.lcr, &gathering.row, &mut arrivals)?;
-        self.arrivals = arrivals;
-        let topic = self.topics.table(name).await?;
-        for message in &messages {
-            self.send(&topic, None, &gathering.lcr, message).await?;
+        let Gathering { lcr, row, .. } = gathering;
+        for step in self.envelope(name)?.change(&lcr, &row)? {
+            for message in self.overlaps.pass(name, &lcr.position, step)? {
+                self.send_by_key(name, &lcr, &message).await?;
+            }
         }
         Ok(())
+    }
+
+    /// Sends the table's messages that have waited for its keys to be unique, as they are at `lcr`.
+    async fn release(&mut self, name: &Name, lcr: &Lcr) -> Result<()> {
+        let Some(mut waiting) = self.overlaps.release(name)? else { return Ok(()) };
+        while let Some((position, message)) = waiting.next()? {
+            let sent = match message {
+                Ok(message) => self.send_by_key(name, lcr, &message).await,
+                Err(error) => Err(error),
+            };
+            let place = || Lcr { position, transaction_id: lcr.transaction_id.clone(), ..Default::default() };
+            sent.map_err(|error| self.blame(error, "change", name, &place()))?;
+        }
+        Ok(())
+    }
+
+    /// The table's topic, and how many of its partitions are used. With more, a key's changes would lose their order.
+    async fn topic(&mut self, name: &Name) -> Result<(String, i32)> {
+        let is_missing = self.topics.find(name).is_none();
+        let topic = self.topics.table(name).await?;
+        let (present, stored) = (self.topics.partitions(&topic), self.state.partitions(&topic));
+        if !self.compared.contains(&topic) {
+            match stored {
+                Some(used) if is_missing || used > present => {
+                    tracing::warn!("{topic} was deleted, and lacks what has been published to it so far");
+                    self.state.set_partitions(&topic, present);
+                }
+                Some(used) if used < present && !self.options.use_added_partitions => tracing::warn!(
+                    "only {used} of the {present} partitions of {topic} are used, so that each key stays where it \
+                     is. Once consumers have caught up, --use-added-partitions uses all"
+                ),
+                _ if stored != Some(present) => self.state.set_partitions(&topic, present),
+                _ => {}
+            }
+            self.compared.insert(topic.clone());
+        }
+        let used = self.state.partitions(&topic).unwrap_or(present);
+        Ok((topic, used))
     }
 
     fn envelope(&mut self, name: &Name) -> Result<&Envelope<'a>> {
@@ -191,7 +251,7 @@ impl<'a> Publisher<'a> {
     /// A definition is kept even where a copy covers it: the last of those is the one that later changes have.
     async fn define(&mut self, lcr: &Lcr, new: &TableDefinition) -> Result<()> {
         let name = (new.object_owner.clone(), new.object_name.clone());
-        let (known, is_covered) = (self.state.tables().get(&name), self.covers(&name, new.dialect(), lcr)?);
+        let (known, is_covered) = (self.state.tables().get(&name), self.covers(&name, new.dialect(), lcr));
         let mut awaits = known.and_then(|table| table.awaits);
         let is_replacing = awaits.or(self.state.progress.as_ref().and_then(|it| it.awaits)) == Some(Load::Replace);
         let is_same_object = |table: &Table| table.definition.object_id == new.object_id;
@@ -205,7 +265,8 @@ impl<'a> Publisher<'a> {
         } else if comes_with_rows && known.is_none() {
             tracing::info!("rows that {} has had until now are not published under that name", quoted(&name));
         }
-        if !is_covered && known.is_some_and(|table| key::columns(&table.definition) != key::columns(new)) {
+        let followed = known.filter(|table| !is_covered && table.awaits.is_none());
+        if followed.is_some_and(|table| key::of(&table.definition).columns != key::of(new).columns) {
             tracing::warn!("{} has another key from here on, which its earlier messages lack", quoted(&name));
         }
         let awaits = awaits.filter(|_| !lcr.initial_copy);
@@ -238,11 +299,14 @@ impl<'a> Publisher<'a> {
     }
 
     async fn notice(&mut self, lcr: &Lcr, notice: &Notice, name: &Name) -> Result<()> {
+        if notice.kind() == NoticeKind::TableTruncated {
+            self.await_copy_if_undefined(name, lcr);
+        }
         let (kind, awaits) = (notice.kind(), self.state.tables().get(name).and_then(|table| table.awaits));
         let is_about_table = !name.1.is_empty();
         let subject = if is_about_table { format!(" for {}", quoted(name)) } else { String::new() };
         let warn = || tracing::warn!("{} notice{subject}: {}", notice_name(kind), notice.message);
-        let is_covered = is_about_table && self.is_covered(name, lcr)?;
+        let is_covered = is_about_table && self.is_covered(name, lcr);
         if is_covered || (awaits.is_some() && kind != NoticeKind::TableDropped) {
             // A copy makes up for the past, but a table without a key or a log goes on losing changes.
             if matches!(kind, NoticeKind::ChangesSkipped | NoticeKind::UnloggedChanges) {
@@ -286,20 +350,26 @@ impl<'a> Publisher<'a> {
             return Ok(());
         }
         let message = self.envelope(name)?.truncate(lcr);
-        let topic = self.topics.table(name).await?;
-        if self.topics.partitions(&topic).await? > 1 {
+        let (topic, partitions) = self.topic(name).await?;
+        if partitions > 1 {
             let cause = format!("{topic} has several partitions, so a sink could apply a truncate out of order");
             let remedy = format!("To publish no truncate for such notices, give --ignore-notice {}", notice_name(kind));
             return Err(stop("TRUNCATE_UNORDERED", cause).remedy(remedy));
         }
-        self.send(&topic, Some(0), lcr, &message).await
+        self.send(&topic, 0, lcr, &message).await
+    }
+
+    /// Messages without a key stay in one partition, and so in order.
+    async fn send_by_key(&mut self, name: &Name, lcr: &Lcr, message: &Message) -> Result<()> {
+        let (topic, partitions) = self.topic(name).await?;
+        self.send(&topic, key::partition(message.key.as_deref().unwrap_or_default(), partitions), lcr, message).await
     }
 
     async fn send_to_every_partition(&mut self, name: &Name, lcr: &Lcr) -> Result<()> {
-        let topic = self.topics.table(name).await?;
+        let (topic, partitions) = self.topic(name).await?;
         let message = Message { value: Some(lcr.encode_to_vec()), ..Default::default() };
-        for partition in 0..self.topics.partitions(&topic).await? {
-            self.send(&topic, Some(partition), lcr, &message).await?;
+        for partition in 0..partitions {
+            self.send(&topic, partition, lcr, &message).await?;
         }
         Ok(())
     }
@@ -314,10 +384,10 @@ impl<'a> Publisher<'a> {
             }
         };
         let topic = self.topics.events().await?;
-        self.send(&topic, Some(0), lcr, &Message { value: Some(value), ..Default::default() }).await
+        self.send(&topic, 0, lcr, &Message { value: Some(value), ..Default::default() }).await
     }
 
-    async fn send(&mut self, topic: &str, partition: Option<i32>, lcr: &Lcr, message: &Message) -> Result<()> {
+    async fn send(&mut self, topic: &str, partition: i32, lcr: &Lcr, message: &Message) -> Result<()> {
         self.has_part |= !lcr.transaction_id.is_empty();
         self.producer.send(topic, partition, &lcr.position, message).await
     }
@@ -335,25 +405,17 @@ impl<'a> Publisher<'a> {
         self.state.tables().values().next().map(|table| table.definition.dialect())
     }
 
-    fn is_covered(&self, name: &Name, lcr: &Lcr) -> Result<bool> {
+    fn is_covered(&self, name: &Name, lcr: &Lcr) -> bool {
         match self.dialect() {
             Some(dialect) => self.covers(name, dialect, lcr),
-            None => Ok(self.covers(name, Dialect::Oracle, lcr)? || self.covers(name, Dialect::Postgresql, lcr)?),
+            None => self.covers(name, Dialect::Oracle, lcr) || self.covers(name, Dialect::Postgresql, lcr),
         }
     }
 
     /// Whether a copy, or what `--instantiation-scn` stands for, already holds the LCR.
-    fn covers(&self, name: &Name, dialect: Dialect, lcr: &Lcr) -> Result<bool> {
-        let (mut own, mut general) = (None, None);
-        for (table, scn) in &self.options.instantiations {
-            match table {
-                None => general = Some(*scn),
-                Some(table) if table.resolve(dialect)? == *name => own = Some(*scn),
-                Some(_) => {}
-            }
-        }
-        let scn = own.or(general).max(self.state.copied_scn(name));
-        Ok(!lcr.initial_copy && scn.is_some_and(|scn| is_up_to(lcr, scn)))
+    fn covers(&self, name: &Name, dialect: Dialect, lcr: &Lcr) -> bool {
+        let scn = self.state.instantiation_scn(dialect, name).max(self.state.copied_scn(name));
+        !lcr.initial_copy && scn.is_some_and(|scn| is_up_to(lcr, scn))
     }
 
     fn undefined(&self, name: &Name) -> Error {

@@ -11,7 +11,7 @@ use super::{
     failure::{quoted, stop},
     producer::Producer,
     publisher::Publisher,
-    state::{Load, Progress, State, Table},
+    state::{Load, Progress, START_AGAIN, State, Table},
     topics::Topics,
 };
 use crate::{
@@ -53,8 +53,14 @@ struct Batch {
 
 impl Session<'_> {
     async fn work(&mut self) -> Result<()> {
+        let instantiations = if self.memory.initialized { &[] } else { self.options.instantiations.as_slice() };
+        for (table, scn) in instantiations {
+            self.publisher.state.instantiate(table.as_ref(), *scn)?;
+        }
         if self.publisher.state.progress.is_none() {
             self.begin().await?;
+        } else if !instantiations.is_empty() {
+            self.publisher.commit().await?;
         }
         if !self.memory.initialized {
             self.recopy().await?;
@@ -84,8 +90,7 @@ impl Session<'_> {
         let starts_over = *start_over && !self.memory.initialized;
         if !starts_over && let Some(topic) = self.publisher.topics.any_written().await? {
             let cause = format!("{topic} has been written to, but {} holds no position", prefix.state());
-            return Err(stop("POSITION_LOST", cause)
-                .remedy("Give another --topic-prefix; or --start-over, which may repeat what the topics have"));
+            return Err(stop("POSITION_LOST", cause).remedy(START_AGAIN));
         }
         let Heartbeat { capture_id, epoch, position, .. } = self.subscribe().await?.start().clone();
         let (capture, subscriber) = (capture.clone(), subscriber.clone());
@@ -98,9 +103,10 @@ impl Session<'_> {
 
     /// Stores nothing unless the copy is made, so that a mistaken name is not waited for.
     async fn recopy(&mut self) -> Result<()> {
+        let may_copy = self.may_copy();
         let names = self.options.recopy.iter().map(|table| table.resolve(Dialect::Postgresql));
         let (names, state) = (names.collect::<Result<Vec<_>>>()?, &mut self.publisher.state);
-        let copies_all = self.options.copy && state.progress.as_ref().is_some_and(|it| it.awaits.is_some());
+        let copies_all = may_copy && state.progress.as_ref().is_some_and(|it| it.awaits.is_some());
         if names.is_empty() || copies_all {
             return Ok(());
         }
@@ -118,12 +124,16 @@ impl Session<'_> {
         }
     }
 
+    fn may_copy(&self) -> bool {
+        self.options.copy && !self.publisher.state.has_instantiations()
+    }
+
     /// Makes the first copy, if it is due. False if it was not.
     async fn copy_all(&mut self) -> Result<bool> {
         if self.publisher.state.progress.as_ref().is_none_or(|progress| progress.awaits.is_none()) {
             return Ok(false);
         }
-        let copy = if self.options.copy { Some(self.begin_copy(&[]).await) } else { None };
+        let copy = if self.may_copy() { Some(self.begin_copy(&[]).await) } else { None };
         let copies = matches!(copy, Some(Ok(_)));
         match copy {
             None => {}

@@ -1,9 +1,11 @@
 //! What the publisher keeps in partition 0 of its compacted topic, written in the same transactions as the changes.
 //!
-//! Keys and values are JSON. The key `"progress"` has the position, `{"table":[OWNER,NAME]}` a definition, and
-//! `{"copied":[OWNER,NAME]}` the SCN up to which a copy holds a table's commits; with empty names, any other table's.
+//! Keys and values are JSON. Where a key has empty names, it stands for any other table.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message as _;
@@ -12,26 +14,44 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use super::{
-    Format, Name, Options,
+    Format, Name, NamedTable, Options,
     failure::{self, refused, stop, unavailable},
     producer::{CALL_TIMEOUT, Message, Producer},
     topics::{POLL, Quiet, Topics},
 };
 use crate::{
     error::{Error, Result},
-    proto::TableDefinition,
+    proto::{Dialect, TableDefinition},
 };
+
+const VERSION: u32 = 1;
+pub const START_AGAIN: &str = "Give another --topic-prefix; or --start-over, which may repeat what the topics have";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Key {
     Progress,
     Table(Name),
+    /// The SCN up to which a copy holds a table's commits.
     Copied(Name),
+    /// The SCN of `--instantiation-scn`, under the name that the flag gives in a dialect.
+    Instantiated(i32, Name),
+    /// The number of a topic's partitions that keys are spread over.
+    Partitions(String),
+}
+
+/// The value of `Key::Progress`, which ends every transaction.
+#[derive(Serialize, Deserialize)]
+struct Head {
+    version: u32,
+    /// How many other keys have a value. They are older, so they are what a topic loses first.
+    others: usize,
+    #[serde(flatten)]
+    progress: Progress,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -70,6 +90,8 @@ pub struct State {
     pub progress: Option<Progress>,
     tables: HashMap<Name, Table>,
     copied: HashMap<Name, u64>,
+    instantiated: HashMap<(i32, Name), u64>,
+    partitions: HashMap<String, i32>,
     unsaved: BTreeSet<Key>,
 }
 
@@ -88,6 +110,7 @@ impl State {
         producer.take_over()?;
         reader.await_settled(topics.end(&reader.topic, 0).await?).await?;
         reader.catch_up().await?;
+        reader.check_whole()?;
         Ok(reader.state)
     }
 
@@ -117,8 +140,38 @@ impl State {
         self.copied.insert(name, scn);
     }
 
+    pub fn instantiation_scn(&self, dialect: Dialect, name: &Name) -> Option<u64> {
+        let scn_of = |name| self.instantiated.get(&(dialect.into(), name)).copied();
+        self.has_instantiations().then(|| scn_of(name.clone()).or_else(|| scn_of(Name::default())))?
+    }
+
+    pub fn has_instantiations(&self) -> bool {
+        !self.instantiated.is_empty()
+    }
+
+    /// For both dialects, since the source's is not known before its first definition.
+    pub fn instantiate(&mut self, table: Option<&NamedTable>, scn: u64) -> Result<()> {
+        for dialect in [Dialect::Oracle, Dialect::Postgresql] {
+            let name = table.map(|table| table.resolve(dialect)).transpose()?.unwrap_or_default();
+            self.unsaved.insert(Key::Instantiated(dialect.into(), name.clone()));
+            self.instantiated.insert((dialect.into(), name), scn);
+        }
+        Ok(())
+    }
+
+    pub fn partitions(&self, topic: &str) -> Option<i32> {
+        self.partitions.get(topic).copied()
+    }
+
+    pub fn set_partitions(&mut self, topic: &str, partitions: i32) {
+        self.unsaved.insert(Key::Partitions(topic.to_owned()));
+        self.partitions.insert(topic.to_owned(), partitions);
+    }
+
+    /// The partitions stay, as the topics' messages do.
     pub fn clear(&mut self) {
         self.progress = None;
+        self.unsaved.extend(self.instantiated.drain().map(|((dialect, name), _)| Key::Instantiated(dialect, name)));
         self.unsaved.extend(self.tables.drain().map(|(name, _)| Key::Table(name)));
         self.unsaved.extend(self.copied.drain().map(|(name, _)| Key::Copied(name)));
     }
@@ -128,25 +181,33 @@ impl State {
         let topic = options.prefix.state();
         for key in std::mem::take(&mut self.unsaved).into_iter().chain([Key::Progress]) {
             let value = match &key {
-                Key::Progress => self.progress.as_ref().map(to_json),
+                Key::Progress => {
+                    let head = |progress| Head { version: VERSION, others: self.others(), progress };
+                    self.progress.clone().map(head).as_ref().map(to_json)
+                }
                 Key::Table(name) => self.tables.get(name).map(to_json),
                 Key::Copied(name) => self.copied.get(name).map(to_json),
+                Key::Instantiated(dialect, name) => self.instantiated.get(&(*dialect, name.clone())).map(to_json),
+                Key::Partitions(topic) => self.partitions.get(topic).map(to_json),
             };
             let message = Message { key: Some(to_json(&key)?), value: value.transpose()?, header: None };
-            producer.send(&topic, Some(0), "", &message).await?;
+            producer.send(&topic, 0, "", &message).await?;
         }
         producer.commit().await
     }
 
-    fn read(&mut self, key: &[u8], value: Option<&[u8]>) -> serde_json::Result<()> {
-        match (serde_json::from_slice(key)?, value) {
-            (Key::Progress, _) => self.progress = value.map(serde_json::from_slice).transpose()?,
-            (Key::Table(name), Some(value)) => drop(self.tables.insert(name, serde_json::from_slice(value)?)),
-            (Key::Table(name), None) => drop(self.tables.remove(&name)),
-            (Key::Copied(name), Some(value)) => drop(self.copied.insert(name, serde_json::from_slice(value)?)),
-            (Key::Copied(name), None) => drop(self.copied.remove(&name)),
+    fn others(&self) -> usize {
+        self.tables.len() + self.copied.len() + self.instantiated.len() + self.partitions.len()
+    }
+
+    fn read(&mut self, head: &mut Option<Head>, key: &[u8], value: Option<&[u8]>) -> serde_json::Result<()> {
+        match serde_json::from_slice(key)? {
+            Key::Progress => value.map(serde_json::from_slice).transpose().map(|value| *head = value),
+            Key::Table(name) => set(&mut self.tables, name, value),
+            Key::Copied(name) => set(&mut self.copied, name, value),
+            Key::Instantiated(dialect, name) => set(&mut self.instantiated, (dialect, name), value),
+            Key::Partitions(topic) => set(&mut self.partitions, topic, value),
         }
-        Ok(())
     }
 }
 
@@ -156,6 +217,7 @@ struct Reader<'a> {
     consumer: BaseConsumer<Quiet>,
     next: Offset,
     state: State,
+    head: Option<Head>,
     /// The state is going to be used, so it must be this publisher's.
     is_kept: bool,
 }
@@ -165,7 +227,7 @@ impl<'a> Reader<'a> {
         let consumer = options.properties.consumer(&options.prefix.client_name()).create_with_context(Quiet);
         let consumer = consumer.map_err(|error| refused("set up Kafka's client", &error))?;
         let (topic, state) = (options.prefix.state(), State::default());
-        Ok(Self { options, topic, consumer, next: Offset::Beginning, state, is_kept })
+        Ok(Self { options, topic, consumer, next: Offset::Beginning, state, head: None, is_kept })
     }
 
     /// Reading ends at the first open transaction, and would miss a position behind it.
@@ -189,11 +251,14 @@ impl<'a> Reader<'a> {
         loop {
             match self.consumer.poll(POLL) {
                 Some(Ok(message)) => {
-                    self.state.read(message.key().unwrap_or_default(), message.payload()).map_err(|error| {
-                        let cause = format!("offset {} of {} is not a state: {error}", message.offset(), self.topic);
-                        stop("STATE_UNREADABLE", cause)
-                            .remedy("Use the version that wrote it, or another --topic-prefix")
-                    })?;
+                    self.state.read(&mut self.head, message.key().unwrap_or_default(), message.payload()).map_err(
+                        |error| {
+                            let cause =
+                                format!("offset {} of {} is not a state: {error}", message.offset(), self.topic);
+                            stop("STATE_UNREADABLE", cause)
+                                .remedy("Use the version that wrote it, or another --topic-prefix")
+                        },
+                    )?;
                     (self.next, deadline) = (Offset::Offset(message.offset() + 1), Instant::now() + CALL_TIMEOUT);
                 }
                 Some(Err(KafkaError::PartitionEOF(_))) => break,
@@ -206,7 +271,21 @@ impl<'a> Reader<'a> {
         }
         // So that no news of this end is left waiting for the next call.
         self.consumer.unassign().map_err(|error| self.failed(&error))?;
+        if self.head.as_ref().is_some_and(|head| head.version != VERSION) {
+            let cause = format!("the state in {} is from a later version of Tailrace", self.topic);
+            return Err(stop("FORMAT_UNSUPPORTED", cause).remedy("Run that version"));
+        }
+        self.state.progress = self.head.as_ref().map(|head| head.progress.clone());
         self.check_owner()
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        if self.is_kept && self.head.as_ref().is_some_and(|head| head.others != self.state.others()) {
+            return Err(
+                stop("POSITION_LOST", format!("{} has lost a part of the state", self.topic)).remedy(START_AGAIN)
+            );
+        }
+        Ok(())
     }
 
     fn check_owner(&self) -> Result<()> {
@@ -229,6 +308,19 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Reads one record into its map. `None` is a tombstone.
+fn set<K: Eq + Hash, V: DeserializeOwned>(
+    map: &mut HashMap<K, V>,
+    key: K,
+    value: Option<&[u8]>,
+) -> serde_json::Result<()> {
+    match value {
+        Some(value) => map.insert(key, serde_json::from_slice(value)?),
+        None => map.remove(&key),
+    };
+    Ok(())
+}
+
 fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(value).map_err(|error| Error::internal(error.to_string()))
 }
@@ -240,4 +332,31 @@ fn to_base64<S: Serializer>(definition: &TableDefinition, serializer: S) -> Resu
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TableDefinition, D::Error> {
     let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?;
     TableDefinition::decode(bytes.as_slice()).map_err(de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Never edit a sample to make this pass.
+    #[test]
+    fn state_of_version_1_is_still_read() {
+        let progress = r#"{"version":1,"others":4,"capture":"c","subscriber":"s","format":"lcr","capture_id":"i",
+            "epoch":2,"position":"p","awaits":"first","copies":true}"#;
+        let (mut state, mut head, name) = (State::default(), None, ("A".to_owned(), "T".to_owned()));
+        for (key, value) in [
+            (r#"{"table":["A","T"]}"#, r#"{"definition":"EgFU","awaits":"replace"}"#),
+            (r#"{"copied":["",""]}"#, "5"),
+            (r#"{"instantiated":[1,["A","T"]]}"#, "6"),
+            (r#"{"partitions":"p.A.T"}"#, "7"),
+            (r#""progress""#, progress),
+        ] {
+            state.read(&mut head, key.as_bytes(), Some(value.as_bytes())).unwrap();
+        }
+        let (Head { others, progress, .. }, table) = (head.unwrap(), &state.tables[&name]);
+        assert!(others == state.others() && progress.position == "p" && progress.awaits == Some(Load::First));
+        assert!(table.definition.object_name == "T" && table.awaits == Some(Load::Replace));
+        assert_eq!((state.copied_scn(&name), state.instantiation_scn(Dialect::Oracle, &name)), (Some(5), Some(6)));
+        assert_eq!(state.partitions("p.A.T"), Some(7));
+    }
 }

@@ -103,7 +103,7 @@ impl ConsumerContext for Quiet {}
 pub struct Topics<'a> {
     options: &'a Options,
     admin: AdminClient<Quiet>,
-    /// Those that are known to exist, with the number of partitions that each had when last asked.
+    /// Those that are known to exist, with the number of their partitions.
     existing: HashMap<String, i32>,
     of_tables: HashMap<Name, String>,
 }
@@ -112,7 +112,9 @@ impl<'a> Topics<'a> {
     pub fn new(options: &'a Options, metadata: &Metadata) -> Result<Self> {
         let admin = options.properties.admin().create_with_context(Quiet);
         let admin = admin.map_err(|error| refused("set up Kafka's client", &error))?;
-        let ours = metadata.topics().iter().filter(|topic| topic.name().starts_with(&options.prefix.0));
+        // One that is being made or deleted is listed without partitions.
+        let ours = metadata.topics().iter().filter(|topic| !topic.partitions().is_empty());
+        let ours = ours.filter(|topic| topic.name().starts_with(&options.prefix.0));
         let existing = ours.map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32)).collect();
         Ok(Self { options, admin, existing, of_tables: HashMap::new() })
     }
@@ -176,12 +178,12 @@ impl<'a> Topics<'a> {
         Ok(topic)
     }
 
-    pub fn known_partitions(&self, topic: &str) -> i32 {
+    /// As many as the topic had when this session first saw it.
+    pub fn partitions(&self, topic: &str) -> i32 {
         self.existing.get(topic).copied().unwrap_or_default()
     }
 
-    /// Asks the broker, since partitions can be added at any time.
-    pub async fn partitions(&mut self, topic: &str) -> Result<i32> {
+    async fn await_leaders(&mut self, topic: &str) -> Result<()> {
         let deadline = Instant::now() + CALL_TIMEOUT;
         while Instant::now() < deadline {
             let metadata = self.admin.inner().fetch_metadata(Some(topic), CALL_TIMEOUT);
@@ -189,7 +191,7 @@ impl<'a> Topics<'a> {
             let partitions = metadata.topics().first().map(|topic| topic.partitions()).unwrap_or_default();
             if !partitions.is_empty() && partitions.iter().all(|partition| partition.leader() >= 0) {
                 self.existing.insert(topic.to_owned(), partitions.len() as i32);
-                return Ok(partitions.len() as i32);
+                return Ok(());
             }
             tokio::time::sleep(POLL).await;
         }
@@ -251,7 +253,7 @@ impl<'a> Topics<'a> {
 
     async fn await_creation(&mut self, topic: &str, created: Result<(), KafkaError>) -> Result<()> {
         created.map_err(|error| refused(&format!("create the topic {topic}"), &error))?;
-        self.partitions(topic).await.map(drop)
+        self.await_leaders(topic).await
     }
 }
 

@@ -1,20 +1,32 @@
 //! Changes in Debezium's JSON envelope. Each message has a schema of its own, which lists only what the message holds.
 
-mod arrivals;
+mod ledger;
+mod overlaps;
 mod value;
+mod waiting;
 
 use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::{Value as Json, json};
 
-pub use self::arrivals::Arrivals;
-use self::value::Type;
-use super::{Options, failure::stop, key, producer::Message};
+pub use self::overlaps::Overlaps;
+use self::{
+    overlaps::{Holder, Move, Step},
+    value::Type,
+};
+use super::{
+    Options,
+    failure::stop,
+    key::{self, Key},
+    producer::Message,
+};
 use crate::{
     error::Result,
     proto::{Column, CommandType, Dialect, Lcr, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value},
 };
 
+const NEW_KEY_HEADER: &str = "__debezium.newkey";
+const OLD_KEY_HEADER: &str = "__debezium.oldkey";
 const SOURCE_TEXTS: [&str; 13] = [
     "version",
     "connector",
@@ -37,6 +49,9 @@ pub struct Envelope<'a> {
     fields: Vec<Field>,
     places: HashMap<String, usize>,
     key: Vec<usize>,
+    is_deferrable: bool,
+    /// The columns that tell rows with one key apart, where there is no ROWID.
+    identity: Vec<usize>,
     dialect: Dialect,
     table: (String, String),
     /// What the schemas' names start with.
@@ -78,7 +93,7 @@ enum Absent {
 
 impl<'a> Envelope<'a> {
     pub fn new(options: &'a Options, table: &TableDefinition) -> Result<Self> {
-        let key = key::columns(table);
+        let Key { columns: key, is_deferrable } = key::of(table);
         let fields = table.columns.iter().map(|column| {
             let (kind, optional) = (Type::of(table.dialect(), column), !key.contains(&column.name));
             Field {
@@ -101,6 +116,8 @@ impl<'a> Envelope<'a> {
         Ok(Self {
             options,
             key: key.collect::<Result<_>>()?,
+            is_deferrable,
+            identity: key::replica_identity(table).iter().filter_map(|name| places.get(name).copied()).collect(),
             dialect: table.dialect(),
             name: options.prefix.table(&names),
             table: names,
@@ -116,49 +133,65 @@ impl<'a> Envelope<'a> {
     }
 
     /// `row` has no chunked value.
-    pub fn change(&self, lcr: &Lcr, row: &RowLcr, arrivals: &mut Arrivals) -> Result<Vec<Message>> {
+    pub fn change(&self, lcr: &Lcr, row: &RowLcr) -> Result<Vec<Step>> {
         let (old, mut new) = (self.image(&row.old_values)?, self.image(&row.new_values)?);
         let message = |key, op, before: Option<&Image<'_>>, after: Option<(&Image<'_>, Absent)>| -> Result<Message> {
             let before = before.map(|image| self.row(image, Absent::Omitted, true)).transpose()?;
             let after = after.map(|(image, absent)| self.row(image, absent, false)).transpose()?;
             Ok(Message { key, value: Some(self.wrap(lcr, &row.row_id, op, before, after)), header: None })
         };
-        let tombstone = |key: Option<Vec<u8>>| key.map(|key| Message { key: Some(key), ..Default::default() });
+        let holder = |image: &Image<'_>| self.holder(lcr, row, image);
+        let arrive = |message, new: &Image<'_>| holder(new).map(|it| Step { message, movement: Move::Arrives(it) });
+        let leave = |message| holder(&old).map(|it| Step { message, movement: Move::Leaves(it) });
+        let stay = |message, old: &Image<'_>, new: &Image<'_>| -> Result<Step> {
+            Ok(Step { message, movement: Move::Stays { before: holder(old)?, after: holder(new)? } })
+        };
         let unchanged = if self.options.omit_unlogged { Absent::Omitted } else { Absent::Unchanged };
-        match row.command_type() {
+        Ok(match row.command_type() {
             CommandType::Insert => {
                 let (key, op) = (self.key(&new)?, if lcr.initial_copy { "r" } else { "c" });
-                key.iter().for_each(|key| arrivals.forget(key));
-                Ok(vec![message(key, op, None, Some((&new, Absent::Needed)))?])
+                vec![arrive(message(key, op, None, Some((&new, Absent::Needed)))?, &new)?]
             }
-            CommandType::Delete => {
-                let key = self.key(&old)?;
-                key.iter().for_each(|key| arrivals.forget(key));
-                Ok([message(key.clone(), "d", Some(&old), None)?].into_iter().chain(tombstone(key)).collect())
-            }
+            CommandType::Delete => vec![leave(message(self.key(&old)?, "d", Some(&old), None)?)?],
             CommandType::Update => {
                 // An old value that the log lacks is only absent, where a new one is lost.
                 let kept = |old: &Option<&Value>| !matches!(old, Some(Value::Unavailable(_)));
                 new.iter_mut().zip(&old).filter(|(_, old)| kept(old)).for_each(|(new, old)| *new = new.or(*old));
                 let (old_key, new_key) = (self.key(&old)?, self.key(&new)?);
                 if old_key == new_key {
-                    return Ok(vec![message(new_key, "u", Some(&old), Some((&new, unchanged)))?]);
+                    return Ok(vec![stay(message(new_key, "u", Some(&old), Some((&new, unchanged)))?, &old, &new)?]);
                 }
                 let mut delete = message(old_key.clone(), "d", Some(&old), None)?;
                 let mut create = message(new_key.clone(), "c", None, Some((&new, Absent::Needed)))?;
-                let is_vacated = old_key.as_ref().is_none_or(|key| arrivals.vacate(key, &row.row_id));
-                new_key.iter().for_each(|key| arrivals.arrive(key, &row.row_id));
-                delete.header = new_key.map(|key| ("__debezium.newkey", key));
-                create.header = old_key.clone().map(|key| ("__debezium.oldkey", key));
-                Ok([delete].into_iter().chain(tombstone(old_key)).filter(|_| is_vacated).chain([create]).collect())
+                delete.header = new_key.map(|key| (NEW_KEY_HEADER, key));
+                create.header = old_key.map(|key| (OLD_KEY_HEADER, key));
+                vec![leave(delete)?, arrive(create, &new)?]
             }
-            CommandType::LobWrite if !row.last_chunk && self.options.unavailable_as_placeholder => Ok(Vec::new()),
+            CommandType::LobWrite if !row.last_chunk && self.options.unavailable_as_placeholder => Vec::new(),
             _ => {
                 let lost = Value::Unavailable(Unavailable { message: "it was changed in part".into() });
                 new[self.place(&row.lob_column)?] = Some(&lost);
-                Ok(vec![message(self.key(&new)?, "u", Some(&new), Some((&new, unchanged)))?])
+                vec![stay(message(self.key(&new)?, "u", Some(&new), Some((&new, unchanged)))?, &new, &new)?]
             }
-        }
+        })
+    }
+
+    fn holder(&self, lcr: &Lcr, row: &RowLcr, image: &Image<'_>) -> Result<Holder> {
+        Ok(match (self.is_deferrable, self.dialect) {
+            _ if lcr.initial_copy => Holder::Sole,
+            (false, Dialect::Postgresql) => Holder::Sole,
+            (false, _) => Holder::UntilStatementEnds(row.row_id.clone()),
+            (true, Dialect::Postgresql) => {
+                // Rows that this cannot tell apart are alike, so it does not matter which of them is meant.
+                let mut values = Struct::default();
+                for (field, value) in self.identity.iter().map(|place| (&self.fields[*place], image[*place])) {
+                    let encoded = value.and_then(|value| field.kind.encode(value));
+                    values.add(field, encoded.ok_or_else(|| key::missing(&field.name))?);
+                }
+                Holder::UntilCommit(values.payload)
+            }
+            (true, _) => Holder::UntilCommit(row.row_id.clone()),
+        })
     }
 
     fn place(&self, column: &str) -> Result<usize> {

@@ -1,22 +1,21 @@
 //! An Apache Kafka broker on loopback, and reading from it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
-    net::TcpStream,
     path::PathBuf,
     process::Command,
-    sync::{Arc, Weak},
+    sync::OnceLock,
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig, Message as _, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication},
     consumer::{BaseConsumer, Consumer},
     error::KafkaError,
     message::Headers,
+    producer::{BaseProducer, BaseRecord, Producer},
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -65,18 +64,18 @@ pub fn java() -> Command {
 }
 
 impl Broker {
-    /// Tests that run at the same time share one, and keep apart by their topics' prefixes.
-    pub fn shared() -> Arc<Self> {
-        static RUNNING: Mutex<Weak<Broker>> = Mutex::new(Weak::new());
-        let mut running = RUNNING.lock();
-        let broker = running.upgrade().unwrap_or_else(|| Arc::new(Self::start()));
-        *running = Arc::downgrade(&broker);
-        broker
+    /// A broker is slow to start, so tests share one and keep apart by their topics' prefixes. It ends with them.
+    pub fn shared() -> &'static Self {
+        static RUNNING: OnceLock<Broker> = OnceLock::new();
+        RUNNING.get_or_init(Self::start)
     }
 
     pub fn start() -> Self {
-        let dir = TempDir::new().unwrap();
-        let [address, secure_address, controller] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+        // The shared broker is never dropped, so its files are left to `cargo clean`.
+        let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut taken = BTreeSet::new();
+        let mut ports = std::iter::repeat_with(free_port).filter(|port| taken.insert(*port));
+        let [address, secure_address, controller] = [(); 3].map(|()| format!("127.0.0.1:{}", ports.next().unwrap()));
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         fs::write(dir.path().join("ca.pem"), identity.cert.pem()).unwrap();
         fs::write(dir.path().join("keystore.pem"), identity.signing_key.serialize_pem() + &identity.cert.pem())
@@ -99,6 +98,7 @@ impl Broker {
              broker.heartbeat.interval.ms=500
              offsets.topic.num.partitions=1
              offsets.topic.replication.factor=1
+             transaction.abort.timed.out.transaction.cleanup.interval.ms=500
              transaction.state.log.num.partitions=1
              transaction.state.log.replication.factor=1
              transaction.state.log.min.isr=1"
@@ -179,6 +179,20 @@ impl Broker {
         wait_until("the topic to appear", || self.topics(topic).contains(&topic.to_owned()));
     }
 
+    pub fn grow_topic(&self, topic: &str, partitions: usize) {
+        let (admin, new) = (self.admin(), NewPartitions::new(topic, partitions));
+        block_on(admin.create_partitions([&new], &AdminOptions::new())).unwrap().pop().unwrap().unwrap();
+        wait_until("the partitions to appear", || {
+            admin.inner().fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len() == partitions
+        });
+    }
+
+    pub fn write(&self, topic: &str, key: &[u8], value: Option<&[u8]>) {
+        let producer: BaseProducer = self.config().create().unwrap();
+        producer.send(BaseRecord { key: Some(key), payload: value, ..BaseRecord::to(topic) }).unwrap();
+        producer.flush(PATIENCE).unwrap();
+    }
+
     pub fn delete_topic(&self, topic: &str) {
         block_on(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().pop().unwrap().unwrap();
         wait_until("the topic to go", || !self.topics(topic).contains(&topic.to_owned()));
@@ -199,9 +213,11 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 fn launch(dir: &TempDir, address: &str) -> Process {
     let mut process = Process::spawn(java().args(["kafka.Kafka", "broker.properties"]).current_dir(dir));
-    wait_until("the broker to listen", || {
+    let client: BaseConsumer = ClientConfig::new().set("bootstrap.servers", address).create().unwrap();
+    // It listens some time before it answers, and a publisher does not wait long for its first answer.
+    wait_until("the broker to answer", || {
         assert!(process.is_running(), "the broker ended: {}", process.stderr());
-        TcpStream::connect(address).is_ok()
+        client.fetch_metadata(None, Duration::from_secs(1)).is_ok_and(|metadata| !metadata.brokers().is_empty())
     });
     process
 }

@@ -122,16 +122,16 @@ fn lcrs_arrive_exactly_once_whether_the_publisher_the_server_or_the_broker_is_ki
 fn kafka_connect_reads_every_true_value_exactly_once_from_a_publisher_that_is_killed() {
     let (broker, captured) = (Broker::shared(), Captured::new("json", "--rows 6000 --release 23 --shape scalar-types"));
     let (flags, topic) = (["--partitions", "2"], "json.APP.ORDERS");
-    captured.kill_publishers(&broker, &flags, topic);
-    run(captured.publisher(&broker, &flags).args(["--idle-exit", "0"])).succeeded();
+    captured.kill_publishers(broker, &flags, topic);
+    run(captured.publisher(broker, &flags).args(["--idle-exit", "0"])).succeeded();
 
     let line = |record: &Record| {
         [record.key.as_deref().unwrap(), b"\n", record.value.as_deref().unwrap_or_default(), b"\n"].concat()
     };
     let messages = captured.server.dir().join("messages");
-    fs::write(&messages, captured.records(&broker, None).iter().flat_map(line).collect::<Vec<_>>()).unwrap();
+    fs::write(&messages, captured.records(broker, None).iter().flat_map(line).collect::<Vec<_>>()).unwrap();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/kafka/Compare.java");
     let compared = run(java().arg(source).arg(captured.case.dir.join("expected.jsonl")).arg(messages)).succeeded();
     assert_eq!(compared.stdout.trim(), "6000 changes agree");
-    assert_some_were_aborted(&broker, topic);
+    assert_some_were_aborted(broker, topic);
 }

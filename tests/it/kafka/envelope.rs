@@ -1,6 +1,6 @@
 //! What the envelope says of changes that the log does not hold whole, from a scripted stream.
 
-use std::{process::Command, sync::Arc};
+use std::{collections::BTreeSet, process::Command};
 
 use serde_json::{Value as Json, json};
 use tailrace::proto::{
@@ -17,7 +17,7 @@ pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
 
 /// A scripted capture, whose name is also its topics' prefix.
 pub struct Play {
-    pub broker: Arc<Broker>,
+    pub broker: &'static Broker,
     pub stage: Stage,
     name: &'static str,
 }
@@ -60,6 +60,10 @@ pub fn outline(record: &Record) -> Json {
         assert!(image.as_object().is_none_or(|image| image.keys().eq(listed)), "{value}");
     }
     if value.is_null() { json!([key]) } else { json!([key, op, before, after]) }
+}
+
+pub fn acknowledged(play: &Play) -> String {
+    play.stage.script().acknowledged.last().cloned().unwrap_or_default()
 }
 
 /// With an integer `ID` and `N`, and a text `V`.
@@ -117,17 +121,64 @@ fn a_new_key_is_a_delete_and_a_create_which_needs_the_whole_row() {
     assert_eq!(records[2].headers["__debezium.oldkey"].as_bytes(), records[0].key.as_ref().unwrap());
 }
 
+/// A change of the row whose ROWID and `V` are `name`. The key 0 is none, before an insert or after a delete.
+fn moved(name: &str, from: u32, to: u32) -> Kind {
+    let image = |key| [id(key), n(0), text("V", name)];
+    let row = match (from, to) {
+        (0, _) => change(CommandType::Insert, &[], &image(to)),
+        (_, 0) => change(CommandType::Delete, &image(from), &[]),
+        _ => change(CommandType::Update, &image(from), &[id(to)]),
+    };
+    Kind::Row(RowLcr { row_id: name.into(), ..row })
+}
+
+/// Each message's key, operation and new `V`, with `-` for what it lacks.
+fn moves(play: &Play) -> String {
+    let part = |part: &Json| part.as_str().unwrap_or("-").to_owned();
+    let words = play.changes().into_iter().map(|it| format!("{}{}{}", it[0]["ID"], part(&it[1]), part(&it[3]["V"])));
+    words.collect::<Vec<_>>().join(" ")
+}
+
 #[test]
 fn keys_that_move_past_each_other_leave_no_tombstone_on_a_row() {
     let play = Play::new("shift");
-    let moved = |row_id: &str, from, to| {
-        let update = change(CommandType::Update, &[id(from), n(0), text("V", row_id)], &[id(to)]);
-        Kind::Row(RowLcr { row_id: row_id.into(), ..update })
-    };
-    play.stage.commit([Kind::Table(definition()), moved("a", 1, 2), moved("b", 2, 3), moved("b", 3, 4)]);
+    play.stage.commit([Kind::Table(definition()), moved("A", 1, 2), moved("B", 2, 3), moved("B", 3, 4)]);
+    // A row that moves to another partition is deleted and inserted.
+    play.stage.commit([moved("A", 2, 0), moved("C", 0, 4), moved("B", 4, 0)]);
+    let shared = play.stage.commit([moved("D", 0, 7), moved("E", 0, 7), moved("E", 7, 0)]);
+    let stopped = play.publish(&[]).failed_with("two rows have had one key");
+    assert!(acknowledged(&play) < shared, "{}", stopped.stderr);
+    assert_eq!(moves(&play), "1d- 1-- 2cA 3cB 3d- 3-- 4cB 2d- 2-- 4cC");
+}
+
+#[test]
+fn under_a_deferrable_key_the_row_that_keeps_it_is_the_last_one_shown() {
+    let play = Play::new("deferred");
+    let table = Kind::Table(TableDefinition { primary_key_deferrable: true, ..definition() });
+    // The log never shows the row that has 1 all along.
+    play.stage.commit([table, moved("A", 0, 1), moved("A", 1, 1), moved("A", 1, 2)]);
+    play.stage.commit([moved("B", 0, 2), moved("B", 2, 2), moved("A", 2, 2), moved("A", 2, 0)]);
+    play.stage.commit([moved("C", 0, 3), moved("D", 0, 3), moved("D", 3, 0)]);
+    play.stage.commit([moved("E", 0, 4), moved("F", 0, 4)]);
+    play.publish(&[]).failed_with("two rows with one key").failed_with("--skip-transaction 4");
+    assert_eq!(moves(&play), "2cA 2uA 2d- 2-- 2cB 2uB 3cC");
+    assert!(play.records().is_sorted_by_key(|record| record.headers["tailrace.position"].clone()));
+}
+
+#[test]
+fn a_key_stays_in_its_partition_when_the_topic_grows() {
+    let play = Play::new("grown");
+    let rows = || (1..=20).map(|key| update(&[id(key), n(0), text("V", "a")], &[n(1)]));
+    let partitions = || play.records().iter().map(|record| record.partition).collect::<BTreeSet<_>>().len();
+    play.stage.commit([Kind::Table(definition())].into_iter().chain(rows()));
     play.publish(&[]).succeeded();
-    let changes: Vec<_> = play.changes().iter().map(|change| json!([change[0]["ID"], change[1]])).collect();
-    assert_eq!(json!(changes), json!([[1, "d"], [1, null], [2, "c"], [3, "c"], [3, "d"], [3, null], [4, "c"]]));
+    play.broker.grow_topic(&play.topic(), 3);
+    play.stage.commit(rows());
+    assert!(play.publish(&[]).succeeded().stderr.contains("only 1 of the 3 partitions"));
+    assert_eq!((play.records().len(), partitions()), (40, 1));
+    play.stage.commit(rows());
+    play.publish(&["--use-added-partitions"]).succeeded();
+    assert_eq!((play.records().len(), partitions()), (60, 3));
 }
 
 #[test]

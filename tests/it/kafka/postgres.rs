@@ -1,6 +1,6 @@
 //! A real PostgreSQL source: copies, types, TOAST and DDL.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::{
 };
 
 struct Setup {
-    broker: Arc<Broker>,
+    broker: &'static Broker,
     server: Server,
     source: Cluster,
     name: &'static str,
@@ -61,7 +61,7 @@ impl Setup {
                 Some("u") => assert!(rows.insert(key, change[3].clone()).is_some()),
                 Some("d") => assert!(rows.remove(&key).is_some()),
                 Some(_) => rows.clear(),
-                None => {}
+                None => assert!(!rows.contains_key(&key)),
             }
         }
         let truth = self.source.sql(&format!("SELECT to_json(whole) FROM {table} whole ORDER BY id"));
@@ -102,6 +102,63 @@ fn types_are_debeziums_and_an_unchanged_toast_value_is_its_placeholder() {
         setup.changes("indexed").iter().map(|change| &change[0]).collect::<Vec<_>>(),
         [&json!({"code": "a"}); 3]
     );
+}
+
+#[test]
+fn rows_that_share_a_deferrable_key_for_a_time_end_as_in_the_source() {
+    let setup = Setup::start(
+        "sharing",
+        "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v text); ALTER TABLE t REPLICA IDENTITY FULL;
+         INSERT INTO t SELECT g, 'old' || g FROM generate_series(1, 9) g",
+    );
+    capture(&setup.server, "sharing", &setup.source.url());
+    setup.catch_up(&[]);
+    setup.source.session().each(&[
+        "UPDATE t SET id = id + 1",
+        "INSERT INTO t VALUES (2, 'visitor'); DELETE FROM t WHERE v = 'visitor'",
+        "INSERT INTO t VALUES (3, NULL); UPDATE t SET v = v || '!' WHERE id = 3; DELETE FROM t WHERE v = 'old2!'",
+        "UPDATE t SET id = 5 WHERE v = 'old3'; UPDATE t SET id = 4 WHERE v = 'old3'",
+        "INSERT INTO t VALUES (6, 'old5'), (6, 'old5'); DELETE FROM t WHERE ctid IN (SELECT ctid FROM t WHERE id = 6 LIMIT 2)",
+        // More than is kept in memory.
+        "INSERT INTO t SELECT g, repeat('x', 3000) FROM generate_series(100, 999) g; DELETE FROM t WHERE id % 100 = 0",
+    ]);
+    setup.catch_up(&[]);
+    setup.assert_equal("t");
+    setup.source.sql("INSERT INTO t VALUES (20, 'gone'); TRUNCATE t; INSERT INTO t VALUES (21, 'kept')");
+    setup.catch_up(&[]);
+    setup.assert_equal("t");
+}
+
+#[test]
+fn a_table_whose_changes_come_before_its_definition_is_copied() {
+    let setup = Setup::start("eager", "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let Setup { server, source, .. } = &setup;
+    server.cli(&["capture", "create", "eager", "--postgres", &source.url()]);
+    server.cli(&["rule", "add", "eager", "--table", "public.marker"]);
+    server.cli(&["capture", "start", "eager"]);
+    setup.catch_up(&[]);
+    server.cli(&["rule", "add", "eager", "--table", "public.t", "--skip-prepare"]);
+    source.sql("INSERT INTO t VALUES (2)");
+    server.cli(&["prepare", "eager"]);
+    setup.catch_up(&[]);
+    setup.assert_equal("t");
+}
+
+#[test]
+fn only_what_is_unique_becomes_a_key() {
+    let setup = Setup::start(
+        "unique",
+        "CREATE TABLE cut (a int, b int, c int, PRIMARY KEY (a, b)); INSERT INTO cut VALUES (1, 1, 1);
+         CREATE TABLE indexed (a int NOT NULL, b int); CREATE UNIQUE INDEX by_a ON indexed (a);
+         ALTER TABLE indexed REPLICA IDENTITY USING INDEX by_a; INSERT INTO indexed VALUES (1, 1)",
+    );
+    let Setup { server, source, .. } = &setup;
+    server.cli(&["capture", "create", "unique", "--postgres", &source.url()]);
+    server.cli(&["rule", "add", "unique", "--table", "public.cut", "--delete-column", "b"]);
+    server.cli(&["rule", "add", "unique", "--schema", "public"]);
+    server.cli(&["capture", "start", "unique"]);
+    setup.catch_up(&[]);
+    assert_eq!(["cut", "indexed"].map(|table| setup.changes(table)[0][0].clone()), [json!(null), json!({"a": 1})]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tailrace::proto::{Lcr, NoticeKind, column::Value, lcr::Kind};
 
 use super::{
     broker::PASSWORD,
-    envelope::{Play, definition, row},
+    envelope::{Play, acknowledged, definition, row},
 };
 use crate::{
     apply::script::*,
@@ -18,10 +18,6 @@ use crate::{
 
 fn keys(play: &Play) -> Vec<Json> {
     play.changes().iter().map(|change| change[0]["ID"].clone()).collect()
-}
-
-fn acknowledged(play: &Play) -> String {
-    play.stage.script().acknowledged.last().cloned().unwrap_or_default()
 }
 
 #[test]
@@ -39,7 +35,7 @@ fn a_message_over_either_limit_stops_after_all_earlier_transactions_and_before_i
     assert!(acknowledged(&play) < second);
 
     play.broker.delete_topic("large.APP.T");
-    play.publish(&raised).succeeded();
+    assert!(play.publish(&raised).succeeded().stderr.contains("large.APP.T was deleted"));
     assert_eq!(keys(&play), [2, 3]);
     assert!(play.changes()[1][3]["V"] == part.repeat(6));
 }
@@ -58,6 +54,36 @@ fn lost_changes_unknown_kinds_and_undefined_tables_are_never_passed_over() {
     assert_eq!(keys(&play), [1]);
     play.publish(&["--ignore-notice", "changes-skipped"]).failed_with("Upgrade");
     assert_eq!(keys(&play), [1, 2, 3]);
+}
+
+#[test]
+fn instantiation_scns_hold_without_the_flag_until_another_is_given() {
+    let play = Play::new("loaded");
+    play.stage.commit([Kind::Table(definition()), row(1, "a")]);
+    play.publish(&["--instantiation-scn", "2"]).succeeded();
+    (2..=3).for_each(|key| drop(play.stage.commit([row(key, "a")])));
+    play.publish(&[]).succeeded();
+    play.publish(&["--instantiation-scn", "app.t=9"]).succeeded();
+    play.publish(&["--instantiation-scn", "\"APP\".T=4"]).succeeded();
+    (4..=5).for_each(|key| drop(play.stage.commit([row(key, "a")])));
+    play.publish(&[]).succeeded();
+    assert_eq!(keys(&play), [3, 5]);
+}
+
+#[test]
+fn a_state_that_is_partly_gone_or_from_a_later_version_is_refused() {
+    let play = Play::new("damaged");
+    play.stage.commit([Kind::Table(definition()), row(1, "a")]);
+    play.publish(&[]).succeeded();
+    play.broker.write("damaged-state", br#"{"table":["APP","T"]}"#, None);
+    play.publish(&[]).failed_with("has lost a part of the state");
+    play.publish(&["--start-over", "--no-copy"]).succeeded();
+    play.publish(&[]).succeeded();
+
+    let mut progress = play.broker.read("damaged-state").pop().unwrap().json();
+    progress["version"] = 2.into();
+    play.broker.write("damaged-state", br#""progress""#, Some(progress.to_string().as_bytes()));
+    play.publish(&[]).failed_with("a later version");
 }
 
 #[test]
