@@ -9,6 +9,7 @@ mod stream;
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     fs,
+    io::Write,
     path::{Path, PathBuf},
     process::{Command, ExitCode},
 };
@@ -210,8 +211,14 @@ impl Bench {
             _ => (Box::new(|| tailrace.mine_proto(workload)), "peer, discarding", peer(peer::Output::Discard, ".*")),
         };
         let (mut our_samples, mut their_samples) = (Vec::new(), Vec::new());
+        let make_room = || match measure {
+            Measure::Json | Measure::Grpc => touch_page_cache(&tailrace.scratch, 2 * workload.bytes),
+            _ => Ok(()),
+        };
         for _ in 0..self.runs {
+            make_room()?;
             our_samples.push(ours()?);
+            make_room()?;
             their_samples.extend(theirs.as_ref().map(|run| run()).transpose()?);
         }
         let ours = Sample::median(&our_samples).ok_or("no run was made")?;
@@ -239,6 +246,13 @@ impl Bench {
         );
         Ok(())
     }
+}
+
+/// A virtual machine may hand memory that is free back to its host. Getting it again is ten times as slow as writing
+/// to it, so a run that writes a file would measure the host.
+fn touch_page_cache(dir: &Path, bytes: u64) -> Result<()> {
+    let (mut file, megabyte) = (tempfile::tempfile_in(dir)?, vec![0; 1 << 20]);
+    Ok((0..bytes >> 20).try_for_each(|_| file.write_all(&megabyte))?)
 }
 
 fn cat(workload: &Workload) -> Result<Sample> {

@@ -19,12 +19,22 @@ pub fn piece(old_value: bool, column_index: usize, number: u32) -> u64 {
 }
 
 /// Fills `digits` with the low bits of `value`, six to a digit.
-#[inline]
+#[inline(always)]
 pub fn write_digits(digits: &mut [u8], mut value: u64) {
-    for digit in digits.iter_mut().rev() {
-        *digit = DIGITS[(value & 63) as usize];
-        value >>= 6;
+    static PAIRS: [[u8; 2]; 4096] = {
+        let (mut pairs, mut value) = ([[0; 2]; 4096], 0);
+        while value < pairs.len() {
+            pairs[value] = [DIGITS[value >> 6], DIGITS[value & 63]];
+            value += 1;
+        }
+        pairs
+    };
+    let (first, pairs) = digits.as_rchunks_mut();
+    for pair in pairs.iter_mut().rev() {
+        *pair = PAIRS[(value & 4095) as usize];
+        value >>= 12;
     }
+    first.fill(DIGITS[(value & 63) as usize]);
 }
 
 /// The empty position sorts before all others.

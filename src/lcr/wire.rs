@@ -19,7 +19,7 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_uint(out: &mut Vec<u8>, field: u8, value: u64) {
     out.push((field << 3) | VARINT);
     put_varint(out, value);

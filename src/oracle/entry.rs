@@ -70,16 +70,17 @@ pub struct Entry<'a> {
 }
 
 /// Starts an entry; give the result to [`close`]. `continues` makes it one change with the entry before it.
-#[inline]
+#[inline(always)]
 pub fn open(out: &mut Vec<u8>, kind: Kind, continues: bool, target: Target, key: &ChangeKey) -> usize {
-    let mut header = [0; HEADER_BYTES];
+    let start = out.len();
+    out.extend_from_slice(&[0; HEADER_BYTES]);
+    let header = &mut out[start..start + HEADER_BYTES];
     (header[4], header[5]) = (kind as u8, continues.into());
     header[6..8].copy_from_slice(&target.address.1.to_ne_bytes());
     header[8..12].copy_from_slice(&target.address.0.to_ne_bytes());
     header[12..16].copy_from_slice(&target.object.to_ne_bytes());
     header[16..].copy_from_slice(key);
-    out.extend_from_slice(&header);
-    out.len() - HEADER_BYTES
+    start
 }
 
 #[inline]

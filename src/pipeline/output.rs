@@ -280,7 +280,19 @@ impl Output {
         self.spare.run.extend_from_slice(&self.run[length..]);
         self.run.truncate(length);
         std::mem::swap(&mut self.run, &mut self.spare.run);
-        self.sink.write(&mut self.spare)
+        let written = self.sink.write(&mut self.spare);
+        if self.run.is_empty() {
+            std::mem::swap(&mut self.run, &mut self.spare.run);
+            self.run.clear();
+        }
+        written
+    }
+
+    /// Lets a thread write to an empty buffer of its own, which is in its core's cache, and take it back afterwards.
+    pub(super) fn exchange_buffer(&mut self, empty: &mut Vec<u8>) {
+        if self.run.is_empty() {
+            std::mem::swap(&mut self.run, empty);
+        }
     }
 }
 

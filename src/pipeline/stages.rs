@@ -53,12 +53,14 @@ pub fn run_stages<R: Reader, P: Preparer<R::Batch>>(
     supervisor: &mut dyn Supervisor,
     stop: &AtomicBool,
 ) -> Result<()> {
-    let build = |prepared: P::Prepared| {
+    let build = |prepared: P::Prepared, buffer: &mut Vec<u8>| {
         if stop.load(Relaxed) {
             return Err(Error::stopped());
         }
+        output.exchange_buffer(buffer);
         builder.build(prepared, output)?;
         output.flush()?;
+        output.exchange_buffer(buffer);
         supervisor.between_batches(builder, output)
     };
     let result = match parallelism {
@@ -75,7 +77,7 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
     threads: usize,
     reader: R,
     preparer: P,
-    build: impl FnMut(P::Prepared) -> Result<()> + Send,
+    build: impl FnMut(P::Prepared, &mut Vec<u8>) -> Result<()> + Send,
 ) -> Result<()> {
     struct Line<T> {
         /// The batch that is being built, or is to be built next.
@@ -89,6 +91,7 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
     let line_moved = Condvar::new();
 
     let work = |mut preparer: P| {
+        let mut buffer = Vec::new();
         loop {
             let (cut, number) = {
                 let (reader, count) = &mut *cutting.lock();
@@ -106,7 +109,7 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
                 && let Some(prepared) = ready.remove(next)
             {
                 line.outcome = MutexGuard::unlocked(&mut line, || match prepared {
-                    Ok(Cut::Batch(prepared)) => contain(|| build.lock()(prepared)).err().map(Err),
+                    Ok(Cut::Batch(prepared)) => contain(|| build.lock()(prepared, &mut buffer)).err().map(Err),
                     end => Some(end.map(drop)),
                 });
                 line.next += 1;
@@ -135,7 +138,7 @@ fn dedicate<R: Reader, P: Preparer<R::Batch>>(
     preparers: usize,
     mut reader: R,
     preparer: P,
-    mut build: impl FnMut(P::Prepared) -> Result<()>,
+    mut build: impl FnMut(P::Prepared, &mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     thread::scope(|scope| {
         let (mut inputs, mut results) = (Vec::new(), Vec::new());
@@ -157,9 +160,10 @@ fn dedicate<R: Reader, P: Preparer<R::Batch>>(
                 }
             }
         })?;
+        let mut buffer = Vec::new();
         for result in results.iter().cycle() {
             match result.recv().map_err(|_| Error::internal("a preparer ended before the log did"))?? {
-                Cut::Batch(prepared) => contain(|| build(prepared))?,
+                Cut::Batch(prepared) => contain(|| build(prepared, &mut buffer))?,
                 Cut::End => break,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use crossbeam_channel::Sender;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Group, ThreadStatus};
@@ -23,9 +23,13 @@ pub struct Cursor {
     pub floor_scn: Scn,
 }
 
+/// Buffers of batches that are done with. The latest is taken first, since it is still in its thread's cache.
+pub(super) type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
+const MAX_SPARES: usize = 8;
+
 pub struct Batch {
     pub(super) buffer: Vec<u8>,
-    pub(super) recycle: Sender<Vec<u8>>,
+    pub(super) spares: Spares,
     pub groups: Vec<Group>,
     /// With several threads: the groups are sorted together, and only records with these SCNs count.
     pub window: Option<Range<Scn>>,
@@ -50,8 +54,9 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        if self.buffer.len() <= 8 * BATCH_BYTES {
-            let _ = self.recycle.try_send(std::mem::take(&mut self.buffer));
+        let mut spares = self.spares.lock();
+        if self.buffer.len() <= 8 * BATCH_BYTES && spares.len() < MAX_SPARES {
+            spares.push(std::mem::take(&mut self.buffer));
         }
     }
 }

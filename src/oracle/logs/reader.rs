@@ -10,10 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, Sender};
-
 use super::{
     Address, Finder, Group, Identity, ThreadStatus,
+    batch::Spares,
     batch::{BATCH_BYTES, Batch, Cursor},
     member::Member,
     thread::{Lack, missing_log},
@@ -69,7 +68,7 @@ pub struct LogReader {
     released_scn: Scn,
     scanned_at: Option<Instant>,
     pause: Duration,
-    buffers: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
+    spares: Spares,
     records: Records,
 }
 
@@ -130,15 +129,15 @@ impl LogReader {
             cursor: Arc::new(cursor),
             scanned_at: None,
             pause: POLL.start,
-            buffers: crossbeam_channel::bounded(8),
+            spares: Arc::default(),
             records: Records::default(),
         }
     }
 
     fn empty_batch(&self) -> Batch {
         Batch {
-            buffer: self.buffers.1.try_recv().unwrap_or_default(),
-            recycle: self.buffers.0.clone(),
+            buffer: self.spares.lock().pop().unwrap_or_default(),
+            spares: Arc::clone(&self.spares),
             groups: Vec::new(),
             window: None,
             held_back: false,

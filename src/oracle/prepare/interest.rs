@@ -73,7 +73,7 @@ impl Interests {
         std::mem::take(&mut self.seen)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, key: ObjectKey) -> Option<&Interest> {
         let context = self.context.as_deref()?;
         let (batch, interest) = self.known.entry(key).or_insert_with(|| (0, work_out(context, key, &mut self.formats)));

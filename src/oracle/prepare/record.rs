@@ -159,7 +159,7 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
                         direct,
                         (&undo, redo.as_ref(), vector.layout),
                         target,
-                        (self.key.scn, key),
+                        (self.key.scn, &key),
                     ) {
                         let entries = self.prepared.since(start);
                         self.prepared.events.push(Event::File(Filing { xid, entries, kind: Kind::Ready, scope }));

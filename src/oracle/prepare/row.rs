@@ -34,7 +34,7 @@ impl<'a> RowWriter<'_, 'a> {
         direct: &Direct,
         (undo, redo, layout): (&Undo<'a>, Option<&Vector<'a>>, Layout),
         target: Target,
-        (scn, key): (Scn, ChangeKey),
+        (scn, key): (Scn, &ChangeKey),
     ) -> bool {
         let start = prepared.bytes.len();
         let mut attempt = || -> Result<bool> {
@@ -42,7 +42,7 @@ impl<'a> RowWriter<'_, 'a> {
             if let Some(mut rows) = piece.array()? {
                 while let Some(row) = rows.read(&mut self.change)? {
                     let continues = prepared.bytes.len() > start;
-                    self.write_row(prepared, direct, (target, continues), (scn, &key::with_row(key, row)))?;
+                    self.write_row(prepared, direct, (target, continues), (scn, &key::with_row(*key, row)))?;
                 }
                 return Ok(true);
             }
@@ -50,7 +50,7 @@ impl<'a> RowWriter<'_, 'a> {
             match piece.add_to(&mut self.change, direct.format.table.cluster_columns)? {
                 Role::None => Ok(true),
                 Role::Part { first: true, last: true } => {
-                    self.write_row(prepared, direct, (target, false), (scn, &key)).map(|()| true)
+                    self.write_row(prepared, direct, (target, false), (scn, key)).map(|()| true)
                 }
                 Role::Part { .. } => Ok(false),
             }
@@ -60,7 +60,7 @@ impl<'a> RowWriter<'_, 'a> {
         if !is_finished {
             out.truncate(start);
         } else if out.len() == start {
-            entry::open(out, Kind::Marker, false, target, &key);
+            entry::open(out, Kind::Marker, false, target, key);
             entry::close(out, start);
         }
         is_finished

@@ -5,7 +5,9 @@ use crate::lcr::Scn;
 
 pub const TOO_SHORT: Flaw = Flaw("a field is shorter than its layout");
 
+/// A whole word, because copying the padding of the many small structs that hold one stalls the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub enum Order {
     Little,
     Big,

@@ -67,14 +67,15 @@ impl fmt::Display for Xid {
     }
 }
 
-/// What an undo record is about (KTUB).
+/// What an undo record is about (KTUB). Two words without padding, so that it is copied without a stall.
 #[derive(Clone, Copy)]
+#[repr(C, align(8))]
 pub struct Subject {
     pub object: u32,
     pub data_object: u32,
     pub opcode: Opcode,
-    slot: u8,
-    flags: u16,
+    slot: u16,
+    flags: u32,
 }
 
 impl Subject {
@@ -84,15 +85,15 @@ impl Subject {
 
     #[inline(always)]
     fn parse(field: Bytes<'_>) -> Parsed<Self> {
-        let flags = field.u16(20)?;
+        let flags = field.u16(20)?.into();
         let opcode = (field.u8(16)?, field.u8(17)?);
-        Ok(Self { object: field.u32(0)?, data_object: field.u32(4)?, opcode, slot: field.u8(18)?, flags })
+        Ok(Self { object: field.u32(0)?, data_object: field.u32(4)?, opcode, slot: field.u8(18)?.into(), flags })
     }
 
     /// The subject of a 5.6 or 5.11, and the slot of its transaction.
     pub fn of_reversal(vector: &Vector<'_>) -> Parsed<(Self, Slot)> {
         let subject = Self::parse(vector.field(1)?)?;
-        Ok((subject, Slot::new(vector.undo_segment(), subject.slot.into())))
+        Ok((subject, Slot::new(vector.undo_segment(), subject.slot)))
     }
 
     /// The middle or tail of an undo record that is split. They are logged before its head.

@@ -28,7 +28,10 @@ impl<'a> Vector<'a> {
         let list_bytes = usize::from(order.of(bytes).u16(header_bytes).map_err(|_| OVERRUN)?);
         let lengths = bytes.get(header_bytes + 2..header_bytes + list_bytes).ok_or(OVERRUN)?.as_chunks().0;
         let start = header_bytes + padded(list_bytes);
-        let end = start + lengths.iter().map(|length| padded(order.u16(*length).into())).sum::<usize>();
+        let total =
+            |read: fn([u8; 2]) -> u16| lengths.iter().map(|length| (u32::from(read(*length)) + 3) & !3).sum::<u32>();
+        let end =
+            start + if order == Order::Little { total(u16::from_le_bytes) } else { total(u16::from_be_bytes) } as usize;
         let encoded = bytes.get(..end).ok_or(OVERRUN)?;
         Ok(Self { encoded, layout, header, fields: Fields { lengths, data: &encoded[start..], order } })
     }
@@ -123,6 +126,22 @@ impl<'a> Fields<'a> {
     #[inline(always)]
     pub fn next_length(&self) -> Option<usize> {
         self.lengths.first().map(|length| self.order.u16(*length).into())
+    }
+
+    /// Takes the next `count` fields at once, if there are that many.
+    #[inline(always)]
+    pub fn take_many(&mut self, count: usize) -> Option<impl ExactSizeIterator<Item = &'a [u8]>> {
+        let (taken, later) = self.lengths.split_at_checked(count)?;
+        let turn = if self.order == Order::Little { 0 } else { 8 };
+        self.lengths = later;
+        let data = &mut self.data;
+        Some(taken.iter().map(move |length| {
+            let length = usize::from(u16::from_le_bytes(*length).rotate_left(turn));
+            // The lengths were added up when the vector was parsed.
+            let (field, rest) = data.split_at(padded(length));
+            *data = rest;
+            &field[..length]
+        }))
     }
 
     #[inline(always)]

@@ -15,13 +15,24 @@ use crate::{
     oracle::{
         dictionary::{StoredColumn, Table},
         redo::WAYS_OUT,
-        value::{ROOM, ValueType},
+        value::{ROOM, RowId, Short, ValueType},
     },
     rules::{Rules, TablePlan},
 };
 
-/// A column's key, length and name, and room for a short value. Copying a fixed size needs no call.
-const TEMPLATE_BYTES: usize = 80;
+/// Room for a column's key, length and name. Copying a fixed size needs no call.
+const HEAD_BYTES: usize = 48;
+/// Room for a head and a short value.
+const SLOT_BYTES: usize = HEAD_BYTES + ROOM;
+/// The output grows once for this many columns.
+const SLOTS: usize = 12;
+
+/// The start of a column's field.
+struct Template {
+    head: [u8; HEAD_BYTES],
+    value_at: u8,
+    short: Short,
+}
 
 /// All that can be worked out once for a version of a table and a version of the rules.
 pub struct Format {
@@ -30,11 +41,10 @@ pub struct Format {
     pub has_defaults: bool,
     /// Its rows can only be finished at commit.
     pub has_lobs: bool,
-    /// The fields that name the table.
-    names: Vec<u8>,
-    /// For each stored column: its template and where the value goes in it, unless it is hidden, has a long name or
-    /// needs more than its stored bytes.
-    templates: Vec<Option<([u8; TEMPLATE_BYTES], u8)>>,
+    /// The fields before the columns, with blanks for the operation and the row id.
+    head: Vec<u8>,
+    /// For each stored column, unless it is hidden, has a long name or needs more than its stored bytes.
+    templates: Vec<Option<Template>>,
 }
 
 /// A value that its stored bytes alone do not give.
@@ -48,27 +58,26 @@ pub struct Special<'a> {
 
 impl Format {
     fn new(table: &Arc<Table>, rules: &Rules) -> Self {
-        let mut names = Vec::new();
-        wire::put_bytes(&mut names, row::OBJECT_OWNER, table.definition.object_owner.as_bytes());
-        wire::put_bytes(&mut names, row::OBJECT_NAME, table.definition.object_name.as_bytes());
+        let mut head = Vec::new();
+        wire::put_uint(&mut head, row::COMMAND_TYPE, 0);
+        wire::put_bytes(&mut head, row::OBJECT_OWNER, table.definition.object_owner.as_bytes());
+        wire::put_bytes(&mut head, row::OBJECT_NAME, table.definition.object_name.as_bytes());
+        wire::put_bytes(&mut head, row::ROW_ID, &RowId::default().text());
         let template = |stored: &StoredColumn| {
-            let mut bytes = vec![0, 0];
-            wire::put_bytes(&mut bytes, column::NAME, stored.name.as_bytes());
-            let value_at = bytes.len();
-            bytes.resize(TEMPLATE_BYTES, b'0');
+            let mut head = vec![0, 0];
+            wire::put_bytes(&mut head, column::NAME, stored.name.as_bytes());
+            let value_at = head.len();
+            head.resize(value_at.max(HEAD_BYTES), 0);
             let is_plain =
                 stored.place.is_some() && stored.added_default.is_none() && stored.value_type != ValueType::Unsupported;
-            bytes
-                .try_into()
-                .ok()
-                .filter(|_| is_plain && value_at + ROOM <= TEMPLATE_BYTES)
-                .map(|bytes| (bytes, value_at as u8))
+            let head = head.try_into().ok().filter(|_| is_plain)?;
+            Some(Template { head, value_at: value_at as u8, short: stored.value_type.short() })
         };
         Self {
             plan: rules.plan(&table.definition),
             has_defaults: table.columns.iter().any(|column| column.added_default.is_some()),
             has_lobs: table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))),
-            names,
+            head,
             templates: table.columns.iter().map(template).collect(),
             table: Arc::clone(table),
         }
@@ -88,9 +97,12 @@ impl Format {
         out: &mut Vec<u8>,
         mut special: impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<bool> {
-        wire::put_uint(out, row::COMMAND_TYPE, change.operation as u64);
-        out.extend_from_slice(&self.names);
-        wire::put_bytes(out, row::ROW_ID, &change.row_id.text());
+        let start = out.len();
+        out.extend_from_slice(&self.head);
+        out[start + 1] = change.operation as u8;
+        if let Some(row_id) = out.last_chunk_mut() {
+            change.row_id.spell(row_id);
+        }
         self.write_cells(&change.old.cells, row::OLD_VALUES, out, &mut special)?;
         let length = out.len();
         self.write_cells(&change.new.cells, row::NEW_VALUES, out, &mut special)?;
@@ -105,24 +117,33 @@ impl Format {
         out: &mut Vec<u8>,
         special: &mut impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        for (place, cell) in cells.iter().enumerate() {
-            let (index, at) = (usize::from(cell.column).wrapping_sub(1), out.len());
-            if let (Some(column), Some(Some((template, value_at)))) =
-                (self.table.columns.get(index), self.templates.get(index))
-            {
-                out.extend_from_slice(template);
-                if let Some(length) = out
-                    .last_chunk_mut()
-                    .and_then(|bytes| fill(bytes, usize::from(*value_at), field, column, cell.value))
-                {
-                    out.truncate(at + length);
-                    continue;
-                }
-                out.truncate(at);
+        let mut place = 0;
+        while place < cells.len() {
+            let (start, next) = (out.len(), &cells[place..cells.len().min(place + SLOTS)]);
+            out.resize(start + next.len() * SLOT_BYTES, 0);
+            let (count, length) = self.write_short_cells(next, field, &mut out[start..]);
+            out.truncate(start + length);
+            place += count;
+            if count < next.len() {
+                self.write_cell(cells, place, field, out, special)?;
+                place += 1;
             }
-            self.write_cell(cells, place, field, out, special)?;
         }
         Ok(())
+    }
+
+    /// Stops at the first cell that is not a short one. Returns how many cells and bytes it has written.
+    #[inline(never)]
+    fn write_short_cells(&self, cells: &[Cell<'_>], field: u8, room: &mut [u8]) -> (usize, usize) {
+        let mut length = 0;
+        for (count, cell) in cells.iter().enumerate() {
+            let template = self.templates.get(usize::from(cell.column).wrapping_sub(1));
+            let slot = room.get_mut(length..).and_then(|rest| rest.first_chunk_mut());
+            let (Some(Some(template)), Some(slot)) = (template, slot) else { return (count, length) };
+            let Some(filled) = template.fill(slot, field, cell.value) else { return (count, length) };
+            length += filled;
+        }
+        (cells.len(), length)
     }
 
     #[inline(never)]
@@ -177,25 +198,23 @@ impl Format {
     }
 }
 
-/// Completes a copy of a template, and returns its length; `None` if the value is not a short one.
-#[inline(always)]
-fn fill(
-    bytes: &mut [u8; TEMPLATE_BYTES],
-    value_at: usize,
-    field: u8,
-    column: &StoredColumn,
-    value: &[u8],
-) -> Option<usize> {
-    let room = bytes.get_mut(value_at..)?.first_chunk_mut::<ROOM>()?;
-    let length = value_at
-        + if value.is_empty() {
-            room[..2].copy_from_slice(&[column::NULL << 3, 1]);
-            2
-        } else {
-            column.value_type.write_short(value, room)?
-        };
-    bytes[..2].copy_from_slice(&[wire::delimited_key(field), length as u8 - 2]);
-    Some(length)
+impl Template {
+    /// Returns the length of the field; `None` if the value is not a short one.
+    #[inline(always)]
+    fn fill(&self, slot: &mut [u8; SLOT_BYTES], field: u8, value: &[u8]) -> Option<usize> {
+        slot[..HEAD_BYTES].copy_from_slice(&self.head);
+        let value_at = usize::from(self.value_at);
+        let room = slot.get_mut(value_at..)?.first_chunk_mut::<ROOM>()?;
+        let length = value_at
+            + if value.is_empty() {
+                room[..2].copy_from_slice(&[column::NULL << 3, 1]);
+                2
+            } else {
+                self.short.write(value, room)?
+            };
+        (slot[0], slot[1]) = (wire::delimited_key(field), length as u8 - 2);
+        Some(length)
+    }
 }
 
 #[cold]

@@ -19,18 +19,18 @@ use crate::{
 
 /// KDO kinds, numbered as the opcodes of layer 11 are.
 mod kind {
-    pub const INSERT: u8 = 2;
-    pub const DELETE: u8 = 3;
-    pub const LOCK: u8 = 4;
-    pub const UPDATE: u8 = 5;
-    pub const OVERWRITE: u8 = 6;
-    pub const FORWARD: u8 = 8;
-    pub const CLUSTER_KEY_INDEX: u8 = 9;
-    pub const CLUSTER_KEY_LINK: u8 = 10;
-    pub const ARRAY_INSERT: u8 = 11;
-    pub const ARRAY_DELETE: u8 = 12;
-    pub const SUPPLEMENT: u8 = 16;
-    pub const COMPRESSION: u8 = 22;
+    pub const INSERT: usize = 2;
+    pub const DELETE: usize = 3;
+    pub const LOCK: usize = 4;
+    pub const UPDATE: usize = 5;
+    pub const OVERWRITE: usize = 6;
+    pub const FORWARD: usize = 8;
+    pub const CLUSTER_KEY_INDEX: usize = 9;
+    pub const CLUSTER_KEY_LINK: usize = 10;
+    pub const ARRAY_INSERT: usize = 11;
+    pub const ARRAY_DELETE: usize = 12;
+    pub const SUPPLEMENT: usize = 16;
+    pub const COMPRESSION: usize = 22;
 }
 
 pub mod flag {
@@ -55,7 +55,8 @@ const NO_SUPPLEMENT: Flaw = Flaw(
 #[derive(Clone, Copy)]
 struct Kdo<'a> {
     bytes: Bytes<'a>,
-    kind: u8,
+    /// A whole word, as `Order` is.
+    kind: usize,
     data: Fields<'a>,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Kdo<'a> {
     fn parse(mut fields: Fields<'a>) -> Parsed<Self> {
         fields.required()?;
         let bytes = fields.required()?;
-        Ok(Self { bytes, kind: bytes.u8(10)? & 0x1F, data: fields })
+        Ok(Self { bytes, kind: usize::from(bytes.u8(10)? & 0x1F), data: fields })
     }
 
     #[inline(always)]
@@ -187,22 +188,31 @@ fn is_set(bitmap: &[u8], bit: usize) -> bool {
     bitmap.get(bit / 8).is_some_and(|byte| byte & (1 << (bit % 8)) != 0)
 }
 
-/// Adds a cell for each column, given as its number and whether it is NULL. A NULL usually has an empty field, and
-/// sometimes none. The loop has no early exit and no branch on NULLs, which a processor cannot predict.
+/// Adds a cell for each column, given as its number and whether it is NULL.
 #[inline(always)]
 fn take_cells<'a>(
     fields: &mut Fields<'a>,
-    columns: impl Iterator<Item = (u16, bool)>,
+    columns: impl ExactSizeIterator<Item = (u16, bool)> + Clone,
     cells: &mut Vec<Cell<'a>>,
 ) -> Parsed<()> {
-    let (mut rest, mut outcome) = (*fields, Ok(()));
-    cells.extend(columns.map(|(column, is_null)| {
-        let has_no_field = usize::from(is_null) * rest.next_length().unwrap_or(1) != 0;
-        let value = if has_no_field { Ok(&[][..]) } else { rest.required().map(|field| field.data) };
-        Cell::new(column, value.inspect_err(|flaw| outcome = Err(*flaw)).unwrap_or_default())
-    }));
-    *fields = rest;
-    outcome
+    // A NULL usually has an empty field. Assuming so spares a branch that cannot be predicted.
+    let (mut rest, from, mut null_bytes) = (*fields, cells.len(), 0);
+    if let Some(values) = rest.take_many(columns.len()) {
+        cells.extend(values.zip(columns.clone()).map(|(value, (column, is_null))| {
+            null_bytes |= usize::from(is_null) * value.len();
+            Cell::new(column, value)
+        }));
+    }
+    if null_bytes == 0 && cells.len() == from + columns.len() {
+        *fields = rest;
+        return Ok(());
+    }
+    cells.truncate(from);
+    for (column, is_null) in columns {
+        let has_no_field = is_null && fields.next_length() != Some(0);
+        cells.push(Cell::new(column, if has_no_field { &[] } else { fields.required()?.data }));
+    }
+    Ok(())
 }
 
 /// The block and slot that a row vector, or the fields of its undo, are about.

@@ -4,12 +4,19 @@ mod charset;
 mod interval;
 mod number;
 mod row_id;
+mod short;
 #[cfg(test)]
 mod tests;
 mod time;
 mod zone;
 
-pub use self::{charset::Charset, number::integer, row_id::RowId, zone::DatabaseZone};
+pub use self::{
+    charset::Charset,
+    number::integer,
+    row_id::RowId,
+    short::{ROOM, Short},
+    zone::DatabaseZone,
+};
 use crate::{
     error::{Class, Error, Result},
     lcr::{field::column, wire},
@@ -40,18 +47,13 @@ pub enum ValueType {
 }
 
 impl ValueType {
-    /// Writes the same field as [`Self::write`] into `room`, which is full of `0`, and returns its length. Only for
-    /// the short values of the commonest types, which so need no call and no growing of a vector.
-    #[inline(always)]
-    pub fn write_short(&self, stored: &[u8], room: &mut Room) -> Option<usize> {
+    pub fn short(&self) -> Short {
         match self {
-            Self::Number => number::write_short(stored, room),
-            Self::Text(charset) if charset.is_utf8() => {
-                copy_short(column::TEXT, stored, room).filter(|(_, is_ascii)| *is_ascii).map(|it| it.0)
-            }
-            Self::Raw => copy_short(column::RAW, stored, room).map(|(length, _)| length),
-            Self::Date | Self::Timestamp => time::write_short(stored, room),
-            _ => None,
+            Self::Number => Short::Number,
+            Self::Text(charset) if charset.is_utf8() => Short::Text,
+            Self::Raw => Short::Raw,
+            Self::Date | Self::Timestamp => Short::Time,
+            _ => Short::Never,
         }
     }
 
@@ -151,32 +153,6 @@ static PAIRS: [[u8; 2]; 256] = {
     pairs
 };
 
-pub const ROOM: usize = 40;
-pub type Room = [u8; ROOM];
-
-/// Copies 4 to 32 bytes as words that may overlap. Returns the length of the field, and whether they are ASCII.
-#[inline(always)]
-fn copy_short(field: u8, bytes: &[u8], room: &mut Room) -> Option<(usize, bool)> {
-    #[inline(always)]
-    fn word<const N: usize>(bytes: &[u8], at: usize, room: &mut Room) -> Option<[u8; N]> {
-        let word = *bytes.get(at..)?.first_chunk()?;
-        *room.get_mut(2 + at..)?.first_chunk_mut()? = word;
-        Some(word)
-    }
-    let bits = match bytes.len() {
-        length @ 4..8 => {
-            u64::from(u32::from_ne_bytes(word(bytes, 0, room)?) | u32::from_ne_bytes(word(bytes, length - 4, room)?))
-        }
-        length @ 8..=32 => {
-            let mut copy = |at: usize| word(bytes, at.min(length - 8), room).map(u64::from_ne_bytes);
-            copy(0)? | copy(8)? | copy(16)? | copy(24)?
-        }
-        _ => return None,
-    };
-    room[..2].copy_from_slice(&[wire::delimited_key(field), bytes.len() as u8]);
-    Some((2 + bytes.len(), bits & 0x8080_8080_8080_8080 == 0))
-}
-
 #[inline]
 fn pair(value: u8) -> [u8; 2] {
     PAIRS[usize::from(value)]
@@ -194,34 +170,4 @@ fn push_fraction(nanoseconds: u32, out: &mut Vec<u8>) {
     let zeros = text.iter().rev().take_while(|digit| **digit == b'0').count();
     out.extend_from_slice(&text);
     out.truncate(out.len() - zeros);
-}
-
-#[cfg(test)]
-#[test]
-fn the_short_way_writes_what_the_general_one_does() {
-    let (mut random, mut taken) = (fastrand::Rng::with_seed(5), [0; 4]);
-    let types =
-        [ValueType::Number, ValueType::Timestamp, ValueType::Text(Charset::from_name("AL32UTF8")), ValueType::Raw];
-    for _ in 0..200_000 {
-        let kind = random.usize(..4);
-        let stored: Vec<u8> = match kind {
-            0 => [random.u8(190..212)].into_iter().chain((0..random.usize(..21)).map(|_| random.u8(0..=102))).collect(),
-            1 => {
-                let fraction = {
-                    let (value, unit) = (random.u32(..1_100_000_000), 10_u32.pow(random.u32(..10)));
-                    value / unit * unit
-                };
-                let fields = [99..202, 99..202, 0..14, 0..33, 0..26, 0..62, 0..62].map(|range| random.u8(range));
-                fields.into_iter().chain(fraction.to_be_bytes()).take(if random.bool() { 7 } else { 11 }).collect()
-            }
-            _ => (0..random.usize(1..40)).map(|_| random.u8(30..130)).collect(),
-        };
-        let (mut room, mut general) = ([b'0'; ROOM], Vec::new());
-        if let Some(length) = types[kind].write_short(&stored, &mut room) {
-            types[kind].write(&stored, &mut general).unwrap();
-            assert_eq!(room[..length], general, "{stored:?}");
-            taken[kind] += 1;
-        }
-    }
-    assert!(taken.iter().all(|count| *count > 10_000), "{taken:?}");
 }

@@ -1,6 +1,6 @@
 //! NUMBER: an exponent byte, then up to 20 digits in base 100.
 
-use super::{ROOM, Room, pair};
+use super::pair;
 use crate::lcr::{field::column, wire};
 
 const ZERO: u8 = 0x80;
@@ -99,32 +99,6 @@ impl<'a> Parts<'a> {
         }
         Some(())
     }
-}
-
-/// The usual number: at least 1 in size, with no digit beyond the room and no zero at either end. Returns the length
-/// of its field in `room`, which is full of `0`; `None` leaves it to [`write`].
-#[inline(always)]
-pub fn write_short(stored: &[u8], room: &mut Room) -> Option<usize> {
-    let ([first @ 193..=208, digits @ ..], [_, lead @ 2..=100, ..], [.., last @ 2..=100]) = (stored, stored, stored)
-    else {
-        return None;
-    };
-    if digits.len() > 16 {
-        return None;
-    }
-    // A leading zero lands on the length, which is written last.
-    let (start, whole) = (2 - usize::from(*lead <= 10), usize::from(first - 192));
-    let mut highest = 0;
-    for (index, byte) in digits.iter().enumerate() {
-        let (digit, at) = (byte.wrapping_sub(1), (start + 2 * index + usize::from(index >= whole)).min(ROOM - 2));
-        highest = highest.max(digit);
-        room[at..at + 2].copy_from_slice(&pair(digit.min(99)));
-    }
-    let point = start + 2 * whole;
-    room[point] = b'.';
-    let end = if digits.len() > whole { start + 2 * digits.len() + usize::from(last % 10 != 1) } else { point };
-    room[..2].copy_from_slice(&[wire::delimited_key(column::NUMBER), end as u8 - 2]);
-    (highest < 100).then_some(end)
 }
 
 pub fn write(stored: &[u8], out: &mut Vec<u8>) -> Option<()> {

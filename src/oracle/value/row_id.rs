@@ -17,9 +17,14 @@ pub struct RowId {
 }
 
 impl RowId {
-    #[inline]
     pub fn text(self) -> [u8; 18] {
         let mut text = [0; 18];
+        self.spell(&mut text);
+        text
+    }
+
+    #[inline]
+    pub fn spell(self, text: &mut [u8; 18]) {
         let mut spell = |start: usize, width: usize, value: u32| {
             for index in 0..width {
                 text[start + index] = DIGITS[(value >> (6 * (width - 1 - index))) as usize & 63];
@@ -29,7 +34,6 @@ impl RowId {
         spell(6, 3, self.block >> BLOCK_BITS);
         spell(9, 6, self.block & ((1 << BLOCK_BITS) - 1));
         spell(15, 3, self.slot.into());
-        text
     }
 
     pub fn parse(text: &[u8]) -> Option<Self> {

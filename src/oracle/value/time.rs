@@ -1,6 +1,6 @@
 //! DATE and the TIMESTAMP types. They are spelled from their stored fields, since date libraries refuse some of them.
 
-use super::{DatabaseZone, Room, pair, push_fraction, write_typed, zone::Region};
+use super::{DatabaseZone, pair, push_fraction, write_typed, zone::Region};
 use crate::lcr::{field::column, wire};
 
 const MINUTES_PER_DAY: i32 = 24 * 60;
@@ -120,35 +120,6 @@ impl Clock {
         }
         wire::close(out, start);
     }
-}
-
-/// The usual time: valid, and in the years 100 to 9999. Returns the length of its field in `room`.
-#[inline(always)]
-pub fn write_short(stored: &[u8], room: &mut Room) -> Option<usize> {
-    let (fields, nanoseconds) = split(stored)?;
-    let clock = Clock::read(fields, nanoseconds).filter(|_| fields[0] > 100)?;
-    room[..22].copy_from_slice(b"..0000-00-00T00:00:00.");
-    let mut put = |at: usize, value: u8| room[at..at + 2].copy_from_slice(&pair(value.min(99)));
-    put(2, fields[0] - 100);
-    put(4, fields[1].wrapping_sub(100));
-    put(7, clock.date.1);
-    put(10, clock.date.2);
-    put(13, clock.hour);
-    put(16, clock.minute);
-    put(19, clock.second);
-    let mut end = 21;
-    if nanoseconds != 0 {
-        let (high, low) = (nanoseconds / 100_000, nanoseconds % 100_000);
-        put(22, (high / 100) as u8);
-        put(24, (high % 100) as u8);
-        put(26, (low / 1000) as u8);
-        put(28, (low / 10 % 100) as u8);
-        room[30] = b'0' + (low % 10) as u8;
-        let last_eight = u64::from_le_bytes(*room[23..].first_chunk()?) ^ u64::from_le_bytes([b'0'; 8]);
-        end = 31 - last_eight.leading_zeros() as usize / 8;
-    }
-    room[..2].copy_from_slice(&[wire::delimited_key(column::TIMESTAMP), end as u8 - 2]);
-    Some(end)
 }
 
 #[inline]
