@@ -45,6 +45,24 @@ pub fn code(error: &KafkaError) -> Option<Code> {
     }
 }
 
+/// One broker is away or a partition is changing its leader, so the same client may soon get an answer.
+pub fn is_fleeting(code: Code) -> bool {
+    matches!(
+        code,
+        Code::BrokerTransportFailure
+            | Code::AllBrokersDown
+            | Code::Resolve
+            | Code::OperationTimedOut
+            | Code::DestroyBroker
+            | Code::LeaderNotAvailable
+            | Code::NotLeaderForPartition
+            | Code::OffsetNotAvailable
+            | Code::ReplicaNotAvailable
+            | Code::FencedLeaderEpoch
+            | Code::UnknownLeaderEpoch
+    )
+}
+
 /// What Kafka or its client answered. `Class::Unavailable` may pass by itself. `doing` completes "cannot …".
 pub fn refused(doing: &str, error: &KafkaError) -> Error {
     let (words, may_pass) = match error {
@@ -77,22 +95,23 @@ pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
         ),
         Some(Code::InvalidReplicationFactor) => lasting("Give a --replication-factor that the cluster can meet"),
         Some(
-            Code::BrokerTransportFailure
-            | Code::AllBrokersDown
-            | Code::Resolve
-            | Code::OperationTimedOut
-            | Code::TimedOutQueue
+            Code::TimedOutQueue
             | Code::MessageTimedOut
             | Code::RequestTimedOut
             | Code::NetworkException
             | Code::BrokerNotAvailable
-            | Code::LeaderNotAvailable
-            | Code::NotLeaderForPartition
             | Code::NotController
+            | Code::NotCoordinator
+            | Code::CoordinatorNotAvailable
+            | Code::CoordinatorLoadInProgress
+            | Code::ConcurrentTransactions
+            | Code::ThrottlingQuotaExceeded
+            | Code::RebootstrapRequired
             | Code::NotEnoughReplicas
             | Code::NotEnoughReplicasAfterAppend
             | Code::KafkaStorageError
             | Code::UnknownTopic
+            | Code::UnknownTopicId
             | Code::UnknownPartition
             | Code::UnknownTopicOrPartition
             | Code::UnknownProducerId
@@ -101,7 +120,7 @@ pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
             // The transaction has failed in the background, and takes no more messages.
             | Code::State,
         ) => unavailable(cause),
-        _ if may_pass => unavailable(cause),
+        _ if may_pass || code.is_some_and(is_fleeting) => unavailable(cause),
         _ => stop("KAFKA_REFUSED", cause),
     }
 }
@@ -109,4 +128,25 @@ pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
 /// As a flag takes it, whatever the source.
 pub fn quoted((owner, name): &Name) -> String {
     format!("\"{}\".\"{}\"", owner.replace('"', "\"\""), name.replace('"', "\"\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_leader_is_an_outage_and_not_a_refusal() {
+        let class = |code| refused("read", &KafkaError::MetadataFetch(code)).class();
+        for code in [
+            Code::OffsetNotAvailable,
+            Code::ReplicaNotAvailable,
+            Code::FencedLeaderEpoch,
+            Code::UnknownLeaderEpoch,
+            Code::DestroyBroker,
+            Code::NotCoordinator,
+        ] {
+            assert_eq!(class(code), Class::Unavailable, "{code}");
+        }
+        assert_eq!(class(Code::PolicyViolation), Class::FailedPrecondition);
+    }
 }

@@ -21,7 +21,7 @@ use super::{
     Format, Name, NamedTable, Options,
     failure::{self, refused, stop, unavailable},
     producer::{CALL_TIMEOUT, Message, Producer},
-    topics::{POLL, Quiet, Topics},
+    topics::{POLL, Quiet, Topics, end_offset},
 };
 use crate::{
     error::{Error, Result},
@@ -233,8 +233,7 @@ impl<'a> Reader<'a> {
     /// Reading ends at the first open transaction, and would miss a position behind it.
     async fn await_settled(&self, end: i64) -> Result<()> {
         let deadline = Instant::now() + CALL_TIMEOUT;
-        while self.consumer.fetch_watermarks(&self.topic, 0, CALL_TIMEOUT).map_err(|error| self.failed(&error))?.1 < end
-        {
+        while end_offset(self.consumer.client(), &self.topic, 0).await? < end {
             if Instant::now() > deadline {
                 return Err(unavailable(format!("{} has a transaction that does not end", self.topic)));
             }
@@ -264,6 +263,12 @@ impl<'a> Reader<'a> {
                 Some(Err(KafkaError::PartitionEOF(_))) => break,
                 // The group is never used.
                 Some(Err(error)) if failure::code(&error) == Some(Code::GroupAuthorizationFailed) => {}
+                // The client also reports brokers that it does not need.
+                Some(Err(error))
+                    if failure::code(&error).is_some_and(failure::is_fleeting) && Instant::now() < deadline =>
+                {
+                    tokio::task::yield_now().await;
+                }
                 Some(Err(error)) => return Err(self.failed(&error)),
                 None if Instant::now() > deadline => return Err(unavailable(format!("cannot read {}", self.topic))),
                 None => tokio::task::yield_now().await,

@@ -5,6 +5,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 use rdkafka::{
     ClientContext,
     admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    client::Client,
     config::RDKafkaLogLevel,
     consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode as Code},
@@ -99,6 +100,20 @@ impl ClientContext for Quiet {
 }
 
 impl ConsumerContext for Quiet {}
+
+/// Where a partition ends at the client's isolation level.
+pub async fn end_offset(client: &Client<Quiet>, topic: &str, partition: i32) -> Result<i64> {
+    let deadline = Instant::now() + CALL_TIMEOUT;
+    loop {
+        match client.fetch_watermarks(topic, partition, CALL_TIMEOUT) {
+            Ok((_, end)) => return Ok(end),
+            Err(error) if failure::code(&error).is_some_and(failure::is_fleeting) && Instant::now() < deadline => {
+                tokio::time::sleep(POLL).await;
+            }
+            Err(error) => return Err(refused(&format!("find the end of {topic}"), &error)),
+        }
+    }
+}
 
 pub struct Topics<'a> {
     options: &'a Options,
@@ -200,19 +215,7 @@ impl<'a> Topics<'a> {
 
     /// The offset after the last message, committed or not.
     pub async fn end(&self, topic: &str, partition: i32) -> Result<i64> {
-        let deadline = Instant::now() + CALL_TIMEOUT;
-        loop {
-            match self.admin.inner().fetch_watermarks(topic, partition, CALL_TIMEOUT) {
-                Ok((_, end)) => return Ok(end),
-                // A new partition has a leader a moment before that leader knows it.
-                Err(error)
-                    if failure::code(&error) == Some(Code::NotLeaderForPartition) && Instant::now() < deadline =>
-                {
-                    tokio::time::sleep(POLL).await;
-                }
-                Err(error) => return Err(refused(&format!("find the end of {topic}"), &error)),
-            }
-        }
+        end_offset(self.admin.inner(), topic, partition).await
     }
 
     /// A topic of the prefix, other than the state's, that has ever been written to.

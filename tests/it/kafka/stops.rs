@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     apply::script::*,
+    postgres::cluster::free_port,
     support::{PATIENCE, Process, arg, run, wait_until},
 };
 
@@ -105,6 +106,16 @@ fn the_position_in_kafka_decides_and_its_loss_is_noticed() {
     play.broker.delete_topic("position-state");
     play.publish(&["--no-copy"]).failed_with("holds no position");
     assert_eq!(keys(&play), [1, 2]);
+}
+
+#[test]
+fn dead_bootstrap_brokers_do_not_stop_the_start() {
+    let play = Play::new("bootstrap");
+    play.stage.commit([Kind::Table(definition()), row(1, "a")]);
+    // Each client picks one at random.
+    let dead = [(); 4].map(|()| format!("127.0.0.1:{}", free_port())).join(",");
+    play.publish(&["--brokers", &dead]).succeeded();
+    assert_eq!(keys(&play), [1]);
 }
 
 #[test]
