@@ -218,12 +218,11 @@ impl<'a> Publisher<'a> {
 
     /// The table's topic, and how many of its partitions are used. With more, a key's changes would lose their order.
     async fn topic(&mut self, name: &Name) -> Result<(String, i32)> {
-        let is_missing = self.topics.find(name).is_none();
         let topic = self.topics.table(name).await?;
         let (present, stored) = (self.topics.partitions(&topic), self.state.partitions(&topic));
         if !self.compared.contains(&topic) {
             match stored {
-                Some(used) if is_missing || used > present => {
+                Some(used) if used > present || !self.topics.is_written(&topic).await? => {
                     tracing::warn!("{topic} was deleted, and lacks what has been published to it so far");
                     self.state.set_partitions(&topic, present);
                 }
@@ -345,8 +344,11 @@ impl<'a> Publisher<'a> {
         if self.options.format == Format::Lcr {
             return self.send_to_every_partition(name, lcr).await;
         }
-        let is_unpublished = self.topics.find(name).is_none() && (kind == NoticeKind::TableDropped || lcr.initial_copy);
-        if is_unpublished || self.options.ignored_notices.contains(&kind) {
+        // A sink still has the rows of a topic that was deleted.
+        let has_had_topic = self.topics.find(name).is_some()
+            || self.topics.candidates(name).iter().any(|topic| self.state.partitions(topic).is_some());
+        let is_needless = !has_had_topic && (kind == NoticeKind::TableDropped || lcr.initial_copy);
+        if is_needless || self.options.ignored_notices.contains(&kind) {
             return Ok(());
         }
         let message = self.envelope(name)?.truncate(lcr);

@@ -111,6 +111,8 @@ impl State {
         reader.await_settled(topics.end(&reader.topic, 0).await?).await?;
         reader.catch_up().await?;
         reader.check_whole()?;
+        // The earlier publisher could make topics until it was fenced.
+        topics.refresh()?;
         Ok(reader.state)
     }
 

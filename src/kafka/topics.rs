@@ -127,11 +127,23 @@ impl<'a> Topics<'a> {
     pub fn new(options: &'a Options, metadata: &Metadata) -> Result<Self> {
         let admin = options.properties.admin().create_with_context(Quiet);
         let admin = admin.map_err(|error| refused("set up Kafka's client", &error))?;
+        let mut topics = Self { options, admin, existing: HashMap::new(), of_tables: HashMap::new() };
+        topics.learn(metadata);
+        Ok(topics)
+    }
+
+    /// Adds the topics that have been made since.
+    pub fn refresh(&mut self) -> Result<()> {
+        let metadata = self.admin.inner().fetch_metadata(None, CALL_TIMEOUT);
+        self.learn(&metadata.map_err(|error| refused("list the topics", &error))?);
+        Ok(())
+    }
+
+    fn learn(&mut self, metadata: &Metadata) {
         // One that is being made or deleted is listed without partitions.
         let ours = metadata.topics().iter().filter(|topic| !topic.partitions().is_empty());
-        let ours = ours.filter(|topic| topic.name().starts_with(&options.prefix.0));
-        let existing = ours.map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32)).collect();
-        Ok(Self { options, admin, existing, of_tables: HashMap::new() })
+        let ours = ours.filter(|topic| topic.name().starts_with(&self.options.prefix.0));
+        self.existing.extend(ours.map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32)));
     }
 
     /// Makes the state topic, or checks that the one there forgets nothing.
@@ -164,10 +176,14 @@ impl<'a> Topics<'a> {
 
     /// The table's topic, if it exists.
     pub fn find(&self, name: &Name) -> Option<String> {
-        self.of_tables.get(name).cloned().or_else(|| {
-            let usual = self.options.prefix.table(name);
-            [with_digest(&usual), usual].into_iter().find(|topic| self.existing.contains_key(topic))
-        })
+        let existing = || self.candidates(name).into_iter().find(|topic| self.existing.contains_key(topic));
+        self.of_tables.get(name).cloned().or_else(existing)
+    }
+
+    /// The names that the table's topic can have.
+    pub fn candidates(&self, name: &Name) -> [String; 2] {
+        let usual = self.options.prefix.table(name);
+        [with_digest(&usual), usual]
     }
 
     /// The table's topic, which is made if need be.
@@ -221,16 +237,22 @@ impl<'a> Topics<'a> {
     /// A topic of the prefix, other than the state's, that has ever been written to.
     pub async fn any_written(&self) -> Result<Option<&str>> {
         let (prefix, events) = (&self.options.prefix, self.options.prefix.events());
-        for (topic, partitions) in
-            self.existing.iter().filter(|(topic, _)| **topic == events || prefix.has_table(topic))
-        {
-            for partition in 0..*partitions {
-                if self.end(topic, partition).await? > 0 {
-                    return Ok(Some(topic));
-                }
+        for topic in self.existing.keys().filter(|topic| **topic == events || prefix.has_table(topic)) {
+            if self.is_written(topic).await? {
+                return Ok(Some(topic));
             }
         }
         Ok(None)
+    }
+
+    /// Offsets only grow, so this holds also once the messages have expired.
+    pub async fn is_written(&self, topic: &str) -> Result<bool> {
+        for partition in 0..self.partitions(topic) {
+            if self.end(topic, partition).await? > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn create_own(&mut self, topic: &str, settings: &[(&str, &str)]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 
 use rdkafka::consumer::Consumer;
 use rustix::process::Signal;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 use tailrace::proto::{Lcr, NoticeKind, column::Value, lcr::Kind};
 
 use super::{
@@ -39,6 +39,17 @@ fn a_message_over_either_limit_stops_after_all_earlier_transactions_and_before_i
     assert!(play.publish(&raised).succeeded().stderr.contains("large.APP.T was deleted"));
     assert_eq!(keys(&play), [2, 3]);
     assert!(play.changes()[1][3]["V"] == part.repeat(6));
+
+    play.stage.commit([row(4, "small")]);
+    assert!(!play.publish(&[]).succeeded().stderr.contains("was deleted"));
+    play.broker.delete_topic("large.APP.T");
+    play.broker.create_topic("large.APP.T", ("cleanup.policy", "delete"));
+    play.stage.commit([row(5, "small")]);
+    assert!(play.publish(&[]).succeeded().stderr.contains("large.APP.T was deleted"));
+    play.broker.delete_topic("large.APP.T");
+    play.stage.commit([notice(NoticeKind::TableDropped)]);
+    play.publish(&[]).succeeded();
+    assert_eq!(play.changes(), [json!([null, "t", null, null])]);
 }
 
 #[test]
