@@ -36,6 +36,8 @@ pub struct Publisher<'a> {
     replaced: HashSet<Name>,
     /// Something of the open source transaction has been sent.
     has_part: bool,
+    /// The latest LCR was a rename's notice, which the definition under the new name follows.
+    follows_rename: bool,
 }
 
 /// What becomes of the pieces that follow the latest row.
@@ -67,6 +69,7 @@ impl<'a> Publisher<'a> {
             pieces,
             replaced,
             has_part: false,
+            follows_rename: false,
         }
     }
 
@@ -78,6 +81,7 @@ impl<'a> Publisher<'a> {
     }
 
     pub async fn publish(&mut self, mut lcr: Lcr) -> Result<()> {
+        let follows_rename = std::mem::take(&mut self.follows_rename);
         if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
             return self.row(lcr, row).await;
         }
@@ -85,7 +89,7 @@ impl<'a> Publisher<'a> {
         match &lcr.kind {
             Some(Kind::Table(definition)) => {
                 self.release(&(definition.object_owner.clone(), definition.object_name.clone()), &lcr).await?;
-                self.define(&lcr, definition).await
+                self.define(&lcr, definition, follows_rename).await
             }
             Some(Kind::Notice(notice)) => {
                 let name = (notice.object_owner.clone(), notice.object_name.clone());
@@ -162,10 +166,10 @@ impl<'a> Publisher<'a> {
 
     /// A new rule's first changes can come before the definition that its prepare sends. A copy has both.
     fn await_copy_if_undefined(&mut self, name: &Name, lcr: &Lcr) {
-        let copies = self.state.progress.as_ref().is_some_and(|progress| progress.copies) && !lcr.initial_copy;
+        let copies = self.state.copies() && !lcr.initial_copy;
         if copies && !self.state.tables().contains_key(name) && !self.covers(name, Dialect::Postgresql, lcr) {
             let definition = TableDefinition { dialect: Dialect::Postgresql.into(), ..Default::default() };
-            self.state.put(name.clone(), Table { definition, awaits: Some(Load::First) });
+            self.state.put(name.clone(), Table::new(definition, Some(Load::First)));
             self.wants_copy = true;
         }
     }
@@ -248,21 +252,30 @@ impl<'a> Publisher<'a> {
     }
 
     /// A definition is kept even where a copy covers it: the last of those is the one that later changes have.
-    async fn define(&mut self, lcr: &Lcr, new: &TableDefinition) -> Result<()> {
+    async fn define(&mut self, lcr: &Lcr, new: &TableDefinition, follows_rename: bool) -> Result<()> {
         let name = (new.object_owner.clone(), new.object_name.clone());
+        // A rule can rename a table too, without a notice. A copy is ahead of the stream, which will tell.
+        let former_names = if lcr.initial_copy { Vec::new() } else { self.other_names(&name, new.object_id) };
+        former_names.iter().for_each(|former| self.state.vacate(former));
         let (known, is_covered) = (self.state.tables().get(&name), self.covers(&name, new.dialect(), lcr));
         let mut awaits = known.and_then(|table| table.awaits);
         let is_replacing = awaits.or(self.state.progress.as_ref().and_then(|it| it.awaits)) == Some(Load::Replace);
-        let is_same_object = |table: &Table| table.definition.object_id == new.object_id;
+        // A copy that was made ahead of the stream may have put another table under the former name.
+        let is_renamed = follows_rename || !former_names.is_empty();
         let comes_with_rows = match known {
             _ if is_covered || lcr.initial_copy => false,
-            Some(table) => !is_same_object(table),
-            None => new.prepared_scn > 0 || self.state.tables().values().any(is_same_object),
+            Some(table) => table.has_left || table.definition.object_id != new.object_id,
+            None => new.prepared_scn > 0 || is_renamed,
         };
-        if comes_with_rows && self.state.progress.as_ref().is_some_and(|progress| progress.copies) {
-            awaits = awaits.or(Some(if known.is_some() { Load::Replace } else { Load::First }));
-        } else if comes_with_rows && known.is_none() {
-            tracing::info!("rows that {} has had until now are not published under that name", quoted(&name));
+        let mut is_stale = false;
+        match known {
+            _ if !comes_with_rows => {}
+            Some(_) if self.state.copies() => awaits = awaits.or(Some(Load::Replace)),
+            None if self.state.copies() => awaits = Some(Load::First),
+            Some(table) if table.has_left || is_renamed => is_stale = true,
+            // As when rules give several tables one name.
+            Some(_) => tracing::warn!("the topic of {} also has the rows of another table", quoted(&name)),
+            None => tracing::info!("rows that {} has had until now are not published under that name", quoted(&name)),
         }
         let followed = known.filter(|table| !is_covered && table.awaits.is_none());
         if followed.is_some_and(|table| key::of(&table.definition).columns != key::of(new).columns) {
@@ -271,9 +284,11 @@ impl<'a> Publisher<'a> {
         let awaits = awaits.filter(|_| !lcr.initial_copy);
         self.wants_copy |= awaits.is_some();
         self.envelopes.remove(&name);
-        self.state.put(name.clone(), Table { definition: new.clone(), awaits });
+        self.state.put(name.clone(), Table::new(new.clone(), awaits));
         if lcr.initial_copy && is_replacing && self.replaced.insert(name.clone()) {
-            self.announce_replacement(lcr, &name).await?;
+            self.empty(lcr, &name, "a fresh copy of the table follows").await?;
+        } else if is_stale {
+            self.reuse_name(lcr, &name).await?;
         }
         let is_copied = self.state.copied_scn(&name).is_some_and(|scn| is_up_to(lcr, scn)) && !lcr.initial_copy;
         if is_copied || awaits.is_some() {
@@ -285,8 +300,30 @@ impl<'a> Publisher<'a> {
         self.send_event(lcr).await
     }
 
-    async fn announce_replacement(&mut self, definition: &Lcr, name: &Name) -> Result<()> {
-        let (kind, message) = (NoticeKind::TableTruncated, "a fresh copy of the table follows");
+    fn other_names(&self, name: &Name, object_id: u64) -> Vec<Name> {
+        let tables = self.state.tables().iter();
+        let same = tables.filter(|(other, table)| *other != name && table.definition.object_id == object_id);
+        same.map(|(other, _)| other.clone()).collect()
+    }
+
+    /// The topic has the rows of a table that left the name, and no copy is going to replace them.
+    async fn reuse_name(&mut self, lcr: &Lcr, name: &Name) -> Result<()> {
+        // A reader of LCRs has had the notice.
+        if self.options.format == Format::Lcr || self.is_skipped(lcr) {
+            return Ok(());
+        }
+        let cause = "a table has taken this name, and the topic has the rows from before a rename";
+        if !self.options.ignored_notices.contains(&NoticeKind::TableRenamed) {
+            let accept = "To publish a truncate and then only later changes, give --ignore-notice table-renamed";
+            return Err(self.blame(stop("CHANGES_LOST", cause).remedy(accept), "definition", name, lcr));
+        }
+        tracing::warn!("{}: {cause}. Rows that it has had until now are not published", quoted(name));
+        self.empty(lcr, name, cause).await
+    }
+
+    /// Publishes a truncate that the source has not made.
+    async fn empty(&mut self, definition: &Lcr, name: &Name, message: &str) -> Result<()> {
+        let kind = NoticeKind::TableTruncated;
         let notice = Notice {
             kind: kind.into(),
             object_owner: name.0.clone(),
@@ -300,6 +337,9 @@ impl<'a> Publisher<'a> {
     async fn notice(&mut self, lcr: &Lcr, notice: &Notice, name: &Name) -> Result<()> {
         if notice.kind() == NoticeKind::TableTruncated {
             self.await_copy_if_undefined(name, lcr);
+        } else if notice.kind() == NoticeKind::TableRenamed {
+            self.state.vacate(name);
+            self.follows_rename = true;
         }
         let (kind, awaits) = (notice.kind(), self.state.tables().get(name).and_then(|table| table.awaits));
         let is_about_table = !name.1.is_empty();
@@ -322,7 +362,7 @@ impl<'a> Publisher<'a> {
                     self.send_to_every_partition(name, lcr).await?;
                 }
             }
-            // The row that has an unavailable value stops the publisher.
+            // What stops the publisher is the name's next table, or the row that has the unavailable value.
             NoticeKind::TableRenamed | NoticeKind::ValueUnavailable => warn(),
             _ if self.options.ignored_notices.contains(&kind) => warn(),
             // The envelope has no way to tell a sink.

@@ -111,7 +111,7 @@ impl Session<'_> {
             return Ok(());
         }
         for name in &names {
-            state.put(name.clone(), Table { definition: TableDefinition::default(), awaits: Some(Load::Replace) });
+            state.put(name.clone(), Table::new(TableDefinition::default(), Some(Load::Replace)));
         }
         drop(self.subscribe().await?);
         let copy = self.begin_copy(&names).await?;

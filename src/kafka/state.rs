@@ -83,6 +83,15 @@ pub struct Table {
     pub definition: TableDefinition,
     /// Until this copy is made the table's changes are left out, since it will hold them.
     pub awaits: Option<Load>,
+    /// The table has left this name, so the topic's rows are not those of whichever has it next, itself included.
+    #[serde(default)]
+    pub has_left: bool,
+}
+
+impl Table {
+    pub fn new(definition: TableDefinition, awaits: Option<Load>) -> Self {
+        Self { definition, awaits, has_left: false }
+    }
 }
 
 #[derive(Default)]
@@ -127,6 +136,18 @@ impl State {
     pub fn put(&mut self, name: Name, table: Table) {
         self.unsaved.insert(Key::Table(name.clone()));
         self.tables.insert(name, table);
+    }
+
+    pub fn vacate(&mut self, name: &Name) {
+        if let Some(table) = self.tables.get_mut(name).filter(|table| !table.has_left) {
+            table.has_left = true;
+            self.unsaved.insert(Key::Table(name.clone()));
+        }
+    }
+
+    /// Whether a table that comes into the stream with rows is copied.
+    pub fn copies(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.copies)
     }
 
     pub fn remove(&mut self, name: &Name) {

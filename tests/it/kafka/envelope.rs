@@ -216,12 +216,14 @@ fn a_keyless_table_keeps_its_order_and_has_no_tombstones() {
 fn tables_whose_names_collide_in_kafka_get_a_topic_each() {
     let play = Play::new("names");
     for round in 0..2 {
-        for (owner, name) in [("A_B", "C"), ("A", "B_C"), ("A.B", "C")] {
+        for (owner, name, object_id) in [("A_B", "C", 1), ("A", "B_C", 2), ("A.B", "C", 3)] {
             let (object_owner, object_name) = (owner.to_owned(), name.to_owned());
             let row = change(CommandType::Insert, &[], &[id(round), n(0), text("V", owner)]);
             let row = RowLcr { object_owner: object_owner.clone(), object_name: object_name.clone(), ..row };
-            play.stage
-                .commit([Kind::Table(TableDefinition { object_owner, object_name, ..definition() }), Kind::Row(row)]);
+            play.stage.commit([
+                Kind::Table(TableDefinition { object_owner, object_name, object_id, ..definition() }),
+                Kind::Row(row),
+            ]);
         }
         play.publish(&[]).succeeded();
     }

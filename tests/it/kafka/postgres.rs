@@ -200,6 +200,25 @@ fn copies_join_the_stream_without_gap_or_overlap() {
     setup.catch_up(&[]);
     ["t", "late", "moved"].into_iter().for_each(|table| setup.assert_equal(table));
 
+    source.session().each(&[
+        "ALTER TABLE t RENAME TO away; INSERT INTO away VALUES (7, 7); ALTER TABLE away RENAME TO t",
+        // No rule captures it there, and it returns without rows to give notice of.
+        "CREATE SCHEMA aside; ALTER TABLE moved SET SCHEMA aside",
+        "DELETE FROM aside.moved",
+        "ALTER TABLE aside.moved SET SCHEMA public",
+        "INSERT INTO moved VALUES (1, 3)",
+    ]);
+    setup.catch_up(&[]);
+    ["t", "moved"].into_iter().for_each(|table| setup.assert_equal(table));
+
+    // The copy finds the name's next table, before the stream has told where the first one went.
+    source.session().each(&[
+        "ALTER TABLE late RENAME TO kept",
+        &format!("CREATE TABLE late {columns}; INSERT INTO late VALUES (8, 8)"),
+    ]);
+    setup.catch_up(&["--recopy", "public.late"]);
+    ["late", "kept"].into_iter().for_each(|table| setup.assert_equal(table));
+
     source.sql("ALTER TABLE t ADD extra serial");
     setup.publisher(&[]).wait().failed_with("--recopy '\"public\".\"t\"'");
     setup.publisher(&["--recopy", "public.typo"]).wait().failed_with("typo");

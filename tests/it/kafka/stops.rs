@@ -5,7 +5,7 @@ use std::fs;
 use rdkafka::consumer::Consumer;
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
-use tailrace::proto::{Lcr, NoticeKind, column::Value, lcr::Kind};
+use tailrace::proto::{Lcr, NoticeKind, TableDefinition, column::Value, lcr::Kind};
 
 use super::{
     broker::PASSWORD,
@@ -66,6 +66,25 @@ fn lost_changes_unknown_kinds_and_undefined_tables_are_never_passed_over() {
     assert_eq!(keys(&play), [1]);
     play.publish(&["--ignore-notice", "changes-skipped"]).failed_with("Upgrade");
     assert_eq!(keys(&play), [1, 2, 3]);
+}
+
+#[test]
+fn without_copies_a_name_that_is_used_again_does_not_keep_its_rows() {
+    let play = Play::new("reused");
+    let named =
+        |name: &str, object_id| Kind::Table(TableDefinition { object_name: name.into(), object_id, ..definition() });
+    // Rules can give two tables one name.
+    play.stage.commit([named("T", 9), named("T", 1), row(1, "a")]);
+    play.stage.commit([notice(NoticeKind::TableRenamed)]);
+    play.publish(&[]).succeeded();
+    let taken = play.stage.commit([named("T", 2), row(2, "b")]);
+    play.publish(&[]).failed_with("--ignore-notice table-renamed").failed_with(&taken);
+    play.publish(&["--ignore-notice", "table-renamed"]).succeeded();
+    play.stage.commit([named("U", 2)]);
+    let returned = play.stage.commit([named("T", 2), row(3, "c")]);
+    play.publish(&[]).failed_with(&format!("--skip {returned}"));
+    play.publish(&["--skip", &returned]).succeeded();
+    assert_eq!(play.changes().iter().map(|change| &change[1]).collect::<Vec<_>>(), ["c", "t", "c", "c"]);
 }
 
 #[test]
