@@ -15,15 +15,22 @@ pub struct Key<'a> {
     pub is_deferrable: bool,
 }
 
-pub fn of(table: &TableDefinition) -> Key<'_> {
+/// Those whose columns refuse NULL, the primary one first.
+fn all(table: &TableDefinition) -> impl Iterator<Item = Key<'_>> {
     let primary = Key { columns: &table.primary_key, is_deferrable: table.primary_key_deferrable };
     let is_required = |name: &String| table.columns.iter().any(|column| column.name == *name && column.not_null);
-    let unique = table.unique_keys.iter().filter(|key| key.columns.iter().all(is_required));
+    let unique = table.unique_keys.iter().filter(move |key| key.columns.iter().all(is_required));
     let unique = unique.map(|key| Key { columns: &key.columns, is_deferrable: key.deferrable });
-    let mut keys = [primary].into_iter().chain(unique).filter(|key| !key.columns.is_empty());
-    // The replica identity is all that a delete carries.
-    let carried = keys.clone().find(|key| key.columns.iter().all(|name| replica_identity(table).contains(name)));
-    carried.or_else(|| keys.next()).unwrap_or_default()
+    [primary].into_iter().chain(unique).filter(|key| !key.columns.is_empty())
+}
+
+/// The keys within the replica identity, which is all that a delete carries.
+pub fn carried(table: &TableDefinition) -> impl Iterator<Item = Key<'_>> {
+    all(table).filter(|key| key.columns.iter().all(|name| replica_identity(table).contains(name)))
+}
+
+pub fn of(table: &TableDefinition) -> Key<'_> {
+    carried(table).chain(all(table)).next().unwrap_or_default()
 }
 
 /// Empty for Oracle.

@@ -6,7 +6,7 @@ use prost::Message as _;
 
 use super::{
     Format, Name, Options,
-    debezium::{Envelope, Overlaps},
+    debezium::{Envelope, Overlaps, Redefinition},
     failure::{broken_stream, quoted, stop},
     key,
     pieces::Gathering,
@@ -88,15 +88,12 @@ impl<'a> Publisher<'a> {
         self.end_row()?;
         match &lcr.kind {
             Some(Kind::Table(definition)) => {
-                self.release(&(definition.object_owner.clone(), definition.object_name.clone()), &lcr).await?;
+                self.release_at_definition(&lcr, definition).await?;
                 self.define(&lcr, definition, follows_rename).await
             }
             Some(Kind::Notice(notice)) => {
                 let name = (notice.object_owner.clone(), notice.object_name.clone());
-                // This one comes among the rows. The others stand for DDL, which runs only while keys are unique.
-                if notice.kind() != NoticeKind::ValueUnavailable {
-                    self.release(&name, &lcr).await?;
-                }
+                self.release_at_notice(&lcr, notice.kind(), &name).await?;
                 let noticed = self.notice(&lcr, notice, &name).await;
                 noticed
                     .map_err(|error| self.blame(error, &format!("{} notice", notice_name(notice.kind())), &name, &lcr))
@@ -204,6 +201,40 @@ impl<'a> Publisher<'a> {
             }
         }
         Ok(())
+    }
+
+    async fn release_at_definition(&mut self, lcr: &Lcr, new: &TableDefinition) -> Result<()> {
+        let name = (new.object_owner.clone(), new.object_name.clone());
+        if !self.overlaps.has_newcomers(&name) {
+            return Ok(());
+        }
+        let new = Envelope::new(self.options, new)?;
+        match self.envelope(&name)?.redefinition(&new) {
+            Redefinition::KeepsRows => Ok(()),
+            Redefinition::LosesTrack if !self.is_skipped(lcr) => Err(self.lost_track("definition", &name, lcr)),
+            _ => self.release(&name, lcr).await,
+        }
+    }
+
+    async fn release_at_notice(&mut self, lcr: &Lcr, kind: NoticeKind, name: &Name) -> Result<()> {
+        match kind {
+            _ if !self.overlaps.has_newcomers(name) => Ok(()),
+            // A table can be renamed while two rows have one key. Only a copy then shows which of them keeps it.
+            NoticeKind::TableRenamed if !self.state.copies() && !self.is_skipped(lcr) => {
+                Err(self.lost_track("rename", name, lcr))
+            }
+            NoticeKind::TableRenamed
+            | NoticeKind::TableTruncated
+            | NoticeKind::TableDropped
+            | NoticeKind::TableRewritten => self.release(name, lcr).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn lost_track(&self, what: &str, name: &Name, lcr: &Lcr) -> Error {
+        let cause = "rows have taken a deferrable key in this transaction, and cannot be followed past its DDL. \
+                     Passing over this loses nothing unless two rows had one key then";
+        self.blame(stop("KEY_SHARED", cause), what, name, lcr)
     }
 
     /// Sends the table's messages that have waited for its keys to be unique, as they are at `lcr`.

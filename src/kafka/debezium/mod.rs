@@ -52,6 +52,8 @@ pub struct Envelope<'a> {
     is_deferrable: bool,
     /// The columns that tell rows with one key apart, where there is no ROWID.
     identity: Vec<usize>,
+    /// Rows that differ can have the same values in those columns.
+    is_vague: bool,
     dialect: Dialect,
     table: (String, String),
     /// What the schemas' names start with.
@@ -61,7 +63,19 @@ pub struct Envelope<'a> {
     source_fields: String,
 }
 
+/// What a new definition within a transaction means for the rows that wait for their keys to be unique.
+pub enum Redefinition {
+    /// Later changes still show which of them they are about.
+    KeepsRows,
+    /// PostgreSQL allows it only while no check of a key is pending.
+    ProvesUnique,
+    /// Neither, as with a rename of a key column, or a column that goes with its type.
+    LosesTrack,
+}
+
 struct Field {
+    /// 0 for a constant that a rule adds.
+    id: u32,
     name: String,
     /// The name as JSON.
     label: String,
@@ -97,6 +111,7 @@ impl<'a> Envelope<'a> {
         let fields = table.columns.iter().map(|column| {
             let (kind, optional) = (Type::of(table.dialect(), column), !key.contains(&column.name));
             Field {
+                id: column.column_id,
                 name: column.name.clone(),
                 label: json!(column.name).to_string(),
                 kind,
@@ -113,11 +128,17 @@ impl<'a> Envelope<'a> {
         let source: Vec<_> = source.chain([Type::Integer { bits: 64 }.schema("ts_ms", false)]).collect();
         let captured = fields.iter().filter(|field| field.is_captured).map(|field| field.schema.as_str());
         let names = (table.object_owner.clone(), table.object_name.clone());
+        let identity = key::replica_identity(table);
+        let is_hidden = |field: &Field| field.is_captured && field.id != 0 && !identity.contains(&field.name);
+        let is_vague = table.dialect() == Dialect::Postgresql
+            && fields.iter().any(is_hidden)
+            && key::carried(table).all(|key| key.is_deferrable);
         Ok(Self {
             options,
             key: key.collect::<Result<_>>()?,
             is_deferrable,
-            identity: key::replica_identity(table).iter().filter_map(|name| places.get(name).copied()).collect(),
+            identity: identity.iter().filter_map(|name| places.get(name).copied()).collect(),
+            is_vague,
             dialect: table.dialect(),
             name: options.prefix.table(&names),
             table: names,
@@ -126,6 +147,26 @@ impl<'a> Envelope<'a> {
             fields,
             places,
         })
+    }
+
+    pub fn redefinition(&self, new: &Self) -> Redefinition {
+        let columns = |of: &Self, places: &[usize]| -> Vec<_> {
+            places.iter().map(|place| (of.fields[*place].id, of.fields[*place].kind)).collect()
+        };
+        let keeps_key_names = self
+            .key
+            .iter()
+            .map(|place| &self.fields[*place])
+            .all(|old| new.fields.iter().any(|field| field.id == old.id && field.name == old.name));
+        let (identity, new_identity) = (columns(self, &self.identity), columns(new, &new.identity));
+        let keeps_identity = identity.iter().all(|(id, _)| new_identity.iter().any(|(kept, _)| kept == id));
+        if !keeps_key_names || !keeps_identity {
+            Redefinition::LosesTrack
+        } else if new.is_deferrable && identity == new_identity && columns(self, &self.key) == columns(new, &new.key) {
+            Redefinition::KeepsRows
+        } else {
+            Redefinition::ProvesUnique
+        }
     }
 
     pub fn truncate(&self, lcr: &Lcr) -> Message {
@@ -141,10 +182,16 @@ impl<'a> Envelope<'a> {
             Ok(Message { key, value: Some(self.wrap(lcr, &row.row_id, op, before, after)), header: None })
         };
         let holder = |image: &Image<'_>| self.holder(lcr, row, image);
-        let arrive = |message, new: &Image<'_>| holder(new).map(|it| Step { message, movement: Move::Arrives(it) });
-        let leave = |message| holder(&old).map(|it| Step { message, movement: Move::Leaves(it) });
+        let arrive = |message, new: &Image<'_>| {
+            holder(new).map(|it| Step { message, movement: Move::Arrives(it), is_vague: false })
+        };
+        let leave =
+            |message| holder(&old).map(|it| Step { message, movement: Move::Leaves(it), is_vague: self.is_vague });
         let stay = |message, old: &Image<'_>, new: &Image<'_>| -> Result<Step> {
-            Ok(Step { message, movement: Move::Stays { before: holder(old)?, after: holder(new)? } })
+            // A whole row is right whichever row's messages it follows.
+            let is_vague =
+                self.is_vague && self.fields.iter().zip(new).any(|(field, value)| field.is_captured && value.is_none());
+            Ok(Step { message, movement: Move::Stays { before: holder(old)?, after: holder(new)? }, is_vague })
         };
         let unchanged = if self.options.omit_unlogged { Absent::Omitted } else { Absent::Unchanged };
         Ok(match row.command_type() {
@@ -182,13 +229,13 @@ impl<'a> Envelope<'a> {
             (false, Dialect::Postgresql) => Holder::Sole,
             (false, _) => Holder::UntilStatementEnds(row.row_id.clone()),
             (true, Dialect::Postgresql) => {
-                // Rows that this cannot tell apart are alike, so it does not matter which of them is meant.
-                let mut values = Struct::default();
+                // Without names, which can change meanwhile. Of rows that are alike, it does not matter which is meant.
+                let mut values = Vec::new();
                 for (field, value) in self.identity.iter().map(|place| (&self.fields[*place], image[*place])) {
                     let encoded = value.and_then(|value| field.kind.encode(value));
-                    values.add(field, encoded.ok_or_else(|| key::missing(&field.name))?);
+                    values.push(encoded.ok_or_else(|| key::missing(&field.name))?.1);
                 }
-                Holder::UntilCommit(values.payload)
+                Holder::UntilCommit(Json::Array(values).to_string())
             }
             (true, _) => Holder::UntilCommit(row.row_id.clone()),
         })

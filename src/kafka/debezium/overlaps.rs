@@ -21,6 +21,8 @@ const SHARED: u64 = 1;
 pub struct Step {
     pub message: Message,
     pub movement: Move,
+    /// The holder may stand for another row of the key too, and it matters which.
+    pub is_vague: bool,
 }
 
 pub enum Move {
@@ -52,7 +54,8 @@ impl Default for Overlaps {
 
 impl Overlaps {
     /// What is to be sent now.
-    pub fn pass(&mut self, table: &Name, position: &str, Step { message, movement }: Step) -> Result<Vec<Message>> {
+    pub fn pass(&mut self, table: &Name, position: &str, step: Step) -> Result<Vec<Message>> {
+        let Step { message, movement, is_vague } = step;
         let Some(key) = &message.key else { return Ok(vec![message]) };
         let (Move::Arrives(holder) | Move::Stays { before: holder, .. } | Move::Leaves(holder)) = &movement;
         let is_due = match holder {
@@ -60,7 +63,15 @@ impl Overlaps {
             Holder::UntilStatementEnds(row) => self.follow(key, row, &movement)?,
             Holder::UntilCommit(_) => {
                 let waiting = self.waiting.entry(table.clone()).or_default();
-                !waiting.take(position, &message, &movement).map_err(no_room)?
+                let is_newcomers = waiting.take(position, &message, &movement).map_err(no_room)?;
+                if is_newcomers && is_vague {
+                    let cause = "two rows may have this deferrable key, and the old values do not say which is meant";
+                    return Err(stop("KEY_SHARED", cause).remedy(
+                        "For later changes, keep every column in old values: REPLICA IDENTITY FULL, and no rule that \
+                         deletes one from them alone",
+                    ));
+                }
+                !is_newcomers
             }
         };
         let tombstone =
@@ -90,6 +101,10 @@ impl Overlaps {
             self.shown.set(key, next).map_err(no_room)?;
         }
         Ok(!(is_other && matches!(movement, Move::Leaves(_))))
+    }
+
+    pub fn has_newcomers(&self, table: &Name) -> bool {
+        self.waiting.get(table).is_some_and(Waiting::has_newcomers)
     }
 
     pub fn waiting_table(&self) -> Option<Name> {

@@ -41,6 +41,8 @@ struct Record {
 pub struct Waiting {
     file: SpooledTempFile,
     records: u64,
+    /// The visits that have not ended.
+    newcomers: u64,
     /// A stack of visits for each key and row, since rows can be alike: the row has the top one, and each visit the
     /// one below it or `ENDED`.
     ledger: Ledger,
@@ -48,7 +50,7 @@ pub struct Waiting {
 
 impl Default for Waiting {
     fn default() -> Self {
-        Self { file: SpooledTempFile::new(MEMORY_BYTES), records: 0, ledger: Ledger::new(MEMORY_BYTES) }
+        Self { file: SpooledTempFile::new(MEMORY_BYTES), records: 0, newcomers: 0, ledger: Ledger::new(MEMORY_BYTES) }
     }
 }
 
@@ -74,13 +76,19 @@ impl Waiting {
         self.file.write_all(&record.len().to_le_bytes())?;
         self.file.write_all(&record)?;
         self.records += 1;
+        self.newcomers += 1;
         Ok(true)
+    }
+
+    pub fn has_newcomers(&self) -> bool {
+        self.newcomers > 0
     }
 
     fn pop(&mut self, stack: Digest) -> io::Result<Option<u64>> {
         let visit @ 1.. = self.ledger.get(stack)? else { return Ok(None) };
         let below = self.ledger.set(of_visit(visit), ENDED)?;
         self.ledger.set(stack, below)?;
+        self.newcomers -= 1;
         Ok(Some(visit))
     }
 

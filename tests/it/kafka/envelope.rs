@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, process::Command};
 
 use serde_json::{Value as Json, json};
 use tailrace::proto::{
-    CommandType, NoticeKind, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value, lcr::Kind,
+    CommandType, Dialect, LogGroup, NoticeKind, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value,
+    lcr::Kind,
 };
 
 use super::broker::{Broker, Record};
@@ -163,6 +164,20 @@ fn under_a_deferrable_key_the_row_that_keeps_it_is_the_last_one_shown() {
     play.publish(&[]).failed_with("two rows with one key").failed_with("--skip-transaction 4");
     assert_eq!(moves(&play), "2cA 2uA 2d- 2-- 2cB 2uB 3cC");
     assert!(play.records().is_sorted_by_key(|record| record.headers["tailrace.position"].clone()));
+}
+
+#[test]
+fn rows_under_a_deferrable_key_that_cannot_be_told_apart_are_a_stop() {
+    let play = Play::new("vague");
+    let identity = LogGroup { columns: vec!["ID".into()], ..Default::default() };
+    let (dialect, log_groups) = (Dialect::Postgresql.into(), vec![identity]);
+    let table = Kind::Table(TableDefinition { primary_key_deferrable: true, dialect, log_groups, ..definition() });
+    play.stage.commit([table, row(1, "a"), update(&[id(1)], &[id(1), n(0), text("V", "old")]), delete(&[id(2)])]);
+    play.stage.commit([row(1, "new"), delete(&[id(1)])]);
+    play.publish(&[]).failed_with("do not say which is meant").failed_with("--skip-transaction 2");
+    play.stage.commit([row(3, "b"), notice(NoticeKind::TableRenamed)]);
+    play.publish(&["--skip-transaction", "2"]).failed_with("cannot be followed past its DDL");
+    assert_eq!(moves(&play), "2d- 2-- 1ca 1uold");
 }
 
 #[test]

@@ -119,13 +119,25 @@ fn rows_that_share_a_deferrable_key_for_a_time_end_as_in_the_source() {
         "INSERT INTO t VALUES (3, NULL); UPDATE t SET v = v || '!' WHERE id = 3; DELETE FROM t WHERE v = 'old2!'",
         "UPDATE t SET id = 5 WHERE v = 'old3'; UPDATE t SET id = 4 WHERE v = 'old3'",
         "INSERT INTO t VALUES (6, 'old5'), (6, 'old5'); DELETE FROM t WHERE ctid IN (SELECT ctid FROM t WHERE id = 6 LIMIT 2)",
+        // PostgreSQL allows a rename while two rows have one key.
+        "UPDATE t SET id = 8 WHERE v = 'old6'; ALTER TABLE t RENAME v TO w; UPDATE t SET id = 7 WHERE w = 'old7'",
+        "ALTER TABLE t RENAME w TO v; UPDATE t SET v = v WHERE id = 7",
         // More than is kept in memory.
         "INSERT INTO t SELECT g, repeat('x', 3000) FROM generate_series(100, 999) g; DELETE FROM t WHERE id % 100 = 0",
     ]);
     setup.catch_up(&[]);
     setup.assert_equal("t");
     setup.source.sql("INSERT INTO t VALUES (20, 'gone'); TRUNCATE t; INSERT INTO t VALUES (21, 'kept')");
+    setup.source.sql("INSERT INTO t VALUES (22, 'a'); ALTER TABLE t ADD n int; UPDATE t SET n = 1");
     setup.catch_up(&[]);
+    setup.assert_equal("t");
+
+    setup.source.sql(
+        "INSERT INTO t VALUES (21, 'new'); ALTER TABLE t RENAME id TO k; DELETE FROM t WHERE v = 'kept';
+         ALTER TABLE t RENAME k TO id",
+    );
+    setup.publisher(&[]).wait().failed_with("cannot be followed past its DDL");
+    setup.catch_up(&["--recopy", "public.t"]);
     setup.assert_equal("t");
 }
 
