@@ -55,7 +55,7 @@ impl Batch {
 impl Drop for Batch {
     fn drop(&mut self) {
         let mut spares = self.spares.lock();
-        if self.buffer.len() <= 8 * BATCH_BYTES && spares.len() < MAX_SPARES {
+        if self.buffer.capacity() <= 8 * BATCH_BYTES && spares.len() < MAX_SPARES {
             spares.push(std::mem::take(&mut self.buffer));
         }
     }

@@ -91,6 +91,10 @@ pub enum FaultKind {
     UnownedImage,
 }
 
+/// Names and defaults can make LCRs thousands of times the size of their redo. Beyond this, a batch's changes stay raw,
+/// and are formatted within the memory budget.
+pub const MAX_FORMATTED_BYTES: usize = 4 << 20;
+
 type Buffers = (Vec<Event>, Vec<u8>);
 
 /// Buffers on their way back from the builder.
@@ -139,7 +143,7 @@ impl Prepared {
 
 impl Drop for Prepared {
     fn drop(&mut self) {
-        if self.bytes.capacity() <= 4 << 20 {
+        if self.bytes.capacity() <= MAX_FORMATTED_BYTES {
             self.events.clear();
             self.bytes.clear();
             let _ = self.recycle.try_send((std::mem::take(&mut self.events), std::mem::take(&mut self.bytes)));

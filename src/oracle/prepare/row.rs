@@ -1,6 +1,6 @@
 //! The short way for most changes: from a pair of vectors straight to the body of an LCR.
 
-use super::{Prepared, interest::Direct};
+use super::{Prepared, event::MAX_FORMATTED_BYTES, interest::Direct};
 use crate::{
     error::{Error, Result},
     lcr::{Scn, Session, field, wire},
@@ -14,7 +14,7 @@ use crate::{
         },
         row::{Piece, Role, RowChange, Special},
     },
-    pipeline::deliver_row,
+    pipeline::{MAX_ROW_BYTES, deliver_row},
     rules::Truth,
 };
 
@@ -26,7 +26,7 @@ pub struct RowWriter<'w, 'a> {
 
 impl<'a> RowWriter<'_, 'a> {
     /// Appends the change's entries. Returns false, having appended nothing, if it has to wait for the commit: it is
-    /// one piece of several, or something is wrong with it, which counts only if it commits.
+    /// one piece of several, there is no room for it, or something is wrong with it, which counts only if it commits.
     #[inline]
     pub fn write(
         &mut self,
@@ -36,7 +36,7 @@ impl<'a> RowWriter<'_, 'a> {
         target: Target,
         (scn, key): (Scn, &ChangeKey),
     ) -> bool {
-        let start = prepared.bytes.len();
+        let (start, counted) = (prepared.bytes.len(), prepared.counters.formatted);
         let mut attempt = || -> Result<bool> {
             let piece = Piece::parse(undo, redo, layout)?;
             if let Some(mut rows) = piece.array()? {
@@ -59,6 +59,7 @@ impl<'a> RowWriter<'_, 'a> {
         let out = &mut prepared.bytes;
         if !is_finished {
             out.truncate(start);
+            prepared.counters.formatted = counted;
         } else if out.len() == start {
             entry::open(out, Kind::Marker, false, target, key);
             entry::close(out, start);
@@ -79,6 +80,8 @@ impl<'a> RowWriter<'_, 'a> {
         if verdict == Truth::False {
             counters.prefiltered += 1;
             return Ok(());
+        } else if out.len() > MAX_FORMATTED_BYTES {
+            return Err(left_to_builder());
         } else if !self.change.resolve(&format.table, format.has_defaults)? {
             return Ok(());
         }
@@ -86,12 +89,14 @@ impl<'a> RowWriter<'_, 'a> {
             let start = entry::open(out, Kind::Ready, continues, target, key);
             wire::put_uint(out, field::lcr::SCN, scn);
             let row = wire::open_wide(out, field::lcr::ROW);
-            if format.write(&self.change, out, wait_for_commit)? {
+            if !format.write(&self.change, out, wait_for_commit)? {
+                out.truncate(start);
+            } else if out.len() - start > MAX_ROW_BYTES {
+                return Err(left_to_builder());
+            } else {
                 wire::close_wide(out, row);
                 entry::close(out, start);
                 counters.formatted += 1;
-            } else {
-                out.truncate(start);
             }
             return Ok(());
         }
@@ -105,11 +110,17 @@ impl<'a> RowWriter<'_, 'a> {
             let start = entry::open(out, Kind::Ready, continues, target, key);
             out.extend_from_slice(body);
             entry::close(out, start);
-            if piece == 0 { Ok(()) } else { Err(Error::internal("an entry has no room for the number of a piece")) }
+            // An entry has no room for the number of a piece.
+            if piece == 0 { Ok(()) } else { Err(left_to_builder()) }
         })
     }
 }
 
 fn wait_for_commit(_: Special<'_>, _: &mut Vec<u8>) -> Result<()> {
-    Err(Error::internal("the value needs the builder"))
+    Err(left_to_builder())
+}
+
+#[cold]
+fn left_to_builder() -> Error {
+    Error::internal("the row needs the builder")
 }

@@ -7,6 +7,7 @@ mod served;
 mod shapes;
 pub mod truth;
 mod values;
+mod widened;
 
 use std::ops::Deref;
 
