@@ -145,6 +145,7 @@ impl Builder {
     }
 
     fn publish(&mut self, dictionary: Dictionary, rules: Arc<[RuleVersion]>) {
+        self.formats.sweep(&dictionary);
         let tolerance = Arc::clone(&self.context.tolerance);
         self.context = Arc::new(Context { dictionary, rules, tolerance, container_id: self.facts.container_id });
         *self.shared.lock() = Arc::clone(&self.context);

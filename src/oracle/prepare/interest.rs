@@ -63,6 +63,7 @@ impl Interests {
             self.context.replace(Arc::clone(context)).filter(|earlier| !Arc::ptr_eq(earlier, context))
         {
             self.known.clear();
+            self.formats.sweep(&context.dictionary);
             if !Arc::ptr_eq(&earlier.rules, &context.rules) {
                 self.formats.clear();
             }

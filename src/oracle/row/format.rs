@@ -13,7 +13,7 @@ use crate::{
         wire,
     },
     oracle::{
-        dictionary::{StoredColumn, Table},
+        dictionary::{Dictionary, Object, StoredColumn, Table},
         redo::WAYS_OUT,
         value::{ROOM, RowId, Short, ValueType},
     },
@@ -224,23 +224,35 @@ fn in_column(error: Error, column: &StoredColumn) -> Error {
 
 /// Formats by table and rules. Each thread keeps its own.
 #[derive(Clone, Default)]
-pub struct Formats(FxHashMap<(u32, usize), (Arc<Rules>, Arc<Format>)>);
+pub struct Formats {
+    known: FxHashMap<(u32, usize), (Arc<Rules>, Arc<Format>)>,
+    /// How many the last sweep left.
+    kept: usize,
+}
 
 impl Formats {
     pub fn get(&mut self, table: &Arc<Table>, rules: &Arc<Rules>) -> Arc<Format> {
         // The entry holds the rules, so no others can come to have their address.
         let key = (table.object_id, Arc::as_ptr(rules).addr());
-        match self.0.get(&key) {
+        match self.known.get(&key) {
             Some((_, format)) if Arc::ptr_eq(&format.table, table) => Arc::clone(format),
             _ => {
                 let format = Arc::new(Format::new(table, rules));
-                self.0.insert(key, (Arc::clone(rules), Arc::clone(&format)));
+                self.known.insert(key, (Arc::clone(rules), Arc::clone(&format)));
                 format
             }
         }
     }
 
     pub fn clear(&mut self) {
-        self.0.clear();
+        *self = Self::default();
+    }
+
+    /// Lets go of dropped tables, seldom enough to cost each format a constant.
+    pub fn sweep(&mut self, dictionary: &Dictionary) {
+        if self.known.len() > 2 * self.kept {
+            self.known.retain(|(id, _), _| matches!(dictionary.object(*id), Object::Table(_) | Object::System(_)));
+            self.kept = self.known.len();
+        }
     }
 }
