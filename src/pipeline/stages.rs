@@ -63,12 +63,21 @@ pub fn run_stages<R: Reader, P: Preparer<R::Batch>>(
         output.exchange_buffer(buffer);
         supervisor.between_batches(builder, output)
     };
-    let result = match parallelism {
-        ..3 => take_turns(parallelism.max(1), reader, preparer, build),
-        _ => dedicate(parallelism - 2, reader, preparer, build),
-    };
+    let result = divide(parallelism, reader, preparer, build);
     let flushed = output.abandon().and_then(|()| output.flush());
     result.and(flushed)
+}
+
+fn divide<R: Reader, P: Preparer<R::Batch>>(
+    parallelism: usize,
+    reader: R,
+    preparer: P,
+    build: impl FnMut(P::Prepared, &mut Vec<u8>) -> Result<()> + Send,
+) -> Result<()> {
+    match parallelism {
+        ..3 => take_turns(parallelism.max(1), reader, preparer, build),
+        _ => dedicate(parallelism - 2, reader, preparer, build),
+    }
 }
 
 /// Each thread takes a batch through all three stages, which keeps its bytes in one core's cache. A batch that is
@@ -184,4 +193,73 @@ fn spawn<'scope>(
     job: impl FnOnce() + Send + 'scope,
 ) -> Result<()> {
     thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, job).map(drop).doing(|| "start a thread")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const BATCHES: u64 = 60;
+
+    /// Where a run fails, if it does.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Failure {
+        None,
+        Cut(u64),
+        Prepare(u64),
+        Build(u64),
+    }
+
+    struct Numbers(u64, Failure);
+
+    impl Reader for Numbers {
+        type Batch = u64;
+
+        fn cut(&mut self) -> Result<Cut<u64>> {
+            let number = self.0;
+            self.0 += 1;
+            match number {
+                _ if self.1 == Failure::Cut(number) => Err(Error::internal("cut")),
+                BATCHES => Ok(Cut::End),
+                _ => Ok(Cut::Batch(number)),
+            }
+        }
+    }
+
+    #[derive(Clone)]
+    struct Uneven(Failure);
+
+    impl Preparer<u64> for Uneven {
+        type Prepared = u64;
+
+        fn prepare(&mut self, batch: u64) -> u64 {
+            assert_ne!(self.0, Failure::Prepare(batch));
+            thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(batch).u64(..1000)));
+            batch
+        }
+    }
+
+    #[test]
+    fn exactly_the_batches_before_a_failure_are_built_in_order() {
+        let failures = [0, 1, 31, BATCHES - 1]
+            .into_iter()
+            .flat_map(|at| [Failure::Cut(at), Failure::Prepare(at), Failure::Build(at)].map(|failure| (failure, at)));
+        for (failure, count) in failures.chain([(Failure::None, BATCHES)]) {
+            for parallelism in [1, 2, 3, 6] {
+                let mut built = Vec::new();
+                let build = |batch, _: &mut Vec<u8>| {
+                    if failure == Failure::Build(batch) {
+                        return Err(Error::stopped());
+                    }
+                    built.push(batch);
+                    Ok(())
+                };
+                let result = divide(parallelism, Numbers(0, failure), Uneven(failure), build);
+                assert_eq!(result.is_ok(), failure == Failure::None, "{failure:?} at parallelism {parallelism}");
+                assert_eq!(built, Vec::from_iter(0..count), "{failure:?} at parallelism {parallelism}");
+            }
+        }
+    }
 }

@@ -159,7 +159,12 @@ fn the_short_way_writes_what_the_general_one_does() {
                 let fields = [99..202, 99..202, 0..14, 0..33, 0..26, 0..62, 0..62].map(|range| random.u8(range));
                 fields.into_iter().chain(fraction.to_be_bytes()).take(if random.bool() { 7 } else { 11 }).collect()
             }
-            _ => (0..random.usize(1..40)).map(|_| random.u8(30..130)).collect(),
+            _ if random.bool() => (0..random.usize(1..40)).map(|_| random.u8(30..130)).collect(),
+            _ => {
+                let text: String =
+                    (0..random.usize(1..12)).map(|_| ['a', 'é', '語', '😀'][random.usize(..4)]).collect();
+                text.bytes().take(random.usize(1..40)).collect()
+            }
         };
         let (mut room, mut general) = ([random.u8(..); ROOM], Vec::new());
         if let Some(length) = types[kind].short().write(&stored, &mut room) {

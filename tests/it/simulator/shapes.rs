@@ -102,7 +102,7 @@ fn output_is_the_same_at_any_parallelism() {
         let case = Simulated::new(&format!("{flags} --log-size 2MiB"));
         let alone = case.mine(&["--parallelism", "1"]);
         case.judge(&alone).unwrap();
-        for parallelism in ["3", "8"] {
+        for parallelism in ["2", "3", "8"] {
             let shared = case.mine(&["--parallelism", parallelism]).succeeded();
             assert!(shared.stdout == alone.stdout, "{flags} differs at parallelism {parallelism}");
         }
