@@ -177,16 +177,21 @@ fn run(args: &Args) -> Result<()> {
 impl Bench {
     fn prepare(&self, measure: Measure, flags: &[&str], rows: u64) -> Result<Workload> {
         let workload = self.tailrace.simulate(flags, rows)?;
-        check_rows("Tailrace", self.tailrace.count_rows(&workload, &[])?, rows)?;
+        let ours = self.tailrace.count_rows(&workload, &[])?;
+        check_rows("Tailrace", ours.iter().sum(), rows)?;
         if let Some(peer) = &self.peer {
-            let found = match (measure, peer.count_rows(&workload)?) {
+            let [mut inserts, mut updates, deletes] = peer.count_rows(&workload)?;
+            match measure {
                 // The peer reports the filling of a new row's LOBs as an update of its own.
-                (Measure::Lobs, found) => found.min(rows),
+                Measure::Lobs => updates = updates.min(ours[1]),
                 // It leaves out the few rows of CREATE TABLE AS.
-                (Measure::Ddl, found) if (rows - rows / 1000..rows).contains(&found) => rows,
-                (_, found) => found,
-            };
-            check_rows("the peer", found, rows)?;
+                Measure::Ddl if (inserts..=inserts + rows / 1000).contains(&ours[0]) => inserts = ours[0],
+                _ => {}
+            }
+            if [inserts, updates, deletes] != ours {
+                let found = format!("{inserts} inserts, {updates} updates and {deletes} deletes");
+                return Err(format!("the peer gave {found} instead of {ours:?}").into());
+            }
         }
         Ok(workload)
     }

@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    OWNER, Result, Workload,
+    OWNER, Result, Workload, check_rows,
     process::{Sample, measure},
 };
 
@@ -32,22 +32,19 @@ pub struct Peer {
 impl Peer {
     /// `table` is a regular expression.
     pub fn run(&self, workload: &Workload, output: Output, table: &str) -> Result<Sample> {
-        self.run_in(tempfile::tempdir_in(&self.scratch)?.path(), workload, output, table)
+        let dir = tempfile::tempdir_in(&self.scratch)?;
+        let sample = self.run_in(dir.path(), workload, output, table)?;
+        if output == Output::File {
+            check_rows("the peer's JSON", count_written(dir.path())?.iter().sum(), workload.rows)?;
+        }
+        Ok(sample)
     }
 
-    pub fn count_rows(&self, workload: &Workload) -> Result<u64> {
+    /// Inserts, updates and deletes.
+    pub fn count_rows(&self, workload: &Workload) -> Result<[u64; 3]> {
         let dir = tempfile::tempdir_in(&self.scratch)?;
         self.run_in(dir.path(), workload, Output::File, ".*")?;
-        let mut rows = 0;
-        for line in BufReader::new(File::open(dir.path().join(OUTPUT_FILE))?).split(b'\n') {
-            let line = line?;
-            let line = String::from_utf8_lossy(&line);
-            rows += [r#""op":"c""#, r#""op":"u""#, r#""op":"d""#]
-                .map(|op| line.matches(op).count() as u64)
-                .iter()
-                .sum::<u64>();
-        }
-        Ok(rows)
+        count_written(dir.path())
     }
 
     fn run_in(&self, dir: &Path, workload: &Workload, output: Output, table: &str) -> Result<Sample> {
@@ -88,4 +85,16 @@ impl Peer {
             None => sample,
         }
     }
+}
+
+fn count_written(dir: &Path) -> Result<[u64; 3]> {
+    let mut counts = [0; 3];
+    for line in BufReader::new(File::open(dir.join(OUTPUT_FILE))?).split(b'\n') {
+        let line = line?;
+        let line = String::from_utf8_lossy(&line);
+        for (count, operation) in counts.iter_mut().zip([r#""op":"c""#, r#""op":"u""#, r#""op":"d""#]) {
+            *count += line.matches(operation).count() as u64;
+        }
+    }
+    Ok(counts)
 }

@@ -35,9 +35,22 @@ struct Row {
 }
 
 impl Batch {
+    /// Adds its inserts, updates and deletes.
+    pub fn add_to(&self, counts: &mut [u64; 3]) {
+        for row in self.lcrs.iter().filter_map(|lcr| lcr.row.as_ref()) {
+            match row.command_type() {
+                CommandType::Insert => counts[0] += 1,
+                CommandType::Update => counts[1] += 1,
+                CommandType::Delete => counts[2] += 1,
+                _ => {}
+            }
+        }
+    }
+
     pub fn rows(&self) -> u64 {
-        let rows = self.lcrs.iter().filter_map(|lcr| lcr.row.as_ref());
-        rows.filter(|row| row.command_type() != CommandType::LobWrite).count() as u64
+        let mut counts = [0; 3];
+        self.add_to(&mut counts);
+        counts.iter().sum()
     }
 }
 
@@ -75,11 +88,12 @@ impl Tailrace {
         command
     }
 
-    pub fn count_rows(&self, workload: &Workload, flags: &[&str]) -> Result<u64> {
+    /// Inserts, updates and deletes.
+    pub fn count_rows(&self, workload: &Workload, flags: &[&str]) -> Result<[u64; 3]> {
         let mut command = self.mine(self.command(), workload, "proto");
         let mut running = Running::spawn(command.args(flags).stdout(Stdio::piped()))?;
         let mut output = BufReader::with_capacity(1 << 20, running.0.stdout.take().ok_or("mine has no output")?);
-        let (mut rows, mut field) = (0, Vec::new());
+        let (mut rows, mut field) = ([0; 3], Vec::new());
         while !output.fill_buf()?.is_empty() {
             // One byte of tag, then a length whose last byte has its top bit clear.
             field.clear();
@@ -90,7 +104,7 @@ impl Tailrace {
             }
             let length = prost::decode_length_delimiter(&field[1..])?;
             output.by_ref().take(length as u64).read_to_end(&mut field)?;
-            rows += Batch::decode(&field[..])?.rows();
+            Batch::decode(&field[..])?.add_to(&mut rows);
         }
         running.succeed(&command)?;
         Ok(rows)
@@ -113,7 +127,7 @@ impl Tailrace {
 
     pub fn mine_nothing(&self, workload: &Workload) -> Result<Sample> {
         let filter = ["--table", &format!("{OWNER}.{IDLE_TABLE}")];
-        check_rows("Tailrace's filter", self.count_rows(workload, &filter)?, 0)?;
+        check_rows("Tailrace's filter", self.count_rows(workload, &filter)?.iter().sum(), 0)?;
         measure(self.mine(self.command(), workload, "proto").args(filter))
     }
 

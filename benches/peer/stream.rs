@@ -122,24 +122,31 @@ pub fn delay(tailrace: &Tailrace, rate: u64, rows: u64) -> Result<String> {
     }
 
     let server = Server::with_capture(tailrace, dir.path())?;
-    let mut delays = Vec::new();
+    let (mut delays, mut times, mut seen) = (Vec::new(), Vec::new(), 0);
     let note_delays = |response: SubscribeResponse| {
         let (now, mut count) = (Timestamp::now(), 0);
         for lcr in response.lcrs {
             let Some(lcr::Kind::Row(row)) = lcr.kind else { continue };
             count += 1;
             let made = row.new_values.into_iter().find(|column| column.name == "UPDATED_AT");
-            if let Some(column::Value::Timestamp(made)) = made.and_then(|column| column.value) {
-                delays.extend(
-                    format!("{made}Z").parse().map(|made: Timestamp| now.duration_since(made).as_secs_f64() * 1e3),
-                );
+            if let Some(column::Value::Timestamp(made)) = made.and_then(|column| column.value)
+                && let Ok(made) = format!("{made}Z").parse::<Timestamp>()
+            {
+                delays.push(now.duration_since(made).as_secs_f64() * 1e3);
+                times.push((seen + count, made));
             }
         }
+        seen += count;
         count
     };
     server.subscribe(note_delays, rows)?;
     simulator.succeed(&simulate)?;
 
+    let (first, last) = times.first().zip(times.last()).ok_or("no row had a time")?;
+    let reached = (last.0 - first.0) as f64 / last.1.duration_since(first.1).as_secs_f64();
+    if reached < 0.95 * rate as f64 {
+        return Err(format!("the simulator wrote only {reached:.0} rows/s. Lower --rate").into());
+    }
     // The first rows were written before the capture started.
     let mut delays = delays.split_off(delays.len() / 5);
     delays.sort_by(f64::total_cmp);
@@ -150,7 +157,7 @@ pub fn delay(tailrace: &Tailrace, rate: u64, rows: u64) -> Result<String> {
     thread::sleep(IDLE_PERIOD);
     let idle = (cpu_seconds(id)? - before) / IDLE_PERIOD.as_secs_f64() * 100.0;
     Ok(format!(
-        "From commit to subscriber at {rate} rows/s: median {:.1} ms, p99 {:.1} ms ({} rows). Idle: {idle:.1}% of a core.",
+        "From commit to subscriber at {reached:.0} rows/s: median {:.1} ms, p99 {:.1} ms ({} rows). Idle: {idle:.1}% of a core.",
         percentile(50)?,
         percentile(99)?,
         delays.len(),
