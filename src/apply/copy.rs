@@ -122,7 +122,8 @@ async fn finish(applier: &mut Applier<'_>, loading: Option<Loading>, loaded: &mu
         if table.needs_keys { schema::add_keys(&mut applier.destination, &table.definition).await } else { Ok(()) }
     };
     finished.await.map_err(|error| error.at(copying(&table.definition)))?;
-    tracing::info!("copied {} rows of {}", table.row_count, table.target.name);
+    let noun = if table.row_count == 1 { "row" } else { "rows" };
+    tracing::info!("copied {} {noun} of {}", table.row_count, table.target.name);
     loaded.push(table.definition);
     Ok(())
 }

@@ -45,9 +45,7 @@ enum Command {
         user: String,
     },
     /// Print a script that completes these commands in a shell
-    #[command(
-        after_help = "Example:\n  tailrace completions bash > ~/.local/share/bash-completion/completions/tailrace"
-    )]
+    #[command(after_help = "Example:\n  tailrace completions bash > tailrace.bash && source tailrace.bash")]
     Completions {
         /// The shell
         #[arg(ignore_case = true)]

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::print::counted;
 use crate::{
     error::{Error, IoContext, Result},
     simulator::{DEFAULT_ROWS, Live, Options},
@@ -51,13 +52,13 @@ async fn simulate(Args { out, rate, options }: Args) -> Result<()> {
     progress.finish_and_clear();
     let summary = summary?;
     eprintln!(
-        "Wrote {} row changes and {} DDL statements in {} transactions to {} ({} in {} log files)",
-        summary.rows,
-        summary.ddl,
-        summary.transactions,
+        "Wrote {} and {} in {} to {} ({} in {})",
+        counted(summary.rows, "row change"),
+        counted(summary.ddl, "DDL statement"),
+        counted(summary.transactions, "transaction"),
         out.display(),
         ByteSize::b(summary.bytes).display().si(),
-        summary.logs,
+        counted(summary.logs, "log file"),
     );
     // Interrupting is how an endless run ends, but it cuts any other short.
     if interrupted && total.is_some() { Err(Error::stopped()) } else { Ok(()) }

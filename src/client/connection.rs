@@ -90,7 +90,12 @@ impl Connection {
             }
         }
         standby.ok_or_else(|| {
-            let remedy = "Check that `tailrace serve` runs there, and that both sides agree on TLS";
+            // What `openssl req -x509` makes unless told otherwise.
+            let remedy = if failures.iter().any(|failure| failure.contains("CaUsedAsEndEntity")) {
+                "The server's certificate is that of an authority: give it one with basicConstraints=CA:FALSE"
+            } else {
+                "Check that `tailrace serve` runs there, and that both sides agree on TLS"
+            };
             Error::new(ErrorKind::Unreachable, format!("cannot reach {}. {remedy}.", failures.join(" or ")))
         })
     }

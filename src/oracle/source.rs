@@ -21,7 +21,6 @@ use crate::{
 
 /// The DBID and name that the first log gave, for a snapshot that has no DBID.
 const IDENTITY_KEY: &[u8] = b"identity";
-const MAX_LOCATIONS: usize = 256;
 
 /// Stores a new source's first dictionary, from a snapshot file in either format.
 pub fn create(
@@ -46,12 +45,6 @@ fn read_settings(settings: &proto::OracleSource, check: PathCheck) -> Result<(Lo
     if settings.archive_dirs.is_empty() {
         return Err(Error::invalid("an Oracle source has no archive directory")
             .remedy("Name the directory that the database archives to; online logs alone are overwritten"));
-    } else if settings.archive_dirs.len() + settings.online_logs.len() > MAX_LOCATIONS {
-        return Err(Error::new(
-            Class::LimitExceeded,
-            "TOO_MANY_LOCATIONS",
-            format!("a source can have {MAX_LOCATIONS} log locations"),
-        ));
     }
     let thread = |number: &u32| {
         let thread = u16::try_from(*number).ok().filter(|thread| (1..4096).contains(thread));

@@ -28,6 +28,7 @@ pub fn details(capture: &Capture) -> String {
     let progress = capture.progress.clone().unwrap_or_default();
     let counters = capture.counters.unwrap_or_default();
     let error = capture.error.clone();
+    let earliest = when(capture.first_scn < capture.start_scn, format!("; can go back to {}", capture.first_scn));
     let mut fields = vec![
         ("Capture", format!("{} ({})", capture.name, capture.process_name)),
         ("Source", format!("{} (database {})", capture.source, capture.database_name)),
@@ -37,7 +38,7 @@ pub fn details(capture: &Capture) -> String {
         ("Remedy", error.map(|error| error.remedy).unwrap_or_default()),
         ("Rules", capture.rule_count.to_string()),
         ("Pending prepares", when(capture.pending_prepares > 0, capture.pending_prepares)),
-        ("Start SCN", format!("{} (epoch {}; can go back to {})", capture.start_scn, capture.epoch, capture.first_scn)),
+        ("Start SCN", format!("{} (epoch {}{earliest})", capture.start_scn, capture.epoch)),
         ("Scanned SCN", scn(progress.scanned_scn)),
         ("Captured SCN", scn(capture.captured_scn)),
         ("Applied SCN", scn(capture.applied_scn)),

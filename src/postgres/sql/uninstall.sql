@@ -12,5 +12,5 @@ DROP FUNCTION IF EXISTS tailrace.on_ddl, tailrace.dispatch, tailrace.tampered, t
 DROP VIEW IF EXISTS tailrace.relations;
 DROP TABLE IF EXISTS tailrace.events, tailrace.captures;
 DROP FUNCTION IF EXISTS tailrace.guard;
--- An apply service may keep its position in the same schema.
+-- What others have put in the schema stays.
 DO $$ BEGIN DROP SCHEMA IF EXISTS tailrace; EXCEPTION WHEN dependent_objects_still_exist THEN NULL; END $$;
