@@ -208,10 +208,10 @@ impl<'a> Envelope<'a> {
                 if old_key == new_key {
                     return Ok(vec![stay(message(new_key, "u", Some(&old), Some((&new, unchanged)))?, &old, &new)?]);
                 }
-                let mut delete = message(old_key.clone(), "d", Some(&old), None)?;
-                let mut create = message(new_key.clone(), "c", None, Some((&new, Absent::Needed)))?;
-                delete.header = new_key.map(|key| (NEW_KEY_HEADER, key));
-                create.header = old_key.map(|key| (OLD_KEY_HEADER, key));
+                let mut delete = message(old_key, "d", Some(&old), None)?;
+                let mut create = message(new_key, "c", None, Some((&new, Absent::Needed)))?;
+                delete.header = Some((NEW_KEY_HEADER, self.key_header(&new)?));
+                create.header = Some((OLD_KEY_HEADER, self.key_header(&old)?));
                 vec![leave(delete)?, arrive(create, &new)?]
             }
             CommandType::LobWrite if !row.last_chunk && self.options.unavailable_as_placeholder => Vec::new(),
@@ -256,13 +256,22 @@ impl<'a> Envelope<'a> {
         Ok(image)
     }
 
-    fn key(&self, image: &Image<'_>) -> Result<Option<Vec<u8>>> {
+    fn key_struct(&self, image: &Image<'_>) -> Result<Struct> {
         let mut key = Struct::default();
         for (field, value) in self.key.iter().map(|place| (&self.fields[*place], image[*place])) {
             let encoded = value.filter(|value| key::is_usable(value)).and_then(|value| field.kind.encode(value));
             key.add(field, encoded.ok_or_else(|| key::missing(&field.name))?);
         }
-        let (Struct { schema, payload }, name) = (key, &self.name);
+        Ok(key)
+    }
+
+    /// Without a schema, as Kafka Connect's default converter for headers writes it. A sink fails at one that has it.
+    fn key_header(&self, image: &Image<'_>) -> Result<Vec<u8>> {
+        Ok(format!("{{{}}}", self.key_struct(image)?.payload).into_bytes())
+    }
+
+    fn key(&self, image: &Image<'_>) -> Result<Option<Vec<u8>>> {
+        let (Struct { schema, payload }, name) = (self.key_struct(image)?, &self.name);
         let schema = format!(r#"{{"type":"struct","fields":[{schema}],"optional":false,"name":"{name}.Key"}}"#);
         Ok((!self.key.is_empty()).then(|| format!(r#"{{"schema":{schema},"payload":{{{payload}}}}}"#).into_bytes()))
     }

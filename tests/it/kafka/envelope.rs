@@ -119,7 +119,8 @@ fn a_new_key_is_a_delete_and_a_create_which_needs_the_whole_row() {
     ];
     assert_eq!(play.changes(), expected);
     let records = play.records();
-    assert_eq!(records[2].headers["__debezium.oldkey"].as_bytes(), records[0].key.as_ref().unwrap());
+    assert_eq!(records[0].headers["__debezium.newkey"], r#"{"ID":2}"#);
+    assert_eq!(records[2].headers["__debezium.oldkey"], r#"{"ID":1}"#);
 }
 
 /// A change of the row whose ROWID and `V` are `name`. The key 0 is none, before an insert or after a delete.
