@@ -216,7 +216,7 @@ fn copies_join_the_stream_without_gap_or_overlap() {
         "ALTER TABLE t RENAME TO away; INSERT INTO away VALUES (7, 7); ALTER TABLE away RENAME TO t",
         // No rule captures it there, and it returns without rows to give notice of.
         "CREATE SCHEMA aside; ALTER TABLE moved SET SCHEMA aside",
-        "DELETE FROM aside.moved",
+        "TRUNCATE aside.moved",
         "ALTER TABLE aside.moved SET SCHEMA public",
         "INSERT INTO moved VALUES (1, 3)",
     ]);
