@@ -7,6 +7,7 @@ use super::{
     destination::Destination,
     failure::{or_else, reload, stop},
     names::TableName,
+    renames::{Renamed, Renames},
     rows::RowWriter,
     schema,
     state::{Phase, State, StreamName, Table, stream_name},
@@ -41,13 +42,6 @@ enum Skipping {
     RestOfWrite,
 }
 
-/// A rename within the capture comes as a notice and a definition. A notice alone means that the table has left.
-#[derive(Default)]
-struct Renames {
-    noticed: Vec<StreamName>,
-    defined: Vec<StreamName>,
-}
-
 impl<'a> Applier<'a> {
     pub fn new(options: &'a Options, destination: Destination, state: State) -> Self {
         let (rows, skipping, renames) = Default::default();
@@ -66,13 +60,16 @@ impl<'a> Applier<'a> {
         };
         self.skipping = Skipping::Nothing;
         self.rows.finish(&mut self.destination).await?;
+        let departed =
+            if matches!(kind, Some(Kind::Commit(_))) { self.renames.finish() } else { self.renames.advance(lcr.scn) };
+        self.forget(departed).await?;
         let position = &lcr.position;
         match kind {
             Some(Kind::Commit(_)) => {
                 if in_skipped_transaction {
                     tracing::warn!("passed over transaction {}, as --skip-transaction asks", lcr.transaction_id);
                 }
-                self.forget_departed_tables().await
+                Ok(())
             }
             Some(Kind::Notice(notice)) if skipped || in_skipped_transaction => {
                 tracing::warn!("passed over the notice at position {position}: {}", notice.message);
@@ -171,8 +168,8 @@ impl<'a> Applier<'a> {
                 self.state.remove(&mut self.destination, &name).await
             }
             NoticeKind::TableRenamed if !covered || phase == Some(Phase::Uncopied) => {
-                self.renames.defined.retain(|defined| *defined != name);
-                self.renames.noticed.push(name);
+                let is_known = self.state.tables.get(&name).is_some_and(|table| table.definition.object_id != 0);
+                self.renames.notice(Renamed { name, is_known });
                 return Ok(());
             }
             // A copy makes up for the past, but a table without a key or a log goes on losing changes.
@@ -230,11 +227,14 @@ impl<'a> Applier<'a> {
     /// With `by_hand`, the destination already has the shape, and it is only recorded.
     async fn define(&mut self, new: TableDefinition, scn: u64, by_hand: bool, is_deferred: bool) -> Result<()> {
         let name = stream_name(&new);
-        self.renames.defined.push(name.clone());
+        self.renames.account_for(&name);
         let same_object = |table: &&Table| new.object_id != 0 && table.definition.object_id == new.object_id;
         let namesake = self.state.tables.get(&name);
         let known = namesake.filter(same_object).or_else(|| self.state.tables.values().find(same_object));
         let known = known.or(namesake.filter(|table| table.definition.object_id == 0 || new.object_id == 0)).cloned();
+        if let Some(old) = &known {
+            self.renames.account_for(&stream_name(&old.definition));
+        }
         let is_taken = namesake.is_some_and(|table| table.phase != Phase::Uncopied);
         let in_first_copy = self.state.copy_scn() >= Some(scn);
         let is_loaded = by_hand || self.state.is_instantiated(|| TableName::of(&new), scn);
@@ -293,7 +293,14 @@ impl<'a> Applier<'a> {
     /// Takes the destination's table of this name as it is, or creates an empty one.
     async fn adopt(&mut self, new: &TableDefinition, is_deferred: bool) -> Result<()> {
         let name = TableName::of(new);
-        if Target::read(&mut self.destination, new).await?.is_none() {
+        let Some(target) = Target::read(&mut self.destination, new).await? else {
+            if let Some((owner, table)) = self.renames.untraceable() {
+                let old = TableName::new(new.dialect(), owner, table);
+                return Err(stop(
+                    "TABLE_MISSING",
+                    format!("it may be the new name of {old}, whose definition never came"),
+                ));
+            }
             self.ran_ddl = true;
             schema::create(&mut self.destination, new).await?;
             match new.prepared_scn {
@@ -301,24 +308,25 @@ impl<'a> Applier<'a> {
                 scn => tracing::warn!("created {name} empty: any rows that the source had by SCN {scn} are not copied"),
             }
             return schema::add_keys(&mut self.destination, new).await;
-        }
+        };
         if !is_deferred && self.state.tables.values().any(|table| TableName::of(&table.definition) == name) {
             return Err(stop("TABLE_REPLACED", "another table of the source has had this name in the destination"));
+        }
+        if !is_deferred && self.state.has_departed(&stream_name(new)) && !target.is_empty(&mut self.destination).await?
+        {
+            let cause = "the destination still has the rows of a table that left the capture under this name";
+            return Err(stop("TABLE_NOT_EMPTY", cause).remedy("Empty it"));
         }
         let unknown = TableDefinition::default();
         schema::alter(&mut self.destination, (&unknown, new), self.options.substitutes).await
     }
 
-    async fn forget_departed_tables(&mut self) -> Result<()> {
-        let Renames { noticed, defined } = std::mem::take(&mut self.renames);
-        for name in noticed.iter().filter(|name| !defined.contains(name)) {
-            if let Some(table) = self.state.tables.get(name) {
-                tracing::warn!(
-                    "{} was renamed out of the capture, and stays as it is",
-                    TableName::of(&table.definition)
-                );
-                self.state.remove(&mut self.destination, name).await?;
+    async fn forget(&mut self, departed: Vec<Renamed>) -> Result<()> {
+        for Renamed { name, .. } in departed {
+            if let Some(table) = self.state.tables.get(&name).map(|table| TableName::of(&table.definition)) {
+                tracing::warn!("{table} was renamed out of the capture, and stays as it is");
             }
+            self.state.mark_departed(&mut self.destination, name).await?;
         }
         Ok(())
     }

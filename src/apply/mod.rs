@@ -8,6 +8,7 @@ mod copy;
 mod destination;
 mod failure;
 mod names;
+mod renames;
 mod rows;
 mod schema;
 mod session;

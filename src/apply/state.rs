@@ -1,6 +1,9 @@
 //! What apply keeps in the destination, written in the same transactions as the rows.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use prost::Message;
 use tokio_postgres::Row;
@@ -20,6 +23,8 @@ use crate::{
 /// No capture ever takes changes from this schema.
 pub const SCHEMA: &str = "tailrace_apply";
 const FORMAT: i32 = 1;
+/// Stands in a table's row in place of a phase.
+const DEPARTED: &str = "departed";
 
 const CREATE: [&str; 3] = [
     "CREATE TABLE IF NOT EXISTS tailrace_apply.subscribers (
@@ -95,13 +100,16 @@ pub struct State {
     /// `None` before the first run has committed anything.
     pub progress: Option<Progress>,
     pub tables: HashMap<StreamName, Table>,
+    /// Names that a table has left the capture from, so that the destination's rows under them are out of date.
+    departed: HashSet<StreamName>,
     instantiations: HashMap<TableName, u64>,
 }
 
 impl State {
     pub fn empty(options: &Options) -> Self {
         let (capture, subscriber) = (options.capture.clone(), options.subscriber.clone());
-        Self { capture, subscriber, progress: None, tables: HashMap::new(), instantiations: HashMap::new() }
+        let (tables, departed, instantiations) = Default::default();
+        Self { capture, subscriber, progress: None, tables, departed, instantiations }
     }
 
     pub async fn load(destination: &mut Destination, options: &Options) -> Result<Self> {
@@ -124,8 +132,12 @@ impl State {
                 copy_scn: get::<Option<i64>>(&row, 3)?.map(i64::cast_unsigned),
             });
         }
-        for row in select("definition, phase, copy_scn", "tables").await? {
+        for row in select("definition, phase, copy_scn, object_owner, object_name", "tables").await? {
             let (definition, phase) = (TableDefinition::decode(get::<&[u8]>(&row, 0)?), get::<&str>(&row, 1)?);
+            if phase == DEPARTED {
+                state.departed.insert((get(&row, 3)?, get(&row, 4)?));
+                continue;
+            }
             let phase = [Phase::Following, Phase::Uncopied, Phase::Stale].into_iter().find(|it| it.name() == phase);
             let (Ok(definition), Some(phase)) = (definition, phase) else {
                 let error = Error::new(Class::DataLoss, "STATE_DAMAGED", format!("{SCHEMA}.tables is damaged"));
@@ -194,8 +206,20 @@ impl State {
         Ok(())
     }
 
+    pub async fn mark_departed(&mut self, destination: &mut Destination, name: StreamName) -> Result<()> {
+        self.remove(destination, &name).await?;
+        let sql = format!("INSERT INTO {SCHEMA}.tables VALUES ($1, $2, $3, $4, '{DEPARTED}', 0, '')");
+        destination.execute(&sql, &[&self.capture, &self.subscriber, &name.0, &name.1]).await?;
+        self.departed.insert(name);
+        Ok(())
+    }
+
+    pub fn has_departed(&self, name: &StreamName) -> bool {
+        self.departed.contains(name)
+    }
+
     pub async fn remove(&mut self, destination: &mut Destination, name: &StreamName) -> Result<()> {
-        if self.tables.remove(name).is_some() {
+        if self.tables.remove(name).is_some() || self.departed.remove(name) {
             let sql = format!("DELETE FROM {SCHEMA}.tables WHERE {OURS} AND object_owner = $3 AND object_name = $4");
             destination.execute(&sql, &[&self.capture, &self.subscriber, &name.0, &name.1]).await?;
         }

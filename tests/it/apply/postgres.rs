@@ -172,6 +172,33 @@ fn a_table_that_the_rules_left_out_for_a_time_stops_it() {
 }
 
 #[test]
+fn rows_that_a_table_left_behind_never_pass_for_those_of_the_next_with_its_name() {
+    let [leave, empty, back] =
+        ["ALTER TABLE t SET SCHEMA aside", "TRUNCATE aside.t", "ALTER TABLE aside.t SET SCHEMA public"];
+    let replace = ["DROP TABLE aside.t", "CREATE TABLE t (id int PRIMARY KEY)"];
+    for flags in [&[][..], &["--no-copy"]] {
+        let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY); CREATE SCHEMA aside");
+        setup.server.cli(&["rule", "add", "shop", "--schema", "aside", "--negative"]);
+        setup.source.sql("INSERT INTO t VALUES (1)");
+        setup.catch_up(flags);
+        for (statements, id) in [
+            (&["BEGIN", leave, empty, back, "COMMIT"][..], 2),
+            (&[leave, empty, back], 3),
+            (&[leave, replace[0], replace[1]], 4),
+        ] {
+            setup.source.session().each(statements);
+            setup.source.sql(&format!("INSERT INTO t VALUES ({id})"));
+            // The second run knows it from the stored state.
+            for _ in 0..2 {
+                setup.apply_to_failure("--recopy public.t").failed_with("rows");
+            }
+            assert_eq!(setup.replica().sql("TABLE t"), [(id - 1).to_string()]);
+            setup.catch_up(&["--recopy", "public.t"]);
+        }
+    }
+}
+
+#[test]
 fn two_databases_that_replicate_to_each_other_do_not_loop() {
     // Without a key, a change that came back would be applied again instead of being refused.
     const SCHEMA: &str = "CREATE TABLE t (v text); ALTER TABLE t REPLICA IDENTITY FULL;

@@ -1,6 +1,8 @@
 //! Where apply stops, what it says, and how it goes on.
 
-use tailrace::proto::{Lcr, NoticeKind, Unavailable, UndecodableText, ValueKind, column::Value, lcr::Kind};
+use tailrace::proto::{
+    Lcr, NoticeKind, TableDefinition, Unavailable, UndecodableText, ValueKind, column::Value, lcr::Kind,
+};
 
 use super::script::*;
 use crate::{
@@ -121,6 +123,19 @@ fn ddl_that_cannot_be_followed_stops_it_until_done_by_hand() {
     cluster.sql("ALTER TABLE app.t ADD w text DEFAULT 'by hand'");
     stage.apply(&cluster, &["--skip", &position]).succeeded();
     assert_eq!(cluster.sql(ROWS), ["1|one|by hand", "2|NULL|w"]);
+}
+
+#[test]
+fn a_renamed_table_whose_definition_never_came_is_not_made_anew() {
+    let (stage, cluster) = (Stage::start(), Cluster::start());
+    cluster.sql("CREATE SCHEMA app; CREATE TABLE app.t (id int PRIMARY KEY)");
+    stage.commit([insert(&[id(1)])]);
+    let renamed = TableDefinition { object_name: "U".into(), ..table(&[("ID", ValueKind::Number)]) };
+    stage.commit([notice(NoticeKind::TableRenamed), Kind::Table(renamed)]);
+    stage.apply(&cluster, &[]).failed_with("may be the new name of app.t");
+    cluster.sql("ALTER TABLE app.t RENAME TO u");
+    stage.apply(&cluster, &[]).succeeded();
+    assert_eq!(cluster.sql("TABLE app.u"), ["1"]);
 }
 
 #[test]
