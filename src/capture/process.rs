@@ -175,8 +175,9 @@ impl Capture {
 
     /// The highest SCN that the store or the queue depends on. While no run is under way, new rules hold above it.
     pub(super) fn settled_scn(&self, durable: &Durable) -> Result<Scn> {
-        let scanned_scn = durable.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.scanned_scn);
-        Ok(self.subscribers()?.queue().end().commit_scn.max(scanned_scn).max(durable.record.rules_above_scn))
+        // From the store, which may have a checkpoint whose commit reported a failure.
+        let scanned_scn = self.shared.store.checkpoint(&self.id)?.map_or(0, |checkpoint| checkpoint.scanned_scn);
+        Ok(self.subscribers()?.queue().highest_possible_scn().max(scanned_scn).max(durable.record.rules_above_scn))
     }
 }
 

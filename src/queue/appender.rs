@@ -136,6 +136,9 @@ impl Appender {
 
     fn write_frame(&mut self, frame: &Frame, payload: &[u8]) -> Result<()> {
         let (file, at) = (&self.active.file, self.offset - self.active.base);
+        if frame.sealed {
+            self.queue.written_scn.fetch_max(frame.commit_scn, Relaxed);
+        }
         frame.encode(self.offset, &mut self.header);
         let written = if payload.len() <= COPIED_BYTES {
             self.header.extend_from_slice(payload);

@@ -72,6 +72,8 @@ pub struct Queue {
     visible: watch::Sender<Visible>,
     /// Nobody needs what is below this offset. Held while segments are deleted.
     released: Mutex<u64>,
+    /// The commit SCN of the latest transaction that this process has begun to write whole.
+    written_scn: AtomicU64,
     max_bytes: AtomicU64,
     pause: Mutex<Option<Pause>>,
     /// Damage that a reader has met, and the segment that it is in.
@@ -92,6 +94,7 @@ impl Queue {
             bases: Mutex::default(),
             visible: watch::Sender::default(),
             released: Mutex::new(0),
+            written_scn: AtomicU64::new(0),
             max_bytes: AtomicU64::new(0),
             pause: Mutex::new(None),
             damage: Mutex::new(None),
@@ -130,6 +133,11 @@ impl Queue {
     /// The durable end.
     pub fn end(&self) -> End {
         self.visible.borrow().end.clone()
+    }
+
+    /// No recovery finds a later commit. After a failed write or sync, it may find some beyond the [`end`](Self::end).
+    pub fn highest_possible_scn(&self) -> Scn {
+        self.end().commit_scn.max(self.written_scn.load(Relaxed))
     }
 
     /// Signals when the end moves. A rise of `scanned_scn` alone is silent.

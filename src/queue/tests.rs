@@ -207,6 +207,25 @@ fn what_a_failed_sync_covered_is_never_shown_or_checkpointed() {
     assert_eq!((queue.end().commit_scn, queue.watch().borrow().scanned_scn), (0, 0));
 }
 
+#[test]
+fn recovery_finds_no_commit_above_the_highest_possible_scn() {
+    let mut surprises = 0;
+    for seed in 0..60 {
+        let disk = FaultyDisk::new(seed);
+        let queue = Queue::on_disk(Arc::new(disk.clone())).unwrap();
+        let (mut sink, syncer) = start(&queue);
+        disk.set_faults(Faults { bad_sync: 500, ..Faults::default() });
+        sink.write(&mut chunk(1, 100, true)).unwrap();
+        let _ = syncer.finish();
+        let (shown, possible) = (queue.end().commit_scn, queue.highest_possible_scn());
+        disk.set_faults(Faults::default());
+        let recovered = Queue::on_disk(Arc::new(disk)).unwrap().end().commit_scn;
+        assert!(recovered <= possible, "seed {seed}");
+        surprises += u32::from(recovered > shown);
+    }
+    assert!(surprises > 0);
+}
+
 /// The expected bytes were computed from the tables in docs/storage.md, without this code.
 #[test]
 fn format_1_does_not_change() {
