@@ -1,6 +1,8 @@
 //! Measures a server's memory and CPU under loads that could exhaust them: `cargo bench --bench load`.
 
 mod cases;
+#[path = "../peer/page_cache.rs"]
+mod page_cache;
 #[allow(dead_code, reason = "shared with the other benchmark")]
 #[path = "../peer/process.rs"]
 mod process;

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{
-    Result,
+    Result, page_cache,
     process::{Running, Sample, cpu_seconds, measure, peak_mib},
 };
 
@@ -52,6 +52,7 @@ impl Tailrace {
 
     /// A new server that has `redo` as its source.
     pub async fn serve(&self, redo: &Redo) -> Result<Server> {
+        page_cache::warm(&redo.dir.path().join("redo"), self.scratch.path())?;
         let data = tempfile::tempdir_in(&self.scratch)?;
         let mut serve = Command::new(&self.binary);
         serve.args(["serve", "--listen", "127.0.0.1:0", "--memory", BUDGET, "--data"]).arg(data.path().join("data"));

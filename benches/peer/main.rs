@@ -1,5 +1,6 @@
 //! Measures Tailrace beside OpenLogReplicator on simulated redo: `cargo bench --bench peer -- --peer PATH`.
 
+mod page_cache;
 mod peer;
 mod process;
 mod program;
@@ -9,7 +10,6 @@ mod stream;
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     fs,
-    io::Write,
     path::{Path, PathBuf},
     process::{Command, ExitCode},
 };
@@ -217,7 +217,7 @@ impl Bench {
         };
         let (mut our_samples, mut their_samples) = (Vec::new(), Vec::new());
         let make_room = || match measure {
-            Measure::Json | Measure::Grpc => touch_page_cache(&tailrace.scratch, 2 * workload.bytes),
+            Measure::Json | Measure::Grpc => page_cache::warm(&workload.dir.join("redo"), &tailrace.scratch),
             _ => Ok(()),
         };
         for _ in 0..self.runs {
@@ -251,13 +251,6 @@ impl Bench {
         );
         Ok(())
     }
-}
-
-/// A virtual machine may hand memory that is free back to its host. Getting it again is ten times as slow as writing
-/// to it, so a run that writes a file would measure the host.
-fn touch_page_cache(dir: &Path, bytes: u64) -> Result<()> {
-    let (mut file, megabyte) = (tempfile::tempfile_in(dir)?, vec![0; 1 << 20]);
-    Ok((0..bytes >> 20).try_for_each(|_| file.write_all(&megabyte))?)
 }
 
 fn cat(workload: &Workload) -> Result<Sample> {
