@@ -4,6 +4,7 @@
 //! closing bracket replaces the last one. The two things that make up most of the output have shortcuts: the header
 //! that a transaction's LCRs share, and short columns.
 
+mod columns;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ use prost::Message;
 
 use self::shape::{Kind, Member, Shape};
 use super::{
-    field::{self, column},
+    field,
     wire::{self, Content, Malformed},
 };
 use crate::proto::Lcr;
@@ -119,23 +120,34 @@ fn write_field<'a>(shape: &Shape, bytes: &'a [u8], seen: &mut u64, out: &mut Vec
     if member.repeated {
         return write_list(member, field.number, bytes, out);
     }
+    if let (Kind::String, Content::Delimited(text @ [_, ..])) = (&member.kind, field.content)
+        && write_plain_member(member, &bytes[field.encoded.len() - text.len()..], text.len(), out)
+    {
+        return Some(fields.rest());
+    }
     let start = out.len();
     member.key.write(out);
-    if let (Kind::String, Content::Delimited(text @ [_, ..])) = (&member.kind, field.content) {
-        let quote = out.len();
-        out.push(b'"');
-        if text::copy_plain(&bytes[field.encoded.len() - text.len()..], text.len(), out) {
-            out.extend_from_slice(b"\",");
-            return Some(fields.rest());
-        }
-        out.truncate(quote);
-    }
     if write_value(&member.kind, field.content, out)? && !member.keeps_default {
         out.truncate(start);
     } else {
         out.push(b',');
     }
     Some(fields.rest())
+}
+
+/// Writes nothing unless the string is ASCII with nothing to escape. In its caller, the compiler would take these short
+/// copies for rare ones, and make each a call.
+#[inline(never)]
+fn write_plain_member(member: &Member, window: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
+    let start = out.len();
+    member.key.write(out);
+    out.push(b'"');
+    let is_plain = text::copy_plain(window, length, out);
+    out.extend_from_slice(b"\",");
+    if !is_plain {
+        out.truncate(start);
+    }
+    is_plain
 }
 
 fn write_list<'a>(member: &Member, number: u32, mut rest: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
@@ -145,10 +157,12 @@ fn write_list<'a>(member: &Member, number: u32, mut rest: &'a [u8], out: &mut Ve
         Kind::Message(shape) if shape.is_column && number < 16 => Some((shape, wire::delimited_key(number as u8))),
         _ => None,
     };
-    while !rest.is_empty() {
-        if let Some(after) = columns.and_then(|(shape, key)| write_short_column(shape, key, rest, out)) {
-            rest = after;
-            continue;
+    loop {
+        if let Some((shape, key)) = columns {
+            rest = columns::write_short(shape, key, rest, out);
+        }
+        if rest.is_empty() {
+            break;
         }
         let mut fields = wire::fields(rest);
         let element = fields.next()?.ok()?;
@@ -162,49 +176,6 @@ fn write_list<'a>(member: &Member, number: u32, mut rest: &'a [u8], out: &mut Ve
     close(b']', out);
     out.push(b',');
     Some(rest)
-}
-
-/// Writes a column of under 128 bytes that is a name and then NULL, bytes or a string, with nothing to escape.
-/// For any other it writes nothing and returns `None`.
-#[inline]
-fn write_short_column<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
-    const NAME_KEY: u8 = wire::delimited_key(column::NAME);
-    const NULL_KEY: u8 = column::NULL << 3;
-    let &[key, length @ ..0x80, NAME_KEY, name_length @ 1..0x80, ref name @ ..] = bytes else { return None };
-    let (length, name_length) = (usize::from(length), usize::from(name_length));
-    let &[value_key, value_length, ref value @ ..] = name.get(name_length..).filter(|_| key == list_key)? else {
-        return None;
-    };
-    let rest = bytes.get(2 + length..)?;
-    let start = out.len();
-    out.extend_from_slice(b"{\"name\":\"");
-    if text::copy_plain(name, name_length, out) {
-        if (value_key, value_length, length) == (NULL_KEY, 1, name_length + 4) {
-            out.extend_from_slice(b"\",\"null\":true},");
-            return Some(rest);
-        }
-        let value_length = usize::from(value_length);
-        if let Some(member) = shape.member(u32::from(value_key >> 3))
-            && member.keeps_default
-            && value_key == wire::delimited_key(value_key >> 3)
-            && length == name_length + value_length + 4
-        {
-            out.extend_from_slice(b"\",");
-            member.key.write(out);
-            out.push(b'"');
-            let is_written = match member.kind {
-                Kind::String => text::copy_plain(value, value_length, out),
-                Kind::Bytes => write_base64(&value[..value_length], out).is_some(),
-                _ => false,
-            };
-            if is_written {
-                out.extend_from_slice(b"\"},");
-                return Some(rest);
-            }
-        }
-    }
-    out.truncate(start);
-    None
 }
 
 /// Returns whether the value is its type's default.

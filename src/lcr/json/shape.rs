@@ -45,8 +45,8 @@ pub enum Kind {
 
 /// `"name":`, padded so that it is copied by a few instructions and not by a call.
 pub struct Key {
-    padded: [u8; 32],
-    length: usize,
+    pub padded: [u8; 32],
+    pub length: usize,
 }
 
 impl Key {

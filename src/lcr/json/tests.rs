@@ -18,13 +18,18 @@ fn any_text(random: &mut Rng) -> String {
         .collect()
 }
 
+fn any_bytes(random: &mut Rng) -> Vec<u8> {
+    let longest = [9, 9, 140][random.usize(..3)];
+    (0..random.usize(..longest)).map(|_| random.u8(..)).collect()
+}
+
 fn put_any(random: &mut Rng, field: &FieldDescriptor, irregular: bool, out: &mut Vec<u8>) {
     let number = u8::try_from(field.number()).unwrap();
     let special = [0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.1, 1e21, 3.0];
     let special = special.get(random.usize(..16)).copied();
     match field.kind() {
         Kind::String => wire::put_bytes(out, number, any_text(random).as_bytes()),
-        Kind::Bytes => wire::put_bytes(out, number, &(0..random.usize(..9)).map(|_| random.u8(..)).collect::<Vec<_>>()),
+        Kind::Bytes => wire::put_bytes(out, number, &any_bytes(random)),
         Kind::Bool => wire::put_uint(out, number, random.u64(..2)),
         Kind::Enum(_) => wire::put_uint(out, number, random.i64(-1..13) as u64),
         Kind::Int32 => wire::put_uint(out, number, i64::from(random.i32(..) >> random.u32(..32)) as u64),
@@ -117,6 +122,22 @@ fn a_header_is_reused_only_where_it_is_the_same() {
             lcr
         };
         assert_standard(&descriptor, &(0..10).map(|_| any_lcr()).collect::<Vec<_>>(), seed);
+    }
+}
+
+#[test]
+fn columns_of_every_length_around_the_short_ones_are_standard() {
+    use crate::proto::{Column, RowLcr, column::Value, lcr::Kind};
+
+    let descriptor = descriptor();
+    for name_length in [1, 31, 32, 33, 100, 123, 124] {
+        let values = (0..130).flat_map(|length| {
+            let text = |last: &str| Value::Text("x".repeat(length) + last);
+            [text(""), text("é"), text("\""), Value::Raw(vec![0xFB; length]), Value::Null(true)]
+        });
+        let new_values = values.map(|value| Column { name: "N".repeat(name_length), value: Some(value) }).collect();
+        let lcr = Lcr { kind: Some(Kind::Row(RowLcr { new_values, ..Default::default() })), ..Default::default() };
+        assert_standard(&descriptor, &[lcr.encode_to_vec()], name_length as u64);
     }
 }
 

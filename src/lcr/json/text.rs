@@ -11,7 +11,7 @@ fn escapes(word: u64) -> u64 {
     (below(word, b' ') | equal(b'"') | equal(b'\\')) & HIGH_BITS
 }
 
-const LINE: usize = 32;
+pub const LINE: usize = 32;
 
 /// Whether the first `length` bytes are ASCII with nothing to escape. Written so that it compiles to vector instructions.
 #[inline(always)]
@@ -38,6 +38,30 @@ pub fn copy_plain(window: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
     out.extend_from_slice(line);
     out.truncate(end);
     is_plain(line, length)
+}
+
+/// Copies the first `length` bytes of `window` to `room`, and returns `length`, if they are UTF-8 with nothing to escape.
+/// It may write past them.
+#[inline(always)]
+pub fn copy_unescaped(window: &[u8], length: usize, room: &mut [u8]) -> Option<usize> {
+    match window.first_chunk() {
+        Some(line) if length <= LINE && is_plain(line, length) => *room.first_chunk_mut()? = *line,
+        _ => copy_padded(window.get(..length)?, room.first_chunk_mut()?)?,
+    }
+    Some(length)
+}
+
+/// A fixed size lets the search be vector instructions, and simdutf8 takes anything under 64 bytes one at a time.
+#[inline(never)]
+fn copy_padded(text: &[u8], room: &mut [u8; 128]) -> Option<()> {
+    room.fill(b' ');
+    room.get_mut(..text.len())?.copy_from_slice(text);
+    let (mut escapes, mut bits) = (0, 0);
+    for byte in *room {
+        escapes |= u8::from((byte < b' ') | (byte == b'"') | (byte == b'\\'));
+        bits |= byte;
+    }
+    (escapes == 0 && (bits.is_ascii() || simdutf8::basic::from_utf8(room).is_ok())).then_some(())
 }
 
 fn copy_all_plain(text: &[u8], out: &mut Vec<u8>) -> bool {

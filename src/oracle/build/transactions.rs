@@ -1,6 +1,6 @@
 //! The transactions that are open, and the changes filed under them.
 
-use std::sync::Arc;
+use std::{collections::hash_map::Entry, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -174,18 +174,26 @@ impl Transactions {
         begun
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, xid: Xid) -> Result<&mut Transaction> {
-        let restored = &mut self.restored;
-        let mut take = || restored.remove(&xid).unwrap_or_else(|| Transaction::new(xid, None));
-        let transaction = self.open.entry(xid.slot).or_insert_with(&mut take);
-        if transaction.xid != xid {
-            if !transaction.spool.is_empty() {
-                return Err(never_ended(transaction.xid, xid));
-            }
-            *transaction = take();
+        match self.open.entry(xid.slot) {
+            Entry::Occupied(entry) if entry.get().xid == xid => Ok(entry.into_mut()),
+            entry => Self::add(entry, &mut self.restored, xid),
         }
-        Ok(transaction)
+    }
+
+    #[inline(never)]
+    fn add<'a>(
+        entry: Entry<'a, Slot, Transaction>,
+        restored: &mut FxHashMap<Xid, Transaction>,
+        xid: Xid,
+    ) -> Result<&'a mut Transaction> {
+        if let Entry::Occupied(earlier) = &entry
+            && !earlier.get().spool.is_empty()
+        {
+            return Err(never_ended(earlier.get().xid, xid));
+        }
+        Ok(entry.insert_entry(restored.remove(&xid).unwrap_or_else(|| Transaction::new(xid, None))).into_mut())
     }
 
     #[inline]

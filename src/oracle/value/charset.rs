@@ -126,7 +126,7 @@ impl Charset {
     /// Appends the `text` field, or `undecodable_text` if `bytes` are not valid.
     #[inline]
     pub fn write(self, bytes: &[u8], out: &mut Vec<u8>) {
-        if matches!(self.scheme, Scheme::Utf8) && (bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok()) {
+        if matches!(self.scheme, Scheme::Utf8) && is_utf8(bytes) {
             wire::put_bytes(out, column::TEXT, bytes);
         } else {
             self.write_converted(bytes, out);
@@ -298,4 +298,11 @@ fn cesu8_character(bytes: &[u8]) -> Option<char> {
         }
         _ => str::from_utf8(bytes).ok()?.chars().next(),
     }
+}
+
+/// Short text is padded, because simdutf8 takes anything under 64 bytes one at a time.
+pub(super) fn is_utf8(bytes: &[u8]) -> bool {
+    let mut padded = [0; 64];
+    let whole = padded.get_mut(..bytes.len()).map(|start| start.copy_from_slice(bytes)).map_or(bytes, |()| &padded);
+    simdutf8::basic::from_utf8(whole).is_ok()
 }

@@ -1,7 +1,7 @@
 //! The short way for the usual values of the commonest types: into a fixed room, with no call and no growing vector.
 //! Whatever it declines takes the general way, which gives the same bytes for the rest.
 
-use super::pair;
+use super::{charset::is_utf8, pair};
 use crate::lcr::{field::column, wire};
 
 pub const ROOM: usize = 40;
@@ -57,12 +57,6 @@ fn copy(bytes: &[u8], room: &mut Room) -> Option<bool> {
         _ => return None,
     };
     Some(bits & 0x8080_8080_8080_8080 == 0)
-}
-
-/// Padded, because simdutf8 takes anything under 64 bytes one at a time.
-fn is_utf8(bytes: &[u8]) -> bool {
-    let mut padded = [0; 64];
-    padded.first_chunk_mut().and_then(|room| copy(bytes, room)).is_some() && simdutf8::basic::from_utf8(&padded).is_ok()
 }
 
 /// The two digits of each stored byte that is `bias` above a number from `low` to `high`. Other bytes have all bits set.
