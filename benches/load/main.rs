@@ -8,6 +8,8 @@ mod page_cache;
 mod process;
 mod server;
 mod subscriber;
+#[path = "../peer/undecoded.rs"]
+mod undecoded;
 
 use std::{fs, path::PathBuf, process::ExitCode};
 

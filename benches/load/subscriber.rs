@@ -2,31 +2,23 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use http::uri::PathAndQuery;
+use bytes::Bytes;
 use prost::Message;
-use tailrace::proto::{
-    AcknowledgeRequest, CommandType, RowLcr, SubscribeRequest, column::Value, lcr_service_client::LcrServiceClient,
-};
-use tonic::{
-    Request, Status, Streaming,
-    client::Grpc,
-    codec::{Codec, DecodeBuf, Decoder},
-    transport::Channel,
-};
-use tonic_prost::{ProstCodec, ProstEncoder};
+use tailrace::proto::{AcknowledgeRequest, CommandType, RowLcr, column::Value, lcr_service_client::LcrServiceClient};
+use tonic::{Streaming, transport::Channel};
 
-use crate::{Result, server::Server};
+use crate::{
+    Result,
+    server::Server,
+    undecoded::{self, FRAME_BYTES, LCRS, ROW, next_field},
+};
 
 const WINDOW_BYTES: u32 = 2 << 20;
-const FRAME_BYTES: u32 = 1 << 20;
 const ACKNOWLEDGE_EVERY_BYTES: usize = 64 << 20;
 /// Rows that have not come after this long are taken to be lost.
 const PATIENCE: Duration = Duration::from_secs(900);
-/// Field numbers of `SubscribeResponse` and `Lcr`.
-const LCRS: u64 = 1;
+/// Field numbers of `Lcr`.
 const POSITION: u64 = 1;
-const ROW: u64 = 11;
 const COMMIT: u64 = 13;
 
 pub struct Subscriber {
@@ -51,14 +43,9 @@ impl Subscriber {
     pub async fn open(server: &Server, capture: &str, name: &str) -> Result<Self> {
         let endpoint = server.endpoint.clone().initial_stream_window_size(WINDOW_BYTES);
         let channel = endpoint.max_frame_size(FRAME_BYTES).connect().await?;
-        let (capture, subscriber) = (capture.to_owned(), name.to_owned());
+        let stream = undecoded::subscribe(channel.clone(), capture, name).await?;
         let acknowledgement =
-            AcknowledgeRequest { capture: capture.clone(), subscriber: subscriber.clone(), ..Default::default() };
-        let request = SubscribeRequest { capture, subscriber, create_subscriber: true, ..Default::default() };
-        let mut grpc = Grpc::new(channel.clone());
-        grpc.ready().await?;
-        let path = PathAndQuery::from_static("/tailrace.v1.LcrService/Subscribe");
-        let stream = grpc.server_streaming(Request::new(request), path, Undecoded).await?.into_inner();
+            AcknowledgeRequest { capture: capture.into(), subscriber: name.into(), ..Default::default() };
         Ok(Self { stream, channel, acknowledgement })
     }
 
@@ -115,51 +102,5 @@ impl Tally {
         if let Some(Value::Raw(bytes)) = column.and_then(|column| column.value.as_ref()) {
             self.blob_bytes += bytes.len() as u64;
         }
-    }
-}
-
-/// The number and content of the next length-delimited field. The only other fields of an `Lcr` are varints.
-fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
-    while let [key, rest @ ..] = *message {
-        *message = rest;
-        let (mut number, mut shift) = (0, 0);
-        while let [byte, rest @ ..] = *message {
-            (*message, number, shift) = (rest, number | ((*byte & 0x7F) as u64) << shift, shift + 7);
-            if *byte < 0x80 {
-                break;
-            }
-        }
-        if *key & 7 == 2 {
-            let content;
-            (content, *message) = message.split_at_checked(number as usize)?;
-            return Some(((*key >> 3) as u64, content));
-        }
-    }
-    None
-}
-
-struct Undecoded;
-
-impl Codec for Undecoded {
-    type Encode = SubscribeRequest;
-    type Decode = Bytes;
-    type Encoder = ProstEncoder<SubscribeRequest>;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstCodec::<SubscribeRequest, ()>::default().encoder()
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Decoder for Undecoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> std::result::Result<Option<Bytes>, Status> {
-        Ok(Some(source.copy_to_bytes(source.remaining())))
     }
 }

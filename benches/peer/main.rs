@@ -6,6 +6,7 @@ mod process;
 mod program;
 mod stages;
 mod stream;
+mod undecoded;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},

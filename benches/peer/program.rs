@@ -17,7 +17,7 @@ use crate::{
 
 /// A batch of LCRs, of which only enough is decoded to count the rows.
 #[derive(Message)]
-pub struct Batch {
+struct Batch {
     #[prost(message, repeated, tag = "1")]
     lcrs: Vec<Lcr>,
 }
@@ -36,7 +36,7 @@ struct Row {
 
 impl Batch {
     /// Adds its inserts, updates and deletes.
-    pub fn add_to(&self, counts: &mut [u64; 3]) {
+    fn add_to(&self, counts: &mut [u64; 3]) {
         for row in self.lcrs.iter().filter_map(|lcr| lcr.row.as_ref()) {
             match row.command_type() {
                 CommandType::Insert => counts[0] += 1,
@@ -45,12 +45,6 @@ impl Batch {
                 _ => {}
             }
         }
-    }
-
-    pub fn rows(&self) -> u64 {
-        let mut counts = [0; 3];
-        self.add_to(&mut counts);
-        counts.iter().sum()
     }
 }
 

@@ -9,20 +9,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::uri::PathAndQuery;
 use jiff::Timestamp;
 use prost::Message;
 use tailrace::proto::{
-    StartCaptureRequest, SubscribeRequest, SubscribeResponse, capture_service_client::CaptureServiceClient, column, lcr,
+    StartCaptureRequest, SubscribeResponse, capture_service_client::CaptureServiceClient, column, lcr,
 };
 use tempfile::TempDir;
-use tonic::{Request, client::Grpc, transport::Endpoint};
-use tonic_prost::ProstCodec;
+use tonic::transport::Endpoint;
 
 use crate::{
     OWNER, Result, Workload, check_rows,
     process::{Running, Sample, cpu_seconds, measure, peak_mib},
-    program::{Batch, Tailrace},
+    program::Tailrace,
+    undecoded::{self, FRAME_BYTES, LCRS, ROW, next_field},
 };
 
 const CAPTURE: &str = "bench";
@@ -67,29 +66,19 @@ impl Server {
     }
 
     /// Starts the capture and hands over responses until they have held `rows`. Returns the seconds taken.
-    fn subscribe<M: Message + Default + 'static>(&self, mut rows_in: impl FnMut(M) -> u64, rows: u64) -> Result<f64> {
+    fn subscribe(&self, mut rows_in: impl FnMut(&[u8]) -> Result<u64>, rows: u64) -> Result<f64> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let endpoint = Endpoint::from_shared(self.endpoint.clone())?;
+            let endpoint = Endpoint::from_shared(self.endpoint.clone())?.max_frame_size(FRAME_BYTES);
             let channel =
                 endpoint.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW).connect().await?;
-            let request = SubscribeRequest {
-                capture: CAPTURE.into(),
-                subscriber: "counter".into(),
-                create_subscriber: true,
-                ..Default::default()
-            };
-            let mut grpc = Grpc::new(channel.clone());
-            grpc.ready().await?;
-            let path = PathAndQuery::from_static("/tailrace.v1.LcrService/Subscribe");
-            let codec = ProstCodec::<SubscribeRequest, M>::default();
-            let mut stream = grpc.server_streaming(Request::new(request), path, codec).await?.into_inner();
+            let mut stream = undecoded::subscribe(channel.clone(), CAPTURE, "counter").await?;
 
             let start = Instant::now();
             CaptureServiceClient::new(channel).start_capture(StartCaptureRequest { name: CAPTURE.into() }).await?;
             let (mut seen, mut progress) = (0, start);
             while seen < rows && progress.elapsed() < PATIENCE {
                 let response = tokio::time::timeout(PATIENCE, stream.message()).await??;
-                let count = rows_in(response.ok_or("the stream ended")?);
+                let count = rows_in(&response.ok_or("the stream ended")?)?;
                 (seen, progress) = (seen + count, if count > 0 { Instant::now() } else { progress });
             }
             check_rows("Tailrace's stream", seen, rows)?;
@@ -103,8 +92,16 @@ pub fn deliver(tailrace: &Tailrace, workload: &Workload) -> Result<Sample> {
     let server = Server::with_capture(tailrace, &workload.dir)?;
     let id = server.process.0.id();
     let before = cpu_seconds(id)?;
-    let wall = server.subscribe(|batch: Batch| batch.rows(), workload.rows)?;
+    let wall = server.subscribe(|response| Ok(count_rows(response)), workload.rows)?;
     Ok(Sample { wall, cpu: cpu_seconds(id)? - before, peak_mib: peak_mib(id)? })
+}
+
+fn count_rows(mut response: &[u8]) -> u64 {
+    let mut rows = 0;
+    while let Some((LCRS, mut lcr)) = next_field(&mut response) {
+        rows += u64::from(std::iter::from_fn(|| next_field(&mut lcr)).any(|(number, _)| number == ROW));
+    }
+    rows
 }
 
 /// Each transaction is one row, which holds the time at which it was made, just before its commit was written.
@@ -123,9 +120,9 @@ pub fn delay(tailrace: &Tailrace, rate: u64, rows: u64) -> Result<String> {
 
     let server = Server::with_capture(tailrace, dir.path())?;
     let (mut delays, mut times, mut seen) = (Vec::new(), Vec::new(), 0);
-    let note_delays = |response: SubscribeResponse| {
+    let note_delays = |response: &[u8]| {
         let (now, mut count) = (Timestamp::now(), 0);
-        for lcr in response.lcrs {
+        for lcr in SubscribeResponse::decode(response)?.lcrs {
             let Some(lcr::Kind::Row(row)) = lcr.kind else { continue };
             count += 1;
             let made = row.new_values.into_iter().find(|column| column.name == "UPDATED_AT");
@@ -137,7 +134,7 @@ pub fn delay(tailrace: &Tailrace, rate: u64, rows: u64) -> Result<String> {
             }
         }
         seen += count;
-        count
+        Ok(count)
     };
     server.subscribe(note_delays, rows)?;
     simulator.succeed(&simulate)?;

@@ -30,7 +30,7 @@ use crate::{
 const IDLE_BATCH_EVERY: Duration = Duration::from_millis(200);
 const SCAN_EVERY: Duration = Duration::from_millis(200);
 /// How often an online log is looked at, just after it had news and when it has been quiet.
-const POLL: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(12);
+const POLL: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(16);
 
 pub enum Origin {
     Cursor(Cursor),
