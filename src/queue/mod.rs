@@ -135,9 +135,11 @@ impl Queue {
         self.visible.borrow().end.clone()
     }
 
-    /// No recovery finds a later commit. After a failed write or sync, it may find some beyond the [`end`](Self::end).
+    /// No recovery finds a later commit, and no heartbeat names a later SCN. After a failed write or sync, a recovery
+    /// may find commits beyond the [`end`](Self::end).
     pub fn highest_possible_scn(&self) -> Scn {
-        self.end().commit_scn.max(self.written_scn.load(Relaxed))
+        let visible = self.visible.borrow();
+        visible.end.commit_scn.max(visible.scanned_scn).max(self.written_scn.load(Relaxed))
     }
 
     /// Signals when the end moves. A rise of `scanned_scn` alone is silent.

@@ -226,6 +226,17 @@ fn recovery_finds_no_commit_above_the_highest_possible_scn() {
     assert!(surprises > 0);
 }
 
+#[test]
+fn the_highest_possible_scn_covers_what_heartbeats_say() {
+    let queue = Queue::on_disk(Arc::new(FaultyDisk::new(0))).unwrap();
+    let (mut sink, syncer) = start(&queue);
+    sink.write(&mut chunk(7, 100, true)).unwrap();
+    syncer.scanned(50).unwrap();
+    syncer.finish().unwrap();
+    assert_eq!((queue.end().commit_scn, queue.watch().borrow().scanned_scn), (7, 50));
+    assert_eq!(queue.highest_possible_scn(), 50);
+}
+
 /// The expected bytes were computed from the tables in docs/storage.md, without this code.
 #[test]
 fn format_1_does_not_change() {
