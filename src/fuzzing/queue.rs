@@ -39,7 +39,10 @@ fn decode(parts: &[&[u8]]) -> Result<usize> {
     queue.bytes_from(queue.bytes());
     let (mut sink, syncer) = queue.start_writing(0, Arc::default())?;
     let last_position = Position::parse("z").unwrap();
-    sink.write(&mut Chunk { run: run_of("z"), last_position, commit_scn: 99, sealed: true })?;
+    // A capture, too, writes only what comes after the queue's end.
+    if last_position > queue.end().position {
+        sink.write(&mut Chunk { run: run_of("z"), last_position, commit_scn: 99, sealed: true })?;
+    }
     drop(sink);
     syncer.finish()?;
     Ok(frames.unwrap_or(0))
