@@ -23,6 +23,8 @@ pub const MAX_POSITION_BYTES: usize = 255;
 pub const MAX_HEADER_BYTES: usize = FIXED_HEADER_BYTES + MAX_POSITION_BYTES;
 const SEALED: u8 = 1;
 const LZ4: u8 = 2;
+/// No queue gets this far, and adding a file's length to it cannot overflow.
+const MAX_OFFSET: u64 = 1 << 62;
 
 pub fn segment_name(base: u64) -> String {
     format!("{base:020}.lcr")
@@ -59,7 +61,7 @@ pub fn decode_mark(mark: &[u8; MARK_BYTES]) -> Result<End, BadMark> {
     }
     let (offset, commit_scn, length) = (rest.get_u64_le(), rest.get_u64_le(), rest.get_u8());
     let position = rest.get(..length.into()).and_then(Position::parse).ok_or(BadMark::Damaged)?;
-    Ok(End { offset, position, commit_scn })
+    if offset <= MAX_OFFSET { Ok(End { offset, position, commit_scn }) } else { Err(BadMark::Damaged) }
 }
 
 /// A frame's header: its own checksum (4), the payload's checksum (4), the payload's length (4), the run's length
