@@ -39,7 +39,8 @@ fn fill<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], slot: &mut [u8; SLOT_B
     const NULL_KEY: u8 = column::NULL << 3;
     let &[key, length @ ..0x80, NAME_KEY, name_length @ 1..0x80, ref name @ ..] = bytes else { return None };
     let (length, name_length) = (usize::from(length), usize::from(name_length));
-    let &[value_key @ ..0x80, value_length, ref value @ ..] = name.get(name_length..).filter(|_| key == list_key)? else {
+    let &[value_key @ ..0x80, value_length, ref value @ ..] = name.get(name_length..).filter(|_| key == list_key)?
+    else {
         return None;
     };
     let rest = bytes.get(2 + length..)?;
