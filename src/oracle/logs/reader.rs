@@ -266,8 +266,9 @@ impl LogReader {
             let lack = member.read(&mut self.finder, &mut batch.buffer, &mut self.records, &self.settings.merged);
             member.retired = member.thread.disabled && matches!(lack, Some(Lack::Nothing(_)));
         }
-        let Some(behind) = self.members.iter_mut().filter(|member| !member.ended).min_by_key(|member| member.bound())
-        else {
+        // After a restart no bound is known. A late thread goes first, or a wait for another's next log would hide it.
+        let rank = |member: &&mut Member| (member.bound(), member.admitted_above.is_none());
+        let Some(behind) = self.members.iter_mut().filter(|member| !member.ended).min_by_key(rank) else {
             return Ok(Some(Lack::Nothing(String::new())));
         };
         if let Some(error) = &behind.failure {
