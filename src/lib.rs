@@ -32,6 +32,7 @@ mod grpc;
 mod kafka;
 mod lcr;
 mod oracle;
+mod pgclient;
 mod pipeline;
 mod postgres;
 mod queue;

@@ -15,7 +15,7 @@ use super::{
     target::Target,
 };
 use crate::{
-    error::Result,
+    error::{Reason, Result},
     lcr::{DEFERRED_TAG, chunks::is_chunk, notice_name},
     proto::{CommandType, Dialect, Lcr, Notice, NoticeKind, RowLcr, TableDefinition, lcr::Kind},
 };
@@ -112,7 +112,7 @@ impl<'a> Applier<'a> {
         let target = match self.target(&name, dialect, commit_scn).await {
             Ok(Some(target)) => target,
             Ok(None) => return Ok(()),
-            Err(error) if error.reason() != "TABLE_MISSING" => return Err(error),
+            Err(error) if error.reason() != Reason::TableMissing => return Err(error),
             Err(error) => {
                 let reload = reload(dialect, &TableName::new(dialect, &name.0, &name.1));
                 let ways = format!("pass over the change with --skip {position}; or {reload}");
@@ -187,7 +187,7 @@ impl<'a> Applier<'a> {
                 let cause = format!("the stream lacks changes: {}", notice.message.trim_end_matches('.'));
                 let accept =
                     format!("To accept that for every such notice, give --ignore-notice {}", notice_name(kind));
-                let error = stop("CHANGES_LOST", cause);
+                let error = stop(Reason::ChangesLost, cause);
                 Err(if kind == NoticeKind::Unspecified { error } else { error.remedy(accept) })
             }
         };
@@ -297,7 +297,7 @@ impl<'a> Applier<'a> {
             if let Some((owner, table)) = self.renames.untraceable() {
                 let old = TableName::new(new.dialect(), owner, table);
                 return Err(stop(
-                    "TABLE_MISSING",
+                    Reason::TableMissing,
                     format!("it may be the new name of {old}, whose definition never came"),
                 ));
             }
@@ -310,12 +310,15 @@ impl<'a> Applier<'a> {
             return schema::add_keys(&mut self.destination, new).await;
         };
         if !is_deferred && self.state.tables.values().any(|table| TableName::of(&table.definition) == name) {
-            return Err(stop("TABLE_REPLACED", "another table of the source has had this name in the destination"));
+            return Err(stop(
+                Reason::TableReplaced,
+                "another table of the source has had this name in the destination",
+            ));
         }
         if !is_deferred && self.state.has_departed(&stream_name(new)) && !target.is_empty(&mut self.destination).await?
         {
             let cause = "the destination still has the rows of a table that left the capture under this name";
-            return Err(stop("TABLE_NOT_EMPTY", cause).remedy("Empty it"));
+            return Err(stop(Reason::TableNotEmpty, cause).remedy("Empty it"));
         }
         let unknown = TableDefinition::default();
         schema::alter(&mut self.destination, (&unknown, new), self.options.substitutes).await

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     client::{CopyEvent, TableCopy},
-    error::Result,
+    error::{Reason, Result},
     lcr::chunks::{chunked_values, is_chunk},
     proto::{RowLcr, TableDefinition, lcr::Kind},
 };
@@ -103,7 +103,7 @@ async fn begin(applier: &mut Applier<'_>, definition: TableDefinition, replace: 
                         .to_owned(),
                     Some(_) => format!("Empty it, or replace its rows with --recopy {}", target.name),
                 };
-                return Err(stop("TABLE_NOT_EMPTY", "the destination's table already has rows").remedy(remedy));
+                return Err(stop(Reason::TableNotEmpty, "the destination's table already has rows").remedy(remedy));
             }
             let old = stale.map(|table| table.definition.clone()).unwrap_or_default();
             schema::alter(destination, (&old, &definition), options.substitutes).await?;

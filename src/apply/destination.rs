@@ -19,8 +19,8 @@ use super::{
     statement::{Change, Sql},
 };
 use crate::{
-    error::{Class, Error, Result},
-    postgres::connect::connect,
+    error::{Class, Error, Reason, Result},
+    pgclient::connect::connect,
 };
 
 /// The tag comes first, so that a capture of the destination knows the transaction for ours and does not send it back.
@@ -222,7 +222,7 @@ async fn lock(client: &Client, options: &Options) -> Result<()> {
     while !client.query_one(TRY, &[capture, subscriber]).await.and_then(|row| row.try_get(0)).map_err(refused)? {
         if start.elapsed() > LOCK_PATIENCE {
             let cause = format!("another process is already applying {capture} here as subscriber {subscriber}");
-            return Err(Error::new(Class::Unavailable, "APPLY_RUNNING", cause).remedy("Stop it first"));
+            return Err(Error::new(Class::Unavailable, Reason::ApplyRunning, cause).remedy("Stop it first"));
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

@@ -6,21 +6,21 @@ use tokio_postgres::error::SqlState;
 
 use super::names::TableName;
 use crate::{
-    error::{Class, Error},
+    error::{Class, Error, Reason},
     proto::Dialect,
 };
 
-pub fn stop(reason: &'static str, cause: impl Into<String>) -> Error {
+pub fn stop(reason: Reason, cause: impl Into<String>) -> Error {
     Error::new(Class::FailedPrecondition, reason, cause)
 }
 
 pub fn conflict(cause: &str) -> Error {
-    Error::new(Class::Conflict, "APPLY_CONFLICT", format!("conflict: {cause}"))
+    Error::new(Class::Conflict, Reason::ApplyConflict, format!("conflict: {cause}"))
         .remedy("Make the destination's row what the source had before this change")
 }
 
 pub fn broken_stream(cause: &str) -> Error {
-    Error::new(Class::DataLoss, "BROKEN_STREAM", format!("the stream is broken: {cause}"))
+    Error::new(Class::DataLoss, Reason::BrokenStream, format!("the stream is broken: {cause}"))
 }
 
 /// What the destination answered. `Class::Unavailable` may pass by itself.
@@ -31,8 +31,8 @@ pub fn refused(error: tokio_postgres::Error) -> Error {
         // What cannot be encoded or parsed is an I/O error too, and would be the same on every try.
         let io = source.and_then(|source| source.downcast_ref::<io::Error>());
         return match error.is_closed() || io.is_some_and(|io| io.kind() != io::ErrorKind::InvalidInput) {
-            true => Error::new(Class::Unavailable, "DESTINATION_UNAVAILABLE", format!("the destination: {cause}")),
-            false => stop("DESTINATION_REFUSED", cause),
+            true => Error::new(Class::Unavailable, Reason::DestinationUnavailable, format!("the destination: {cause}")),
+            false => stop(Reason::DestinationRefused, cause),
         };
     };
     let (code, mut message) = (refusal.code().code(), refusal.message().to_owned());
@@ -44,13 +44,15 @@ pub fn refused(error: tokio_postgres::Error) -> Error {
     match (code.get(..2).unwrap_or_default(), code) {
         _ if *refusal.code() == SqlState::UNIQUE_VIOLATION => conflict(&format!("duplicate key; {cause}")),
         (_, "53200") if refusal.hint().is_some_and(|hint| hint.contains("max_locks")) => {
-            stop("DESTINATION_REFUSED", cause).remedy("Raise the destination's max_locks_per_transaction")
+            stop(Reason::DestinationRefused, cause).remedy("Raise the destination's max_locks_per_transaction")
         }
         ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006") => {
-            Error::new(Class::Unavailable, "DESTINATION_UNAVAILABLE", cause)
+            Error::new(Class::Unavailable, Reason::DestinationUnavailable, cause)
         }
-        (_, "42501") => stop("DESTINATION_REFUSED", cause).remedy("Grant that to the user in the destination's URL"),
-        _ => stop("DESTINATION_REFUSED", cause).remedy("Mend the destination and run apply again"),
+        (_, "42501") => {
+            stop(Reason::DestinationRefused, cause).remedy("Grant that to the user in the destination's URL")
+        }
+        _ => stop(Reason::DestinationRefused, cause).remedy("Mend the destination and run apply again"),
     }
 }
 

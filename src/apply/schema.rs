@@ -10,7 +10,7 @@ use super::{
     value::{Parameter, Storage, Substitutes},
 };
 use crate::{
-    error::Result,
+    error::{Reason, Result},
     proto::{ColumnDefinition, Dialect, TableDefinition},
 };
 
@@ -256,7 +256,7 @@ async fn choose_type(
 async fn create_schema(destination: &mut Destination, schema: &str) -> Result<()> {
     if schema.starts_with("pg_") || [SCHEMA, "tailrace", "information_schema"].contains(&schema) {
         let cause = format!("the schema {schema:?} is reserved in the destination");
-        return Err(stop("SCHEMA_RESERVED", cause).remedy("Rename it with a transformation"));
+        return Err(stop(Reason::SchemaReserved, cause).remedy("Rename it with a transformation"));
     }
     // IF NOT EXISTS would need the privilege to create one even where it exists.
     match destination.query("SELECT FROM pg_namespace WHERE nspname = $1::text::name", &[&schema]).await?.is_empty() {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr,
     proto::{self, CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition},
 };
@@ -97,7 +97,7 @@ impl Session<'_> {
             if self.options.copy && copy.is_none() && !position.is_empty() {
                 let cause =
                     "the destination has no stored position, and this subscriber's stream is past its beginning";
-                return Err(stop("CHANGES_LOST", cause).remedy(
+                return Err(stop(Reason::ChangesLost, cause).remedy(
                     "Load the tables as of an SCN and give --instantiation-scn, or go on from here with --no-copy",
                 ));
             }
@@ -129,8 +129,10 @@ impl Session<'_> {
             ..Default::default()
         };
         match state.tables.values().find(|table| TableName::of(&table.definition) == *name) {
-            _ if dialect == Some(Dialect::Oracle) => Err(stop("COPY_UNSUPPORTED", "an Oracle source cannot be copied")
-                .remedy(format!("Instead, {}", reload(Dialect::Oracle, name)))),
+            _ if dialect == Some(Dialect::Oracle) => {
+                Err(stop(Reason::CopyUnsupported, "an Oracle source cannot be copied")
+                    .remedy(format!("Instead, {}", reload(Dialect::Oracle, name))))
+            }
             Some(table) => Ok(Table { phase: Phase::Stale, ..table.clone() }),
             // Without an initial copy, a table is known only once the stream has named it.
             None if state.copy_scn().is_none() && dialect.is_some() => Ok(Table::new(names, Phase::Stale)),
@@ -142,11 +144,11 @@ impl Session<'_> {
     async fn begin_first_copy(&self) -> Result<Option<(CopyEvent, TableCopy)>> {
         match self.begin_copy(&[]).await {
             Ok(copy) => Ok(Some(copy)),
-            Err(error) => match error.reason().as_deref() {
-                Some("COPY_UNSUPPORTED") => Ok(None),
-                Some("TABLE_NOT_FOUND") => {
+            Err(error) => match error.known_reason() {
+                Some(Reason::CopyUnsupported) => Ok(None),
+                Some(Reason::TableNotFound) => {
                     let cause = format!("the capture has yet to read a drop or a rename: {error}");
-                    Err(Error::new(Class::Unavailable, "TABLES_CHANGING", cause))
+                    Err(Error::new(Class::Unavailable, Reason::TablesChanging, cause))
                 }
                 _ => Err(error.into()),
             },
@@ -207,13 +209,15 @@ impl Session<'_> {
         };
         let gap = |cause: &str| {
             let cause = format!("the stream does not continue the destination: {}", cause.trim_end_matches('.'));
-            stop("CHANGES_LOST", cause).remedy("Begin again with --start-over")
+            stop(Reason::ChangesLost, cause).remedy("Begin again with --start-over")
         };
         let subscribed = self.options.connection.subscribe(request).await;
         // A server that is starting or standing by gives a reason, and is worth waiting for.
         self.memory.reached |= subscribed.as_ref().err().is_none_or(|error| error.reason().is_some());
-        let subscription = subscribed.map_err(|error| match error.reason().as_deref() {
-            Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED") => gap(&error.to_string()),
+        let subscription = subscribed.map_err(|error| match error.known_reason() {
+            Some(Reason::EpochChanged | Reason::CaptureReplaced | Reason::PositionNotRetained) => {
+                gap(&error.to_string())
+            }
             _ => error.into(),
         })?;
         // The empty position asks for what follows the acknowledged one, which the server cannot know to be wrong.

@@ -16,7 +16,7 @@ use super::{
     target::Target,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::TableDefinition,
 };
 
@@ -122,7 +122,7 @@ impl State {
         let Some(row) = select("format", "subscribers").await?.pop() else { return Ok(state) };
         if get::<i32>(&row, 0)? != FORMAT {
             let cause = format!("the state in the destination's schema {SCHEMA} is from a later version of Tailrace");
-            return Err(stop("FORMAT_UNSUPPORTED", cause).remedy("Run that version"));
+            return Err(stop(Reason::FormatUnsupported, cause).remedy("Run that version"));
         }
         for row in select("capture_id, epoch, position, copy_scn", "subscribers").await? {
             state.progress = Some(Progress {
@@ -140,7 +140,7 @@ impl State {
             }
             let phase = [Phase::Following, Phase::Uncopied, Phase::Stale].into_iter().find(|it| it.name() == phase);
             let (Ok(definition), Some(phase)) = (definition, phase) else {
-                let error = Error::new(Class::DataLoss, "STATE_DAMAGED", format!("{SCHEMA}.tables is damaged"));
+                let error = Error::new(Class::DataLoss, Reason::StateDamaged, format!("{SCHEMA}.tables is damaged"));
                 return Err(error.remedy("Begin again with --start-over"));
             };
             let table = Table { copy_scn: get::<i64>(&row, 2)?.cast_unsigned(), ..Table::new(definition, phase) };
@@ -187,7 +187,11 @@ impl State {
             format!("UPDATE {SCHEMA}.subscribers SET position = $3, apply_time = now() WHERE {OURS} AND position = $4");
         let moved = destination.execute(&sql, &[&self.capture, &self.subscriber, &position, &self.position()]).await?;
         let Some(progress) = self.progress.as_mut().filter(|_| moved == 1) else {
-            return Err(Error::new(Class::Unavailable, "APPLY_RUNNING", "another process changed the stored position"));
+            return Err(Error::new(
+                Class::Unavailable,
+                Reason::ApplyRunning,
+                "another process changed the stored position",
+            ));
         };
         position.clone_into(&mut progress.position);
         Ok(())

@@ -10,7 +10,7 @@ use super::{
     value::{Parameter, Storage, Substitutes},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     proto::{Column, CommandType, Dialect, RowLcr, ValueKind, column::Value},
 };
 
@@ -155,7 +155,7 @@ impl Change {
             (Storage::Bytes, None | Some(false)) => ("''::bytea", |n| format!("decode(repeat('00', {n}), 'hex')")),
             _ => {
                 let cause = format!("a part of {} cannot be changed, as it is {}", column.quoted, column.base_type);
-                return Err(stop("VALUE_UNUSABLE", cause).remedy("Use text for a CLOB, and bytea for a BLOB"));
+                return Err(stop(Reason::ValueUnusable, cause).remedy("Use text for a CLOB, and bytea for a BLOB"));
             }
         };
         let (name, mut number) = (&column.quoted, |number| sql.bind(Parameter::number(number)) + "::integer");
@@ -206,7 +206,7 @@ impl Change {
         if key.is_none() && (terms.is_empty() || is_partial) {
             let cause = "the source logged neither a key nor the whole row, so the row cannot be found";
             return Err(
-                stop("KEY_NOT_LOGGED", cause).remedy("Run `tailrace check` for the SQL that mends later changes")
+                stop(Reason::KeyNotLogged, cause).remedy("Run `tailrace check` for the SQL that mends later changes")
             );
         }
         // Of identical rows any one will do. Rows that differ where the log is silent cannot be told apart.

@@ -11,7 +11,7 @@ use super::{
     value::Storage,
 };
 use crate::{
-    error::Result,
+    error::{Reason, Result},
     proto::{ColumnDefinition, Dialect, TableDefinition, ValueKind},
 };
 
@@ -106,7 +106,7 @@ impl Target {
 
     pub async fn require(destination: &mut Destination, definition: &TableDefinition) -> Result<Self> {
         Self::read(destination, definition).await?.ok_or_else(|| {
-            stop("TABLE_MISSING", format!("the destination has no table {}", TableName::of(definition)))
+            stop(Reason::TableMissing, format!("the destination has no table {}", TableName::of(definition)))
                 .remedy("Create it with the rows that it should have")
         })
     }
@@ -161,7 +161,7 @@ impl Target {
         match self.find(name) {
             _ if self.uncaptured.iter().any(|uncaptured| uncaptured == name) => Ok(None),
             Some(place) => Ok(Some(place)),
-            None => Err(stop("COLUMN_MISSING", format!("the table has no column {:?}", fold(self.dialect, name)))
+            None => Err(stop(Reason::ColumnMissing, format!("the table has no column {:?}", fold(self.dialect, name)))
                 .remedy("Add it, with the values that it has in the source")),
         }
     }

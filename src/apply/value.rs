@@ -7,7 +7,7 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 use super::types::MOST_FRACTIONAL_DIGITS;
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::column::Value,
 };
 
@@ -130,7 +130,7 @@ impl ToSql for Parameter {
 }
 
 fn unusable(problem: &str, remedy: &str) -> Error {
-    Error::new(Class::FailedPrecondition, "VALUE_UNUSABLE", format!("the value {problem}")).remedy(remedy)
+    Error::new(Class::FailedPrecondition, Reason::ValueUnusable, format!("the value {problem}")).remedy(remedy)
 }
 
 /// PostgreSQL would round instead, which takes the last instant of a day, or of the year 9999, into the next.

@@ -1,6 +1,6 @@
 //! What all calls do alike: names, etags and the size of replies.
 
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 const MAX_NAME_BYTES: usize = 63;
 /// Oracle allows 128 bytes, in a character set that may be denser than UTF-8.
@@ -38,7 +38,7 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// `known` are the names that do exist.
-pub fn not_found<'a>(reason: &'static str, what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
+pub fn not_found<'a>(reason: Reason, what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
     let error = Error::new(Class::NotFound, reason, format!("there is no {what} {}", quoted(name)));
     let name = name[..name.floor_char_boundary(160)].to_lowercase();
     let nearest = known.map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known)).min();
@@ -56,7 +56,7 @@ pub fn check_etag(given: &str, id: &str, revision: u64) -> Result<()> {
     if given.is_empty() || given == etag(id, revision) {
         return Ok(());
     }
-    Err(Error::new(Class::Conflict, "STALE_ETAG", "it has been changed since that etag was read")
+    Err(Error::new(Class::Conflict, Reason::StaleEtag, "it has been changed since that etag was read")
         .remedy("Read it again, and repeat the call with the new etag"))
 }
 

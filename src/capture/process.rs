@@ -24,7 +24,7 @@ use super::{
     worker::Control,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     pipeline::{RuleHistory, Source},
     proto::{CaptureError, CaptureStatus, Counters, ReadProgress},
@@ -130,7 +130,11 @@ impl Capture {
     pub(super) fn administer(&self) -> Result<Admin<'_>> {
         let dropped = self.admin.lock();
         if *dropped {
-            return Err(Error::new(Class::NotFound, "CAPTURE_NOT_FOUND", format!("capture {} was dropped", self.name)));
+            return Err(Error::new(
+                Class::NotFound,
+                Reason::CaptureNotFound,
+                format!("capture {} was dropped", self.name),
+            ));
         }
         Ok(dropped)
     }
@@ -181,15 +185,9 @@ impl Capture {
     }
 }
 
-/// An error's reason is a static string. Reasons are few, so each one read from the store is kept for good.
 fn restore(stored: &CaptureError) -> Error {
-    static REASONS: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
-    let mut reasons = REASONS.lock();
-    let reason = reasons.iter().copied().find(|reason| **reason == stored.reason).unwrap_or_else(|| {
-        let reason = &*stored.reason.clone().leak();
-        reasons.push(reason);
-        reason
-    });
+    // Only a later version can have stored a reason that this one lacks.
+    let reason = stored.reason.parse().unwrap_or(Reason::CaptureAborted);
     let error = Error::new(Class::FailedPrecondition, reason, &stored.message);
     if stored.remedy.is_empty() { error } else { error.remedy(&stored.remedy) }
 }

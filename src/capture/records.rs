@@ -165,7 +165,7 @@ pub fn now() -> Timestamp {
 
 pub fn capture_error(error: &Error) -> CaptureError {
     CaptureError {
-        reason: error.reason().to_owned(),
+        reason: error.reason().to_string(),
         message: error.cause().to_owned(),
         remedy: error.advice().unwrap_or_default().to_owned(),
         time: Some(now()),

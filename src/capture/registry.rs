@@ -12,7 +12,7 @@ use super::{
     process::Capture,
     source_entry::SourceEntry,
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 const MAX_SOURCES: usize = 256;
 
@@ -53,11 +53,11 @@ impl Registry {
     }
 
     pub fn source(&self, name: &str) -> Result<Arc<SourceEntry>> {
-        find(&self.names.lock().sources, "SOURCE_NOT_FOUND", "source", name)
+        find(&self.names.lock().sources, Reason::SourceNotFound, "source", name)
     }
 
     pub fn capture(&self, name: &str) -> Result<Arc<Capture>> {
-        find(&self.names.lock().captures, "CAPTURE_NOT_FOUND", "capture", name)
+        find(&self.names.lock().captures, Reason::CaptureNotFound, "capture", name)
     }
 
     pub fn sources(&self) -> Vec<Arc<SourceEntry>> {
@@ -76,12 +76,16 @@ impl Registry {
         check_name("source", name)?;
         let mut names = self.names.lock();
         if names.sources.contains_key(name) || names.claimed_sources.contains(name) {
-            return Err(Error::new(Class::AlreadyExists, "SOURCE_EXISTS", format!("source {name} exists already"))
-                .remedy("Create the capture on that source, or delete the source, or choose another name"));
+            return Err(Error::new(
+                Class::AlreadyExists,
+                Reason::SourceExists,
+                format!("source {name} exists already"),
+            )
+            .remedy("Create the capture on that source, or delete the source, or choose another name"));
         }
         if names.sources.len() + names.claimed_sources.len() >= MAX_SOURCES {
             let cause = format!("there can be at most {MAX_SOURCES} sources");
-            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_SOURCES", cause).remedy("Delete one first"));
+            return Err(Error::new(Class::LimitExceeded, Reason::TooManySources, cause).remedy("Delete one first"));
         }
         names.claimed_sources.insert(name.to_owned());
         Ok(Claim { registry: self, name: name.to_owned(), number: None })
@@ -92,15 +96,19 @@ impl Registry {
         check_name("capture", name)?;
         let mut names = self.names.lock();
         if names.captures.contains_key(name) || names.claimed_captures.contains_key(name) {
-            return Err(Error::new(Class::AlreadyExists, "CAPTURE_EXISTS", format!("capture {name} exists already"))
-                .remedy("Drop it first, or choose another name"));
+            return Err(Error::new(
+                Class::AlreadyExists,
+                Reason::CaptureExists,
+                format!("capture {name} exists already"),
+            )
+            .remedy("Drop it first, or choose another name"));
         }
         let numbers = names.captures.values().map(|capture| capture.durable().record.number);
         let taken: BTreeSet<u32> = numbers.chain(names.claimed_captures.values().copied()).collect();
         let Some(number) = (1..).find(|number| !taken.contains(number)).filter(|_| taken.len() < self.max_captures)
         else {
             let cause = format!("this server can have at most {} captures", self.max_captures);
-            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_CAPTURES", cause)
+            return Err(Error::new(Class::LimitExceeded, Reason::TooManyCaptures, cause)
                 .remedy("Drop one first, or start the server with a higher max_captures, up to 99"));
         };
         names.claimed_captures.insert(name.to_owned(), number);
@@ -123,7 +131,7 @@ impl Registry {
     }
 }
 
-fn find<T: Clone>(all: &BTreeMap<String, T>, reason: &'static str, what: &str, name: &str) -> Result<T> {
+fn find<T: Clone>(all: &BTreeMap<String, T>, reason: Reason, what: &str, name: &str) -> Result<T> {
     if name.is_empty() {
         return Err(Error::invalid(format!("the request names no {what}")));
     }

@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::records::{self, RULES, RuleRecord, serial_key};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     pipeline::{RuleHistory, RuleVersion},
     proto::{Dialect, Rule},
@@ -104,7 +104,7 @@ impl RuleBook {
         }
         if self.earlier.len() >= MAX_VERSIONS {
             let cause = format!("the rules have changed {MAX_VERSIONS} times since the capture's restart point");
-            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_RULE_VERSIONS", cause)
+            return Err(Error::new(Class::LimitExceeded, Reason::TooManyRuleVersions, cause)
                 .remedy("Wait for the oldest open transaction to end, and add many rules in one call"));
         }
         for record in &change.removed {
@@ -217,7 +217,7 @@ mod tests {
         let change = RuleChange { added: Vec::new(), removed: Vec::new(), compiled: book.compiled().clone() };
         let mut batch = Batch::default();
         (0..1000).for_each(|scn| book.apply(&change, scn, &mut batch).unwrap());
-        assert_eq!(book.clone().apply(&change, 1000, &mut batch).unwrap_err().reason(), "TOO_MANY_RULE_VERSIONS");
+        assert_eq!(book.clone().apply(&change, 1000, &mut batch).unwrap_err().reason(), Reason::TooManyRuleVersions);
         book.forget_below(2, &mut batch);
         book.apply(&change, 1000, &mut batch).unwrap();
     }

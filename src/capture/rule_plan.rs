@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     pipeline::Source,
     proto::{Dialect, Rule, TableDefinition},
@@ -190,11 +190,11 @@ fn check_count(count: usize) -> Result<()> {
 }
 
 fn too_many(cause: String) -> Error {
-    Error::new(Class::LimitExceeded, "TOO_MANY_RULES", cause).remedy("Use schema rules in place of table rules")
+    Error::new(Class::LimitExceeded, Reason::TooManyRules, cause).remedy("Use schema rules in place of table rules")
 }
 
 fn name_taken(name: &str) -> Error {
-    Error::new(Class::AlreadyExists, "RULE_EXISTS", format!("a different rule is named {}", quoted(name)))
+    Error::new(Class::AlreadyExists, Reason::RuleExists, format!("a different rule is named {}", quoted(name)))
         .remedy("Choose another name, or ask to replace it")
 }
 

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Shared, records::SourceRecord};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     oracle,
     pipeline::{Database, Source},
     postgres,
@@ -76,7 +76,11 @@ impl SourceEntry {
     pub fn administer(&self) -> Result<MutexGuard<'_, bool>> {
         let deleted = self.admin.lock();
         if *deleted {
-            return Err(Error::new(Class::NotFound, "SOURCE_NOT_FOUND", format!("source {} was deleted", self.name)));
+            return Err(Error::new(
+                Class::NotFound,
+                Reason::SourceNotFound,
+                format!("source {} was deleted", self.name),
+            ));
         }
         Ok(deleted)
     }
@@ -172,7 +176,11 @@ pub(super) fn open(shared: &Shared, record: &SourceRecord) -> Result<Arc<dyn Sou
 
 fn kind_of(record: &SourceRecord) -> Result<&Kind> {
     record.settings.kind.as_ref().ok_or_else(|| {
-        Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", "the source is of a kind that is not known here")
-            .remedy("Run the version of Tailrace that created it, or a later one")
+        Error::new(
+            Class::FailedPrecondition,
+            Reason::FormatUnsupported,
+            "the source is of a kind that is not known here",
+        )
+        .remedy("Run the version of Tailrace that created it, or a later one")
     })
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{self, Scn},
     pipeline::{Checkpoint, Output, Progress, Run, Source, Supervisor, add_counters},
     proto::{CaptureParameters, Counters, NoticeKind, PreparationState, ReadProgress, TableDefinition, lcr::Kind},
@@ -37,17 +37,19 @@ impl Tally {
     /// Halts at either limit. `enqueued` is what the present run adds.
     pub fn check(&self, parameters: &CaptureParameters, enqueued: u64) -> Result<()> {
         if let Some(limit) = parameters::time_limit(parameters).filter(|limit| self.since.elapsed() >= *limit) {
-            return Err(Error::new(Class::Halted, "TIME_LIMIT", format!("reached time_limit {limit:?}")));
+            return Err(Error::new(Class::Halted, Reason::TimeLimit, format!("reached time_limit {limit:?}")));
         }
         match parameters::limit(parameters.message_limit).filter(|limit| self.enqueued + enqueued >= *limit) {
-            Some(limit) => Err(Error::new(Class::Halted, "MESSAGE_LIMIT", format!("reached message_limit {limit}"))),
+            Some(limit) => {
+                Err(Error::new(Class::Halted, Reason::MessageLimit, format!("reached message_limit {limit}")))
+            }
             None => Ok(()),
         }
     }
 }
 
 pub fn is_run_limit(error: &Error) -> bool {
-    matches!(error.reason(), "TIME_LIMIT" | "MESSAGE_LIMIT")
+    matches!(error.reason(), Reason::TimeLimit | Reason::MessageLimit)
 }
 
 pub struct RunSupervisor<'a> {

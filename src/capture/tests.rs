@@ -5,6 +5,7 @@ use std::{collections::VecDeque, path::Path, sync::atomic::AtomicUsize, thread, 
 use super::*;
 use crate::{
     dictionary::Catalog,
+    error::Reason,
     lcr::Scn,
     pipeline::{Checkpoint, Database, Output, Progress, Run, Source, Supervisor, Tolerance},
     proto,
@@ -73,7 +74,11 @@ impl AccessPolicy for Empty {
 
 impl Scripted {
     fn connect(&self) -> Result<()> {
-        if self.unreachable.load(Relaxed) { Err(Error::new(Class::Unavailable, "DOWN", "it is down")) } else { Ok(()) }
+        if self.unreachable.load(Relaxed) {
+            Err(Error::new(Class::Unavailable, Reason::PostgresUnavailable, "it is down"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -125,7 +130,7 @@ impl Source for Scripted {
     fn run(&self, _: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let ending = self.endings.lock().pop_front();
         if let Some(ending) = ending {
-            return Err(Error::new(ending.expect("a bug"), "SCRIPTED", "on cue"));
+            return Err(Error::new(ending.expect("a bug"), Reason::CorruptLog, "on cue"));
         }
         loop {
             self.connect()?;
@@ -191,7 +196,7 @@ fn an_unreachable_source_and_a_full_disk_are_waited_out() {
     assert_eq!(wait_for(&service, "c", CaptureState::PausedForDisk).status(), CaptureStatus::Enabled);
     source.unreachable.store(true, Relaxed);
     source.endings.lock().clear();
-    assert_eq!(wait_for(&service, "c", CaptureState::Reconnecting).error.unwrap().reason, "DOWN");
+    assert_eq!(wait_for(&service, "c", CaptureState::Reconnecting).error.unwrap().reason, "POSTGRES_UNAVAILABLE");
     source.unreachable.store(false, Relaxed);
     assert_eq!(wait_for(&service, "c", CaptureState::WaitingForLog).error, None);
     service.shut_down();

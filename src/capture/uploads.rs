@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::{Service, records};
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     proto::{DictionarySnapshot, UploadDictionaryResponse, dictionary_snapshot::Content},
 };
 
@@ -35,7 +35,7 @@ impl Upload {
         if self.bytes > MAX_UPLOAD_BYTES {
             return Err(Error::new(
                 Class::LimitExceeded,
-                "DICTIONARY_TOO_LARGE",
+                Reason::DictionaryTooLarge,
                 "a dictionary can have at most 2 GiB",
             )
             .remedy("Take a snapshot of only the schemas that are to be captured"));
@@ -61,8 +61,12 @@ impl Uploads {
         self.expire();
         let upload = self.0.lock().iter().find(|(other, ..)| other == id).map(|(.., upload)| Arc::clone(upload));
         let upload = upload.ok_or_else(|| {
-            Error::new(Class::NotFound, "UPLOAD_NOT_FOUND", "there is no such upload: it may have expired or been used")
-                .remedy("Upload the dictionary again")
+            Error::new(
+                Class::NotFound,
+                Reason::UploadNotFound,
+                "there is no such upload: it may have expired or been used",
+            )
+            .remedy("Upload the dictionary again")
         })?;
         let mut data = vec![0; upload.bytes as usize];
         upload.file.read_exact_at(&mut data, 0).doing(|| "read the upload")?;
@@ -109,7 +113,7 @@ mod tests {
     fn the_byte_beyond_two_gibibytes_is_refused_and_not_written() {
         let mut upload = Upload { file: tempfile::tempfile().unwrap(), bytes: (2 << 30) - 2 };
         upload.append(b"ab").unwrap();
-        assert_eq!(upload.append(b"c").unwrap_err().reason(), "DICTIONARY_TOO_LARGE");
+        assert_eq!(upload.append(b"c").unwrap_err().reason(), Reason::DictionaryTooLarge);
         assert_eq!(upload.file.metadata().unwrap().len(), 2);
     }
 }

@@ -18,7 +18,7 @@ use super::{
     supervisor::{self, RunSupervisor, Tally},
 };
 use crate::{
-    error::{Class, Error, IoContext, Result, contain},
+    error::{Class, Error, IoContext, Reason, Result, contain},
     pipeline::{Output, Run, Window},
     proto::{CaptureStatus, Counters},
 };
@@ -148,10 +148,11 @@ impl Capture {
             let outcome = contain(|| self.run(control, &mut tally));
             *self.edit().history = None;
             self.live.lock().is_reading = false;
-            let error = outcome.err().unwrap_or_else(|| Error::new(Class::Unavailable, "LOG_ENDED", "the log ended"));
+            let error =
+                outcome.err().unwrap_or_else(|| Error::new(Class::Unavailable, Reason::LogEnded, "the log ended"));
             let parameters = self.durable().record.parameters.clone();
             match error.class() {
-                Class::Halted if error.reason() == "MAXIMUM_SCN" => return Err(error),
+                Class::Halted if error.reason() == Reason::MaximumScn => return Err(error),
                 Class::Halted if supervisor::is_run_limit(&error) && parameters.disable_on_limit => return Err(error),
                 Class::Halted if supervisor::is_run_limit(&error) => tally = Tally::new(),
                 Class::Halted if control.is_asked() => {}
@@ -160,7 +161,7 @@ impl Capture {
                         tally.check(&parameters, 0)?;
                     }
                     retry = if began.elapsed() > LONGEST_RETRY * 3 { FIRST_RETRY } else { retry };
-                    tracing::warn!(reason = error.reason(), "trying again in {retry:?}: {error}");
+                    tracing::warn!(reason = %error.reason(), "trying again in {retry:?}: {error}");
                     self.live.lock().trouble = Some((error.class(), capture_error(&error)));
                     control.rest(retry);
                     retry = (retry * 2).min(LONGEST_RETRY);
@@ -237,10 +238,10 @@ impl Capture {
         let mut edit = self.edit();
         *edit.history = None;
         if error.class() == Class::Halted {
-            tracing::info!(reason = error.reason(), "disabled: {error}");
+            tracing::info!(reason = %error.reason(), "disabled: {error}");
             edit.record.disable(error.cause());
         } else {
-            tracing::error!(reason = error.reason(), "aborted: {error}");
+            tracing::error!(reason = %error.reason(), "aborted: {error}");
             edit.record.change_status(CaptureStatus::Aborted);
             edit.record.error = Some(capture_error(error));
         }

@@ -10,7 +10,7 @@ use super::{
     print,
     spec::values::Interval,
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 /// Succeed if the server is serving; for container health checks
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<()> {
     if status == ServingStatus::Serving || args.live {
         return shown;
     }
-    Err(Error::new(Class::Unavailable, "NOT_SERVING", "the server is standing by, starting or stopping"))
+    Err(Error::new(Class::Unavailable, Reason::NotServing, "the server is standing by, starting or stopping"))
 }
 
 async fn ask(client: &ClientArgs, timeout: Duration) -> Result<ServingStatus> {
@@ -41,6 +41,6 @@ async fn ask(client: &ClientArgs, timeout: Duration) -> Result<ServingStatus> {
         let mut health = HealthClient::new(client.connection()?.connect().await?);
         Ok(reply(health.check(HealthCheckRequest::default()).await)?.status())
     };
-    let late = || Error::new(Class::Unavailable, "SERVER_UNREACHABLE", format!("no answer in {timeout:?}"));
+    let late = || Error::new(Class::Unavailable, Reason::ServerUnreachable, format!("no answer in {timeout:?}"));
     tokio::time::timeout(timeout, answer).await.map_err(|_| late())?
 }

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::error::Result;
+use crate::error::{Reason, Result};
 
 #[derive(Parser)]
 #[command(name = "tailrace", version, about)]
@@ -72,7 +72,9 @@ pub fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wanted, as `head` does. A socket that broke is a failure.
-        Err(error) if error.reason() == "BROKEN_PIPE" && error.cause().contains("standard output") => ExitCode::SUCCESS,
+        Err(error) if error.reason() == Reason::BrokenPipe && error.cause().contains("standard output") => {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             print::aside(format_args!("error: {error}"));
             ExitCode::FAILURE

@@ -5,7 +5,7 @@ use std::fmt;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::error::Class;
+use crate::error::{Class, Reason};
 
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +67,11 @@ impl Error {
     pub fn reason(&self) -> Option<String> {
         Some(self.status.as_ref()?.get_details_error_info()?.reason)
     }
+
+    /// `None` also for a reason that only a later version knows.
+    pub(crate) fn known_reason(&self) -> Option<crate::error::Reason> {
+        self.reason()?.parse().ok()
+    }
 }
 
 impl From<Status> for Error {
@@ -106,13 +111,13 @@ impl std::error::Error for Error {}
 impl From<Error> for crate::error::Error {
     fn from(error: Error) -> Self {
         let (class, reason) = match error.kind {
-            ErrorKind::InvalidSettings => (Class::InvalidArgument, "INVALID_ARGUMENT"),
-            ErrorKind::Unreachable => (Class::Unavailable, "SERVER_UNREACHABLE"),
-            ErrorKind::Refused => (Class::FailedPrecondition, "REFUSED"),
-            ErrorKind::CaptureAborted => (Class::FailedPrecondition, "CAPTURE_ABORTED"),
-            ErrorKind::UnknownKind => (Class::FailedPrecondition, "UNKNOWN_KIND"),
-            ErrorKind::BrokenStream => (Class::DataLoss, "BROKEN_STREAM"),
-            ErrorKind::TooLarge => (Class::LimitExceeded, "TRANSACTION_TOO_LARGE"),
+            ErrorKind::InvalidSettings => (Class::InvalidArgument, Reason::InvalidArgument),
+            ErrorKind::Unreachable => (Class::Unavailable, Reason::ServerUnreachable),
+            ErrorKind::Refused => (Class::FailedPrecondition, Reason::Refused),
+            ErrorKind::CaptureAborted => (Class::FailedPrecondition, Reason::CaptureAborted),
+            ErrorKind::UnknownKind => (Class::FailedPrecondition, Reason::UnknownKind),
+            ErrorKind::BrokenStream => (Class::DataLoss, Reason::BrokenStream),
+            ErrorKind::TooLarge => (Class::LimitExceeded, Reason::TransactionTooLarge),
         };
         Self::new(class, reason, error.message)
     }

@@ -7,6 +7,7 @@ use std::{
 use fastrand::Rng;
 
 use super::{CONDITION, DICTIONARY, PGOUTPUT, QUEUE, REDO, Target, split};
+use crate::error::Reason;
 
 fn edit(rng: &mut Rng, bytes: &mut Vec<u8>) {
     let at = rng.usize(..=bytes.len());
@@ -66,7 +67,7 @@ fn a_transaction_inside_another_is_refused() {
     let seeds = PGOUTPUT.seeds();
     let mut messages = split(&seeds[0]);
     messages.remove(messages.iter().position(|message| message[8] == b'C').unwrap());
-    assert_eq!((PGOUTPUT.decode)(&messages).unwrap_err().reason(), "POSTGRES_PROTOCOL");
+    assert_eq!((PGOUTPUT.decode)(&messages).unwrap_err().reason(), Reason::PostgresProtocol);
 }
 
 #[test]

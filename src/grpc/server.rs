@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     capture::Service,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{self, capture_service_server::CaptureServiceServer},
 };
 
@@ -73,7 +73,7 @@ impl Server {
     }
 
     pub fn starting() -> Error {
-        Error::new(Class::Unavailable, "STARTING", "the server is opening its data directory")
+        Error::new(Class::Unavailable, Reason::Starting, "the server is opening its data directory")
             .remedy("Try again shortly")
     }
 

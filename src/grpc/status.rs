@@ -25,7 +25,7 @@ impl From<Error> for Status {
             message = format!("{message}. {remedy}.");
             metadata.insert(REMEDY_KEY.to_owned(), remedy);
         }
-        let details = ErrorDetails::with_error_info(error.reason(), DOMAIN, metadata);
+        let details = ErrorDetails::with_error_info(error.reason().to_string(), DOMAIN, metadata);
         Self::with_error_details(code(error.class()), message, details)
     }
 }
@@ -68,10 +68,11 @@ fn shorten(text: &str, limit: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::Reason;
 
     #[test]
     fn the_details_hold_the_reason_and_the_remedy() {
-        let status = Status::from(Error::new(Class::Conflict, "STALE_ETAG", "it changed").remedy("Read it again"));
+        let status = Status::from(Error::new(Class::Conflict, Reason::StaleEtag, "it changed").remedy("Read it again"));
         assert_eq!((status.code(), status.message()), (Code::Aborted, "it changed. Read it again."));
         let info = status.get_details_error_info().unwrap();
         assert_eq!((info.reason.as_str(), info.metadata[REMEDY_KEY].as_str()), ("STALE_ETAG", "Read it again"));

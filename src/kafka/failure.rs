@@ -5,25 +5,22 @@ use std::time::Duration;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::Name;
-use crate::error::{Class, Error};
+use crate::error::{Class, Error, Reason};
 
-pub const NOT_DELIVERED: &str = "NOT_DELIVERED";
-pub const TIMED_OUT: &str = "KAFKA_TRANSACTION_TIMED_OUT";
-
-pub fn stop(reason: &'static str, cause: impl Into<String>) -> Error {
+pub fn stop(reason: Reason, cause: impl Into<String>) -> Error {
     Error::new(Class::FailedPrecondition, reason, cause)
 }
 
 pub fn unavailable(cause: impl Into<String>) -> Error {
-    Error::new(Class::Unavailable, "KAFKA_UNAVAILABLE", cause)
+    Error::new(Class::Unavailable, Reason::KafkaUnavailable, cause)
 }
 
 pub fn broken_stream(cause: &str) -> Error {
-    Error::new(Class::DataLoss, "BROKEN_STREAM", format!("the stream is broken: {cause}"))
+    Error::new(Class::DataLoss, Reason::BrokenStream, format!("the stream is broken: {cause}"))
 }
 
 pub fn too_large(limit: usize) -> Error {
-    stop("MESSAGE_TOO_LARGE", format!("the message is larger than {limit} bytes")).remedy(
+    stop(Reason::MessageTooLarge, format!("the message is larger than {limit} bytes")).remedy(
         "Raise the limit with -X message.max.bytes=BYTES, and the topic's max.message.bytes with it \
          (--format lcr sends large values in pieces)",
     )
@@ -31,7 +28,7 @@ pub fn too_large(limit: usize) -> Error {
 
 pub fn timed_out(limit: Duration) -> Error {
     let cause = format!("a Kafka transaction was open for longer than {} ms", limit.as_millis());
-    Error::new(Class::Unavailable, TIMED_OUT, cause).remedy(
+    Error::new(Class::Unavailable, Reason::KafkaTransactionTimedOut, cause).remedy(
         "A source transaction, or a copy, has to fit in one: raise -X transaction.timeout.ms=MS, and the brokers' \
          transaction.max.timeout.ms with it",
     )
@@ -73,10 +70,10 @@ pub fn refused(doing: &str, error: &KafkaError) -> Error {
 }
 
 pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
-    let lasting = |remedy: &str| stop("KAFKA_REFUSED", cause.as_str()).remedy(remedy);
+    let lasting = |remedy: &str| stop(Reason::KafkaRefused, cause.as_str()).remedy(remedy);
     match code {
         Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => {
-            Error::new(Class::Conflict, "FENCED", format!("a newer publisher has taken over these topics ({cause})"))
+            Error::new(Class::Conflict, Reason::Fenced, format!("a newer publisher has taken over these topics ({cause})"))
                 .remedy("Run one publisher for each --topic-prefix")
         }
         Some(
@@ -121,7 +118,7 @@ pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
             | Code::State,
         ) => unavailable(cause),
         _ if may_pass || code.is_some_and(is_fleeting) => unavailable(cause),
-        _ => stop("KAFKA_REFUSED", cause),
+        _ => stop(Reason::KafkaRefused, cause),
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::Map;
 
 use super::failure::stop;
 use crate::{
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     proto::{Column, Dialect, RowLcr, TableDefinition, column::Value},
 };
 
@@ -44,7 +44,7 @@ pub fn is_usable(value: &Value) -> bool {
 }
 
 pub fn missing(column: &str) -> Error {
-    stop("KEY_NOT_LOGGED", format!("the change lacks the key column {column:?}"))
+    stop(Reason::KeyNotLogged, format!("the change lacks the key column {column:?}"))
         .remedy("`tailrace check` gives the log group that later changes need")
 }
 

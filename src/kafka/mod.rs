@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::{properties::Properties, topics::Prefix};
 use crate::{
     client::{Backoff, Connection},
-    error::{Class, Result},
+    error::{Class, Reason, Result},
     proto::{Dialect, NoticeKind},
     rules::parse_name,
 };
@@ -115,14 +115,14 @@ pub async fn run(options: &Options, stop: &CancellationToken) -> Result<()> {
             let is_new = |end: &String| memory.careful.as_ref().is_none_or(|(_, until)| end > until);
             let Some(end) = uncommitted.filter(|end| !is_replaced && is_new(end)) else { return Err(error) };
             // The broker's answer may be to any message of the batch.
-            let from = if error.reason() == failure::NOT_DELIVERED { String::new() } else { end.clone() };
+            let from = if error.reason() == Reason::NotDelivered { String::new() } else { end.clone() };
             memory.careful = Some((from, end));
             continue;
         }
         if memory.outage.is_none() {
             backoff = Backoff::default();
         }
-        memory.timeouts += u32::from(error.reason() == failure::TIMED_OUT);
+        memory.timeouts += u32::from(error.reason() == Reason::KafkaTransactionTimedOut);
         let outage = memory.outage.get_or_insert_with(Instant::now).elapsed();
         let is_too_long = options.longest_outage.is_some_and(|longest| outage > longest);
         if !memory.reached || is_too_long || memory.timeouts >= MOST_TIMEOUTS {

@@ -17,9 +17,9 @@ use rdkafka::{
 
 use super::{
     Options,
-    failure::{self, NOT_DELIVERED, classify, refused, timed_out, too_large, unavailable},
+    failure::{self, classify, refused, timed_out, too_large, unavailable},
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 const POSITION_HEADER: &str = "tailrace.position";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -75,7 +75,7 @@ impl ProducerContext for Reporter {
             let position = message.headers().and_then(|headers| headers.try_get(0)?.value);
             let place = position.map(|position| format!(" at position {}", String::from_utf8_lossy(position)));
             let error = refused(&format!("publish to {}{}", message.topic(), place.unwrap_or_default()), error);
-            let undelivered = Error::new(error.class(), NOT_DELIVERED, error.cause());
+            let undelivered = Error::new(error.class(), Reason::NotDelivered, error.cause());
             reports.undelivered = Some(error.advice().into_iter().fold(undelivered, Error::remedy));
         }
     }

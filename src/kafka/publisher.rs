@@ -15,7 +15,7 @@ use super::{
     topics::Topics,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{chunks::is_chunk, json, notice_name},
     proto::{CommandType, Dialect, Lcr, Notice, NoticeKind, RowLcr, SubscribeResponse, TableDefinition, lcr::Kind},
 };
@@ -234,7 +234,7 @@ impl<'a> Publisher<'a> {
     fn lost_track(&self, what: &str, name: &Name, lcr: &Lcr) -> Error {
         let cause = "rows have taken a deferrable key in this transaction, and cannot be followed past its DDL. \
                      Passing over this loses nothing unless two rows had one key then";
-        self.blame(stop("KEY_SHARED", cause), what, name, lcr)
+        self.blame(stop(Reason::KeyShared, cause), what, name, lcr)
     }
 
     /// Sends the table's messages that have waited for its keys to be unique, as they are at `lcr`.
@@ -346,7 +346,7 @@ impl<'a> Publisher<'a> {
         let cause = "a table has taken this name, and the topic has the rows from before a rename";
         if !self.options.ignored_notices.contains(&NoticeKind::TableRenamed) {
             let accept = "To publish a truncate and then only later changes, give --ignore-notice table-renamed";
-            return Err(self.blame(stop("CHANGES_LOST", cause).remedy(accept), "definition", name, lcr));
+            return Err(self.blame(stop(Reason::ChangesLost, cause).remedy(accept), "definition", name, lcr));
         }
         tracing::warn!("{}: {cause}. Rows that it has had until now are not published", quoted(name));
         self.empty(lcr, name, cause).await
@@ -398,8 +398,10 @@ impl<'a> Publisher<'a> {
             _ if self.options.ignored_notices.contains(&kind) => warn(),
             // The envelope has no way to tell a sink.
             _ => {
-                let error =
-                    stop("CHANGES_LOST", format!("the stream lacks changes: {}", notice.message.trim_end_matches('.')));
+                let error = stop(
+                    Reason::ChangesLost,
+                    format!("the stream lacks changes: {}", notice.message.trim_end_matches('.')),
+                );
                 let accept =
                     format!("To accept that for every such notice, give --ignore-notice {}", notice_name(kind));
                 return Err(if kind == NoticeKind::Unspecified { error } else { error.remedy(accept) });
@@ -427,7 +429,7 @@ impl<'a> Publisher<'a> {
         if partitions > 1 {
             let cause = format!("{topic} has several partitions, so a sink could apply a truncate out of order");
             let remedy = format!("To publish no truncate for such notices, give --ignore-notice {}", notice_name(kind));
-            return Err(stop("TRUNCATE_UNORDERED", cause).remedy(remedy));
+            return Err(stop(Reason::TruncateUnordered, cause).remedy(remedy));
         }
         self.send(&topic, 0, lcr, &message).await
     }
@@ -492,7 +494,7 @@ impl<'a> Publisher<'a> {
     }
 
     fn undefined(&self, name: &Name) -> Error {
-        stop("TABLE_UNDEFINED", "the stream has not given the table's definition, so its key is not known").remedy(format!(
+        stop(Reason::TableUndefined, "the stream has not given the table's definition, so its key is not known").remedy(format!(
             "Run `tailrace prepare {}`, which sends it, and leave out the commits up to the SCN that it prints with \
              --instantiation-scn '{}=SCN', or for all tables --instantiation-scn SCN",
             self.options.capture,
@@ -502,7 +504,7 @@ impl<'a> Publisher<'a> {
 
     /// Adds the place and the ways on to an error that an LCR has caused.
     fn blame(&self, error: Error, what: &str, name: &Name, lcr: &Lcr) -> Error {
-        let is_kafkas = error.reason() == super::failure::NOT_DELIVERED || error.reason() == "KAFKA_REFUSED";
+        let is_kafkas = error.reason() == Reason::NotDelivered || error.reason() == Reason::KafkaRefused;
         if error.class() != Class::FailedPrecondition || is_kafkas {
             return error;
         } else if lcr.initial_copy {

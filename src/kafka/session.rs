@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     client::{self, CopyEvent, Event, Subscription, TableCopy},
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr,
     proto::{CopyTablesRequest, Dialect, Heartbeat, SubscribeRequest, TableDefinition, TableName},
 };
@@ -90,7 +90,7 @@ impl Session<'_> {
         let starts_over = *start_over && !self.memory.initialized;
         if !starts_over && let Some(topic) = self.publisher.topics.any_written().await? {
             let cause = format!("{topic} has been written to, but {} holds no position", prefix.state());
-            return Err(stop("POSITION_LOST", cause).remedy(START_AGAIN));
+            return Err(stop(Reason::PositionLost, cause).remedy(START_AGAIN));
         }
         let Heartbeat { capture_id, epoch, position, .. } = self.subscribe().await?.start().clone();
         let (capture, subscriber) = (capture.clone(), subscriber.clone());
@@ -138,18 +138,18 @@ impl Session<'_> {
         match copy {
             None => {}
             Some(Ok(copy)) => self.load(copy).await?,
-            Some(Err(error)) => match error.reason().as_deref() {
-                Some("COPY_UNSUPPORTED") if self.publisher.state.position().is_empty() => {}
-                Some("COPY_UNSUPPORTED") => {
+            Some(Err(error)) => match error.known_reason() {
+                Some(Reason::CopyUnsupported) if self.publisher.state.position().is_empty() => {}
+                Some(Reason::CopyUnsupported) => {
                     let cause = "Kafka has no stored position, and this subscriber's stream is past its beginning";
-                    return Err(stop("CHANGES_LOST", cause).remedy(format!(
+                    return Err(stop(Reason::ChangesLost, cause).remedy(format!(
                         "Run `tailrace prepare {}` and give the SCN that it prints to --instantiation-scn",
                         self.options.capture
                     )));
                 }
-                Some("TABLE_NOT_FOUND") => {
+                Some(Reason::TableNotFound) => {
                     let cause = format!("the capture has yet to read a drop or a rename: {error}");
-                    return Err(Error::new(Class::Unavailable, "TABLES_CHANGING", cause));
+                    return Err(Error::new(Class::Unavailable, Reason::TablesChanging, cause));
                 }
                 _ => return Err(error.into()),
             },
@@ -305,10 +305,10 @@ impl Session<'_> {
 }
 
 fn stream_failure(error: client::Error) -> Error {
-    match error.reason().as_deref() {
-        Some("EPOCH_CHANGED" | "CAPTURE_REPLACED" | "POSITION_NOT_RETAINED") => gap(&error.to_string()),
-        Some("STREAM_REPLACED") => {
-            Error::new(Class::Conflict, "FENCED", "a newer reader has taken over this subscriber")
+    match error.known_reason() {
+        Some(Reason::EpochChanged | Reason::CaptureReplaced | Reason::PositionNotRetained) => gap(&error.to_string()),
+        Some(Reason::StreamReplaced) => {
+            Error::new(Class::Conflict, Reason::Fenced, "a newer reader has taken over this subscriber")
                 .remedy("Run one publisher for each --subscriber")
         }
         _ => error.into(),
@@ -317,5 +317,5 @@ fn stream_failure(error: client::Error) -> Error {
 
 fn gap(cause: &str) -> Error {
     let cause = format!("the stream does not continue the topics: {}", cause.trim_end_matches('.'));
-    stop("CHANGES_LOST", cause).remedy("Begin again with --start-over")
+    stop(Reason::ChangesLost, cause).remedy("Begin again with --start-over")
 }

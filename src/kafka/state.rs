@@ -24,7 +24,7 @@ use super::{
     topics::{POLL, Quiet, Topics, end_offset},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     proto::{Dialect, TableDefinition},
 };
 
@@ -277,7 +277,7 @@ impl<'a> Reader<'a> {
                         |error| {
                             let cause =
                                 format!("offset {} of {} is not a state: {error}", message.offset(), self.topic);
-                            stop("STATE_UNREADABLE", cause)
+                            stop(Reason::StateUnreadable, cause)
                                 .remedy("Use the version that wrote it, or another --topic-prefix")
                         },
                     )?;
@@ -301,7 +301,7 @@ impl<'a> Reader<'a> {
         self.consumer.unassign().map_err(|error| self.failed(&error))?;
         if self.head.as_ref().is_some_and(|head| head.version != VERSION) {
             let cause = format!("the state in {} is from a later version of Tailrace", self.topic);
-            return Err(stop("FORMAT_UNSUPPORTED", cause).remedy("Run that version"));
+            return Err(stop(Reason::FormatUnsupported, cause).remedy("Run that version"));
         }
         self.state.progress = self.head.as_ref().map(|head| head.progress.clone());
         self.check_owner()
@@ -310,7 +310,7 @@ impl<'a> Reader<'a> {
     fn check_whole(&self) -> Result<()> {
         if self.is_kept && self.head.as_ref().is_some_and(|head| head.others != self.state.others()) {
             return Err(
-                stop("POSITION_LOST", format!("{} has lost a part of the state", self.topic)).remedy(START_AGAIN)
+                stop(Reason::PositionLost, format!("{} has lost a part of the state", self.topic)).remedy(START_AGAIN)
             );
         }
         Ok(())
@@ -328,7 +328,7 @@ impl<'a> Reader<'a> {
         let cause = format!(
             "the topics of {prefix} are those of capture {capture} with --subscriber {subscriber} --format {format}"
         );
-        Err(stop("PREFIX_IN_USE", cause).remedy("Give the same, or another --topic-prefix"))
+        Err(stop(Reason::PrefixInUse, cause).remedy("Give the same, or another --topic-prefix"))
     }
 
     fn failed(&self, error: &KafkaError) -> Error {

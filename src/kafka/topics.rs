@@ -20,7 +20,7 @@ use super::{
     producer::CALL_TIMEOUT,
     properties::DEFAULT_MESSAGE_BYTES,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, Reason, Result};
 
 const LONGEST_TOPIC: usize = 249;
 const LONGEST_PREFIX: usize = 128;
@@ -159,7 +159,7 @@ impl<'a> Topics<'a> {
             Some("compact") => {}
             Some(policy) => {
                 let cause = format!("{topic} has cleanup.policy={policy}, so the position in it would expire");
-                return Err(stop("STATE_NOT_COMPACTED", cause).remedy("Set its cleanup.policy to compact"));
+                return Err(stop(Reason::StateNotCompacted, cause).remedy("Set its cleanup.policy to compact"));
             }
             None => tracing::warn!("cannot see the settings of {topic}. Its cleanup.policy must be compact"),
         }

@@ -6,48 +6,51 @@ use super::{
     dictionary::Facts,
     logs::{Finder, Locations},
 };
-use crate::proto::{Finding, Severity};
+use crate::{
+    error::Reason,
+    proto::{Finding, Severity},
+};
 
 pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
     let mut found = Vec::new();
-    let mut add = |severity: Severity, reason: &str, message: &str, sql: &str| {
-        let (reason, message, sql) = (reason.to_owned(), message.to_owned(), sql.to_owned());
+    let mut add = |severity: Severity, reason: Reason, message: &str, sql: &str| {
+        let (reason, message, sql) = (reason.to_string(), message.to_owned(), sql.to_owned());
         found.push(Finding { severity: severity.into(), reason, message, sql, ..Finding::default() });
     };
     let settings = [
         (
             facts.archivelog,
-            "NO_ARCHIVELOG",
+            Reason::NoArchivelog,
             "the database is not in ARCHIVELOG mode, so its redo is overwritten",
             "SHUTDOWN IMMEDIATE\nSTARTUP MOUNT\nALTER DATABASE ARCHIVELOG;\nALTER DATABASE OPEN;",
         ),
         (
             facts.force_logging,
-            "NO_FORCE_LOGGING",
+            Reason::NoForceLogging,
             "the database is not in FORCE LOGGING mode, so a NOLOGGING load aborts the capture",
             "ALTER DATABASE FORCE LOGGING;",
         ),
         (
             facts.minimal_supplemental_logging,
-            "NO_SUPPLEMENTAL_LOGGING",
+            Reason::NoSupplementalLogging,
             "minimal supplemental logging is off, so no row change can be decoded",
             "ALTER DATABASE ADD SUPPLEMENTAL LOG DATA;",
         ),
         (
             facts.block_checksums.or(Some(true)),
-            "NO_CHECKSUMS",
+            Reason::NoChecksums,
             "DB_BLOCK_CHECKSUM is off, so damage to a log cannot be detected",
             "ALTER SYSTEM SET db_block_checksum = TYPICAL;",
         ),
     ];
     for (_, reason, message, sql) in settings.iter().filter(|(is_on, ..)| *is_on == Some(false)) {
-        add(Severity::Error, reason, &format!("{message} (as of the latest dictionary snapshot)"), sql);
+        add(Severity::Error, *reason, &format!("{message} (as of the latest dictionary snapshot)"), sql);
     }
     if settings.iter().any(|(is_on, ..)| is_on.is_none()) {
         let message = "this snapshot format does not record ARCHIVELOG, FORCE LOGGING or minimal supplemental logging: see that all are on";
         add(
             Severity::Note,
-            "SETTINGS_UNKNOWN",
+            Reason::SettingsUnknown,
             message,
             "SELECT log_mode, force_logging, supplemental_log_data_min FROM v$database;",
         );
@@ -55,7 +58,7 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
 
     if !follows_ddl {
         let message = "the dictionary snapshot does not describe SYS.OBJ$, TAB$ and COL$, so DDL cannot be followed and rows after it would be misread: load a snapshot made by scripts/oracle/snapshot.sql";
-        add(Severity::Error, "DDL_NOT_FOLLOWED", message, "");
+        add(Severity::Error, Reason::DdlNotFollowed, message, "");
     }
 
     for error in [finder.refresh().and_then(|()| finder.check_strangers()).err().as_ref(), finder.unreadable()]
@@ -67,7 +70,7 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
     let logs: BTreeSet<(u16, u32)> = finder.logs().map(|log| (log.thread, log.sequence)).collect();
     if logs.is_empty() {
         let message = format!("there is no redo log of this database in {}", finder.searched());
-        add(Severity::Error, "MISSING_LOG", &message, "ALTER SYSTEM ARCHIVE LOG CURRENT;");
+        add(Severity::Error, Reason::MissingLog, &message, "ALTER SYSTEM ARCHIVE LOG CURRENT;");
     }
     for (&(thread, before), &(_, after)) in
         logs.iter().zip(logs.iter().skip(1)).filter(|(a, b)| a.0 == b.0 && a.1 + 1 != b.1)
@@ -76,7 +79,7 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
         let message = format!("thread {thread} lacks the sequences {first} to {last}; a capture that needs them waits");
         add(
             Severity::Warning,
-            "MISSING_LOG",
+            Reason::MissingLog,
             &message,
             &format!("-- in RMAN\nRESTORE ARCHIVELOG SEQUENCE BETWEEN {first} AND {last} THREAD {thread};"),
         );
@@ -92,7 +95,7 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
         let message = format!(
             "no online log is read and nothing is known to force a log switch, so {effect} until its log fills"
         );
-        add(severity, "NO_ARCHIVE_LAG_TARGET", &message, "ALTER SYSTEM SET archive_lag_target = 900 SID = '*';");
+        add(severity, Reason::NoArchiveLagTarget, &message, "ALTER SYSTEM SET archive_lag_target = 900 SID = '*';");
     }
     found
 }

@@ -8,7 +8,7 @@ use super::{
     redo::{key::RecordKey, transaction::Xid},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
 };
 
@@ -67,14 +67,14 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         Some((&FORMAT_VERSION, json)) => serde_json::from_slice(json).map_err(|error| {
             Error::new(
                 Class::DataLoss,
-                "SOURCE_STATE_DAMAGED",
+                Reason::SourceStateDamaged,
                 format!("the stored state of an Oracle source is damaged: {error}"),
             )
             .remedy("Restore the data directory from a backup")
         }),
         _ => Err(Error::new(
             Class::FailedPrecondition,
-            "FORMAT_UNSUPPORTED",
+            Reason::FormatUnsupported,
             "a later release of Tailrace wrote this source's state",
         )
         .remedy("Run that release, or a later one")),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     pipeline::{Database, Output, Run, Source, SourceState, Supervisor, Tolerance, run_stages},
     proto::{self, Dialect, DictionaryVersion, Finding},
@@ -112,7 +112,7 @@ impl Oracle {
         }
         let cause =
             format!("SCN {start_scn} is before the oldest dictionary that the source holds, at SCN {first_scn}");
-        Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_DICTIONARY", cause)
+        Err(Error::new(Class::OutOfRange, Reason::BeforeFirstDictionary, cause)
             .remedy("Start at that SCN or later, or create a source from an older snapshot"))
     }
 }

@@ -6,7 +6,7 @@ use prost::Message;
 use prost_types::Timestamp;
 
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{
         self, Position, Scn, Session,
         field::{RUN_LCR, lcr as field},
@@ -136,10 +136,10 @@ impl Output {
     pub fn check_limits(&self, commit_scn: Scn) -> Result<()> {
         match (self.window.maximum_scn, self.window.message_limit) {
             (Some(maximum), _) if commit_scn >= maximum => {
-                Err(Error::new(Class::Halted, "MAXIMUM_SCN", format!("reached maximum_scn {maximum}")))
+                Err(Error::new(Class::Halted, Reason::MaximumScn, format!("reached maximum_scn {maximum}")))
             }
             (_, Some(limit)) if self.counters.enqueued >= limit => {
-                Err(Error::new(Class::Halted, "MESSAGE_LIMIT", format!("reached message_limit {limit}")))
+                Err(Error::new(Class::Halted, Reason::MessageLimit, format!("reached message_limit {limit}")))
             }
             _ => Ok(()),
         }
@@ -299,6 +299,6 @@ impl Output {
 #[cold]
 fn out_of_order(commit_scn: Scn) -> Error {
     let cause = format!("the changes of the transaction that commits at SCN {commit_scn} are not in the log's order");
-    Error::new(Class::DataLoss, "LOG_OUT_OF_ORDER", cause)
+    Error::new(Class::DataLoss, Reason::LogOutOfOrder, cause)
         .remedy("Restore the log from another copy. If that is the same, please report it")
 }

@@ -6,7 +6,7 @@
 use prost::Message;
 
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{self, Scn, Session, chunks::piece_length, field, position, wire},
     proto::{Chunked, Column, CommandType, Counters, DdlLcr, RowLcr, TableDefinition, column::Value, lcr::Kind},
     rules::{TablePlan, Treatment},
@@ -155,7 +155,7 @@ fn take_largest(row: &mut RowLcr, key: &[String]) -> Result<Vec<Held>> {
     if excess > MAX_ROW_BYTES {
         let cause = format!("a row of {}.{} has over 2 MiB that cannot be chunked", row.object_owner, row.object_name);
         return Err(
-            Error::new(Class::LimitExceeded, "ROW_TOO_LARGE", cause).remedy("Skip the table or the transaction")
+            Error::new(Class::LimitExceeded, Reason::RowTooLarge, cause).remedy("Skip the table or the transaction")
         );
     }
     Ok(held)
@@ -212,6 +212,6 @@ mod tests {
             take_largest(&mut row, &["K".into()]).map(|held| held.into_iter().map(|held| held.name).collect::<Vec<_>>())
         };
         assert_eq!(take((2 << 20) - 100).unwrap(), ["V"]);
-        assert_eq!(take(2 << 20).unwrap_err().reason(), "ROW_TOO_LARGE");
+        assert_eq!(take(2 << 20).unwrap_err().reason(), Reason::RowTooLarge);
     }
 }

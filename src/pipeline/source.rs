@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 use super::{Budget, Output, RuleHistory};
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{Dialect, DictionaryVersion, Finding, ReadProgress},
     rules::Rules,
@@ -60,7 +60,7 @@ pub trait Source: Send + Sync {
     /// Sends tables as they are at one SCN, and returns that SCN: the copy holds exactly the commits up to it.
     /// `send` gets runs of LCRs marked `initial_copy`, without positions: each table's definition, then its rows.
     fn copy(&self, _request: &CopyRequest, _send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
-        Err(Error::new(Class::FailedPrecondition, "COPY_UNSUPPORTED", "Tailrace reads only this source's logs")
+        Err(Error::new(Class::FailedPrecondition, Reason::CopyUnsupported, "Tailrace reads only this source's logs")
             .remedy("Prepare the tables, and copy them with the Data Pump command that the prepare gives"))
     }
 }

@@ -7,8 +7,10 @@ use std::borrow::Cow;
 
 use postgres_protocol::escape::escape_literal;
 
-use super::connection::Connection;
-use crate::error::{Class, Result};
+use crate::{
+    error::{Class, Result},
+    pgclient::connection::Connection,
+};
 
 pub struct Charset {
     /// What to set `client_encoding` to.

@@ -3,14 +3,14 @@
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::{
-    connection::Connection,
     dictionary::Dictionary,
     relation::{self, Relation},
     setup,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Operation, Scn},
+    pgclient::connection::Connection,
     pipeline::Tolerance,
     proto::{Finding, Severity},
     rules::{Rules, TablePlan, Truth},
@@ -19,8 +19,8 @@ use crate::{
 /// A slot that holds more WAL than this is warned about.
 const MUCH_LOG: u64 = 1 << 30;
 
-fn finding(severity: Severity, reason: &str, message: impl Into<String>, sql: impl Into<String>) -> Finding {
-    let (reason, message, sql) = (reason.to_owned(), message.into(), sql.into());
+fn finding(severity: Severity, reason: Reason, message: impl Into<String>, sql: impl Into<String>) -> Finding {
+    let (reason, message, sql) = (reason.to_string(), message.into(), sql.into());
     Finding { severity: severity.into(), reason, message, sql, ..Default::default() }
 }
 
@@ -45,13 +45,13 @@ pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>>
         let message = format!("wal_level is {}, not logical; changing it needs a restart of the server", row.text(0));
         findings.push(finding(
             Severity::Error,
-            "WAL_LEVEL_NOT_LOGICAL",
+            Reason::WalLevelNotLogical,
             message,
             "ALTER SYSTEM SET wal_level = logical;",
         ));
     }
     for (column, setting, reason) in
-        [(1, "max_replication_slots", "NO_FREE_SLOT"), (3, "max_wal_senders", "NO_FREE_WAL_SENDER")]
+        [(1, "max_replication_slots", Reason::NoFreeSlot), (3, "max_wal_senders", Reason::NoFreeWalSender)]
     {
         let (limit, used): (u32, u32) = (row.parse(column)?, row.parse(column + 1)?);
         if used >= limit {
@@ -66,19 +66,24 @@ pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>>
     let (user, is_superuser) = (row.text(5), row.is_true(6));
     if !is_superuser && !row.is_true(7) {
         let sql = format!("ALTER ROLE {} REPLICATION;", escape_identifier(user));
-        findings.push(finding(Severity::Error, "NO_REPLICATION_PRIVILEGE", format!("{user} may not replicate"), sql));
+        findings.push(finding(
+            Severity::Error,
+            Reason::NoReplicationPrivilege,
+            format!("{user} may not replicate"),
+            sql,
+        ));
     }
     if !is_superuser && !setup::is_installed(connection)? {
         let message = format!(
             "only a superuser can install Tailrace's event triggers: have one run, in this database, the SQL that \
              `tailrace postgres-setup --user {user}` prints"
         );
-        findings.push(finding(Severity::Error, "SETUP_MISSING", message, ""));
+        findings.push(finding(Severity::Error, Reason::SetupMissing, message, ""));
     } else if !is_superuser && !row.is_true(8) {
         let message = format!("{user} may not call the functions in schema tailrace");
         findings.push(finding(
             Severity::Error,
-            "NO_SETUP_PRIVILEGE",
+            Reason::NoSetupPrivilege,
             message,
             setup::grants(user).trim().replace('\n', " "),
         ));
@@ -87,12 +92,12 @@ pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>>
         let message = "nothing limits the WAL that a stopped or paused capture keeps on the server; with a limit, a \
             capture that falls further behind is lost instead";
         let sql = "ALTER SYSTEM SET max_slot_wal_keep_size = '100GB'; SELECT pg_reload_conf();";
-        findings.push(finding(Severity::Note, "UNLIMITED_LOG_RETENTION", message, sql));
+        findings.push(finding(Severity::Note, Reason::UnlimitedLogRetention, message, sql));
     }
     if row.text(10).contains('*') {
         let message = "synchronous_standby_names has *, so the server may take Tailrace for a synchronous standby and \
             make commits wait for it; list the real standbys by name";
-        findings.push(finding(Severity::Warning, "MAY_BE_SYNCHRONOUS", message, ""));
+        findings.push(finding(Severity::Warning, Reason::MayBeSynchronous, message, ""));
     }
     Ok(findings)
 }
@@ -103,7 +108,7 @@ pub fn refuse_unready(connection: &mut Connection) -> Result<()> {
     if causes.is_empty() {
         return Ok(());
     }
-    let error = Error::new(Class::FailedPrecondition, "POSTGRES_NOT_READY", causes.join(". And "));
+    let error = Error::new(Class::FailedPrecondition, Reason::PostgresNotReady, causes.join(". And "));
     Err(match sql.join(" ").trim().trim_end_matches(';') {
         "" => error,
         sql => error.remedy(format!("Have a superuser run: {sql}")),
@@ -127,9 +132,13 @@ impl Slot {
              FROM pg_replication_slots s WHERE slot_name = {} AND database = current_database()",
             escape_literal(&name)
         ))?;
-        let row = rows.first().ok_or_else(|| log_lost("SLOT_MISSING", format!("replication slot {name} is gone")))?;
+        let row =
+            rows.first().ok_or_else(|| log_lost(Reason::SlotMissing, format!("replication slot {name} is gone")))?;
         if row.text(2) == "lost" || !row.text(3).is_empty() {
-            return Err(log_lost("SLOT_INVALIDATED", format!("the server has invalidated replication slot {name}")));
+            return Err(log_lost(
+                Reason::SlotInvalidated,
+                format!("the server has invalidated replication slot {name}"),
+            ));
         }
         Ok(Self { confirmed: row.lsn(0)?, retained_bytes: row.parse(1)?, is_at_risk: row.text(2) == "unreserved" })
     }
@@ -143,11 +152,11 @@ impl Slot {
             bytesize::ByteSize(self.retained_bytes)
         );
         (self.is_at_risk || self.retained_bytes > MUCH_LOG)
-            .then(|| finding(Severity::Warning, "LOG_RETAINED", message, ""))
+            .then(|| finding(Severity::Warning, Reason::LogRetained, message, ""))
     }
 }
 
-pub fn log_lost(reason: &'static str, cause: String) -> Error {
+pub fn log_lost(reason: Reason, cause: String) -> Error {
     Error::new(Class::DataLoss, reason, format!("{cause}, so changes since the capture's checkpoint cannot be read"))
         .remedy("Drop the capture, create it again, and copy its tables again")
 }
@@ -155,24 +164,27 @@ pub fn log_lost(reason: &'static str, cause: String) -> Error {
 /// Fails if the publications or triggers are not as they were made. True if they are, but were changed for a time.
 pub fn was_disturbed(connection: &mut Connection, capture_id: &str) -> Result<bool> {
     let id = escape_literal(capture_id);
-    let defect = match connection
-        .row(&format!("SELECT *, current_setting('event_triggers', true) FROM tailrace.audit({id})"))
-    {
-        // From PostgreSQL 17 on.
-        Ok(row) if row.text(2) == "off" => "the server's setting event_triggers is off".to_owned(),
-        Ok(row) if row.text(0).is_empty() => return Ok(row.is_true(1)),
-        Ok(row) => row.text(0).to_owned(),
-        Err(error) if error.reason() == "POSTGRES_ERROR" => format!("schema tailrace is damaged: {}", error.cause()),
-        Err(error) => return Err(error),
-    };
-    Err(Error::new(Class::FailedPrecondition, "SETUP_CHANGED", format!("{defect}, so changes may have been missed"))
-        .remedy(
-            "Undo that and set skip_unsupported, or drop the capture and create it again; then copy its tables again",
-        ))
+    let defect =
+        match connection.row(&format!("SELECT *, current_setting('event_triggers', true) FROM tailrace.audit({id})")) {
+            // From PostgreSQL 17 on.
+            Ok(row) if row.text(2) == "off" => "the server's setting event_triggers is off".to_owned(),
+            Ok(row) if row.text(0).is_empty() => return Ok(row.is_true(1)),
+            Ok(row) => row.text(0).to_owned(),
+            Err(error) if error.reason() == Reason::PostgresError => {
+                format!("schema tailrace is damaged: {}", error.cause())
+            }
+            Err(error) => return Err(error),
+        };
+    Err(Error::new(
+        Class::FailedPrecondition,
+        Reason::SetupChanged,
+        format!("{defect}, so changes may have been missed"),
+    )
+    .remedy("Undo that and set skip_unsupported, or drop the capture and create it again; then copy its tables again"))
 }
 
 pub fn disturbance(what: &str) -> Error {
-    Error::new(Class::FailedPrecondition, "SETUP_CHANGED", format!("{what}, so changes may have been missed"))
+    Error::new(Class::FailedPrecondition, Reason::SetupChanged, format!("{what}, so changes may have been missed"))
         .remedy("Set skip_unsupported to go on with a notice, then copy the capture's tables again")
 }
 
@@ -224,15 +236,15 @@ impl Gap {
 
     /// For a table that is not captured yet.
     pub fn refusal(&self) -> Error {
-        Error::new(Class::FailedPrecondition, "KEYLESS_TABLE", self.cause())
+        Error::new(Class::FailedPrecondition, Reason::KeylessTable, self.cause())
             .remedy(format!("{}; or set keyless_inserts_only to capture only its inserts", self.remedy()))
     }
 
     /// For a table whose changes are already being missed.
     pub fn abort(&self) -> Error {
         let (reason, parameter) = match self.is_keyless() {
-            true => ("KEYLESS_TABLE", "keyless_inserts_only"),
-            false => ("UNLOGGED_TABLE", "skip_unsupported"),
+            true => (Reason::KeylessTable, "keyless_inserts_only"),
+            false => (Reason::UnloggedTable, "skip_unsupported"),
         };
         Error::new(Class::FailedPrecondition, reason, self.cause()).remedy(format!(
             "Set {parameter} to go on with a notice. To capture it in full: {}; then copy it again",
@@ -241,7 +253,7 @@ impl Gap {
     }
 
     pub fn finding(&self) -> Finding {
-        let reason = if self.is_keyless() { "KEYLESS_TABLE" } else { "UNLOGGED_TABLE" };
+        let reason = if self.is_keyless() { Reason::KeylessTable } else { Reason::UnloggedTable };
         about(&self.table, finding(Severity::Warning, reason, self.cause(), self.sql() + ";"))
     }
 }
@@ -278,7 +290,7 @@ pub fn unsent_columns(connection: &mut Connection, is_wanted: impl Fn(&str, &str
                 "generated column {} of {table} is left out: only stored ones can be captured, from PostgreSQL 18 on",
                 column.name
             );
-            findings.push(about(table, finding(Severity::Note, "GENERATED_COLUMN", message, "")));
+            findings.push(about(table, finding(Severity::Note, Reason::GeneratedColumn, message, "")));
         }
     }
     Ok(findings)
@@ -294,11 +306,15 @@ fn uncopyable(connection: &mut Connection, rules: &Rules) -> Result<Vec<Finding>
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND NOT relispartition",
     )?;
     let lacking = rows.iter().filter(|row| !row.text(2).is_empty() && rules.captures(row.text(0), row.text(1)));
-    let describe = |row: &super::connection::Row| {
+    let describe = |row: &crate::pgclient::connection::Row| {
         let message =
             format!("the source's user may not read every row of {}.{}, which a copy needs", row.text(0), row.text(1));
         let (object_owner, object_name) = (row.text(0).to_owned(), row.text(1).to_owned());
-        Finding { object_owner, object_name, ..finding(Severity::Warning, "NO_COPY_PRIVILEGE", message, row.text(2)) }
+        Finding {
+            object_owner,
+            object_name,
+            ..finding(Severity::Warning, Reason::NoCopyPrivilege, message, row.text(2))
+        }
     };
     Ok(lacking.map(describe).collect())
 }
@@ -307,7 +323,7 @@ pub fn refuse_uncopyable(connection: &mut Connection, rules: &Rules, tables: &[(
     let is_wanted =
         |finding: &Finding| tables.iter().any(|t| t.0 == finding.object_owner && t.1 == finding.object_name);
     match uncopyable(connection, rules)?.into_iter().find(is_wanted) {
-        Some(finding) => Err(Error::new(Class::FailedPrecondition, "NO_COPY_PRIVILEGE", finding.message)
+        Some(finding) => Err(Error::new(Class::FailedPrecondition, Reason::NoCopyPrivilege, finding.message)
             .remedy(format!("Have a superuser run: {}", finding.sql.trim_end_matches(';')))),
         None => Ok(()),
     }

@@ -12,7 +12,6 @@ use prost::Message;
 use super::{
     charset::Charset,
     check::{self, Gap},
-    connection::{Connection, Mode},
     dictionary::Dictionary,
     relation::{Published, Relation},
     row::{Form, Formatter, Layout, Row, Shape},
@@ -20,8 +19,9 @@ use super::{
     setup,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{self, Operation, Scn, Session, field::RUN_LCR, wire},
+    pgclient::connection::{Connection, Mode},
     pipeline::CopyRequest,
     proto::{self, Counters, NoticeKind, lcr::Kind},
     rules::Truth,
@@ -44,7 +44,7 @@ pub fn copy(server: &Server, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>
         if Instant::now() > deadline {
             return Err(Error::new(
                 Class::Unavailable,
-                "TABLES_CHANGING",
+                Reason::TablesChanging,
                 "DDL has kept the tables locked or changing for 60 s",
             )
             .remedy("Try again later, or copy fewer tables at a time"));
@@ -69,7 +69,7 @@ pub fn copy(server: &Server, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>
 }
 
 fn find<'a>(dictionary: &'a Dictionary, owner: &str, name: &str) -> Result<&'a Relation> {
-    let missing = || Error::new(Class::NotFound, "TABLE_NOT_FOUND", format!("there is no table {owner}.{name}"));
+    let missing = || Error::new(Class::NotFound, Reason::TableNotFound, format!("there is no table {owner}.{name}"));
     dictionary.root_named(owner, name).ok_or_else(missing)
 }
 
@@ -107,7 +107,7 @@ fn take_snapshot(
     };
     match locked {
         _ if !dictionary.relations().all(is_same) => Ok(None),
-        Err(error) if error.reason() == "POSTGRES_LOCK_TIMEOUT" => Ok(None),
+        Err(error) if error.reason() == Reason::PostgresLockTimeout => Ok(None),
         Err(error) => Err(error),
         Ok(_) => Ok(Some((lsn.saturating_sub(1), dictionary))),
     }
@@ -135,7 +135,7 @@ impl Table<'_> {
         {
             if !leaf.unlogged {
                 let cause = format!("{leaf} is not published yet, so changes after the copy would be missed");
-                return Err(Error::new(Class::Unavailable, "TABLE_NOT_PUBLISHED", cause)
+                return Err(Error::new(Class::Unavailable, Reason::TableNotPublished, cause)
                     .remedy("Start the capture, and try again"));
             }
             let message = Gap { table: root.clone(), leaf: leaf.clone() }.warning();

@@ -6,13 +6,8 @@
 
 mod charset;
 mod check;
-pub mod connect;
-mod connection;
 mod copy;
 mod dictionary;
-mod failure;
-mod link;
-mod message;
 mod publication;
 mod relation;
 mod retention;
@@ -24,8 +19,6 @@ mod setup;
 mod source;
 mod stored;
 mod stream;
-mod tls;
-mod url;
 mod value;
 
 use std::sync::Arc;
@@ -33,9 +26,10 @@ use std::sync::Arc;
 pub use self::setup::script as setup_script;
 #[cfg(any(test, fuzzing))]
 pub use self::stream::replay;
-use self::{relation::Relation, server::Server, source::Postgres, stored::Stored, url::Url};
+use self::{relation::Relation, server::Server, source::Postgres, stored::Stored};
 use crate::{
     error::{Error, Result},
+    pgclient::url::Url,
     pipeline::{Source, SourceState},
     proto,
 };

@@ -13,11 +13,11 @@ use postgres_protocol::escape::escape_literal;
 
 use super::{
     check,
-    connection::Connection,
     scope::{Scope, Tables},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
+    pgclient::connection::Connection,
     pipeline::Tolerance,
     rules::Rules,
 };
@@ -106,7 +106,7 @@ impl Publications {
     fn place(&self, connection: &mut Connection, relation: u32, is_repair: bool) -> Result<bool> {
         let id = escape_literal(&self.capture_id);
         match connection.query(&format!("SELECT tailrace.place({id}, {relation}, {is_repair})")) {
-            Err(error) if error.reason() == "POSTGRES_LOCK_TIMEOUT" => Ok(false),
+            Err(error) if error.reason() == Reason::PostgresLockTimeout => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
@@ -130,8 +130,12 @@ impl Publications {
 }
 
 fn busy(cause: String) -> Error {
-    Error::new(Class::Unavailable, "OPEN_TRANSACTION", format!("{cause}, and has been for {} s", PATIENCE.as_secs()))
-        .remedy("Add the rule again when that transaction has ended")
+    Error::new(
+        Class::Unavailable,
+        Reason::OpenTransaction,
+        format!("{cause}, and has been for {} s", PATIENCE.as_secs()),
+    )
+    .remedy("Add the rule again when that transaction has ended")
 }
 
 fn tables(connection: &mut Connection) -> Result<Tables> {
@@ -155,9 +159,8 @@ fn refuse_partitions(connection: &mut Connection, before: &Scope, wanted: &Scope
             "" => ("a view or a foreign table", "Add rules for the tables that hold its rows".to_owned()),
             root => ("a partition", format!("Add the rule for {root}, under whose name its changes are captured")),
         };
-        return Err(
-            Error::new(Class::FailedPrecondition, "NOT_A_TABLE", format!("{owner}.{name} is {what}")).remedy(remedy)
-        );
+        return Err(Error::new(Class::FailedPrecondition, Reason::NotATable, format!("{owner}.{name} is {what}"))
+            .remedy(remedy));
     }
     Ok(())
 }

@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     charset::Charset,
-    connection::Connection,
     value::{self, type_id},
 };
 use crate::{
     error::Result,
     lcr::{field, wire},
+    pgclient::connection::Connection,
     proto::{Column, ColumnDefinition},
 };
 

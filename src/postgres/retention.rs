@@ -7,8 +7,8 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{check::Slot, connection::Mode, server::Server};
-use crate::{error::Result, pipeline::RetainedLog};
+use super::{check::Slot, server::Server};
+use crate::{error::Result, pgclient::connection::Mode, pipeline::RetainedLog};
 
 const FRESH: Duration = Duration::from_secs(2);
 

@@ -4,13 +4,13 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     charset::Charset,
-    message::{Cursor, malformed},
     relation::{Attribute, Relation},
     value,
 };
 use crate::{
     error::Result,
     lcr::{Operation, Scn, Session, field, wire},
+    pgclient::message::{Cursor, malformed},
     pipeline::{MAX_ROW_BYTES, deliver_row},
     proto::{Counters, TableDefinition, ValueKind},
     rules::{TablePlan, Truth},

@@ -1,14 +1,13 @@
 //! The way to a source's database, and the check that it is still the same one.
 
-use super::{
-    Password,
-    connection::{Connection, Mode},
-    stored::Identity,
-    url::Url,
-};
+use super::{Password, stored::Identity};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
+    pgclient::{
+        connection::{Connection, Mode},
+        url::Url,
+    },
 };
 
 pub struct Server {
@@ -37,7 +36,7 @@ impl Server {
                  continue the one that was captured",
                 self.identity.timeline
             );
-            return Err(Error::new(Class::FailedPrecondition, "TIMELINE_CHANGED", cause)
+            return Err(Error::new(Class::FailedPrecondition, Reason::TimelineChanged, cause)
                 .remedy("Create a new source and capture, and copy the tables again"));
         }
         Ok(connection)
@@ -51,7 +50,7 @@ impl Server {
                 "the URL leads to database {} of system {}, not to database {} of system {}",
                 found.database, found.system_id, own.database, own.system_id
             );
-            return Err(Error::new(Class::FailedPrecondition, "DATABASE_CHANGED", cause)
+            return Err(Error::new(Class::FailedPrecondition, Reason::DatabaseChanged, cause)
                 .remedy("Point the source at its own database, or create a new source and capture for this one"));
         }
         Ok((connection, found.timeline))

@@ -8,16 +8,19 @@ use std::{
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::{
-    connection::{Connection, Mode},
     dictionary::Dictionary,
     relation::{self, Relation},
     server::Server,
     stored::Origin,
-    url::PINNED_SETTINGS,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
+    pgclient::{
+        connection::{Connection, Mode},
+        failure::OBJECT_IN_USE,
+        url::PINNED_SETTINGS,
+    },
 };
 
 const FORMAT_VERSION: &str = "1";
@@ -82,7 +85,7 @@ pub fn add_capture(server: &Server, capture_id: &str) -> Result<(Origin, Diction
     let version = connection.row("SELECT tailrace.format_version()")?;
     if version.text(0) != FORMAT_VERSION {
         let cause = format!("schema tailrace has format {}, and this program knows {FORMAT_VERSION}", version.text(0));
-        return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause).remedy("Upgrade Tailrace"));
+        return Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause).remedy("Upgrade Tailrace"));
     }
     // The publications have to be older than anything that the slot decodes.
     let events_table =
@@ -101,9 +104,9 @@ pub fn begin_at_new_slot(connection: &mut Connection, slot: &str, persistence: &
     let command =
         format!("CREATE_REPLICATION_SLOT {} {persistence} LOGICAL pgoutput USE_SNAPSHOT", escape_identifier(slot));
     let explain = |error: Error| match error.reason() {
-        "POSTGRES_LOCK_TIMEOUT" => Error::new(
+        Reason::PostgresLockTimeout => Error::new(
             Class::Unavailable,
-            "OPEN_TRANSACTION",
+            Reason::OpenTransaction,
             "a replication slot can be made only once older transactions have ended, and one has not in 60 s",
         )
         .remedy("Look in pg_stat_activity and pg_prepared_xacts for it, and try again when it has ended"),
@@ -120,7 +123,7 @@ pub fn remove_capture(server: &Server, capture_id: &str) -> Result<()> {
     // The walsender of a run that has just ended may not have noticed yet.
     let deadline = Instant::now() + Duration::from_secs(30);
     while let Err(error) = connection.query(&drop_slot) {
-        if !error.cause().contains("55006") || Instant::now() > deadline {
+        if error.sqlstate() != Some(OBJECT_IN_USE) || Instant::now() > deadline {
             return Err(error);
         }
         thread::sleep(Duration::from_millis(50));

@@ -5,9 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    check,
-    connection::{Mode, spell_lsn},
-    copy,
+    check, copy,
     dictionary::Dictionary,
     publication::Publications,
     relation::Relation,
@@ -19,8 +17,9 @@ use super::{
 };
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
+    pgclient::connection::{Mode, spell_lsn},
     pipeline::{CopyRequest, Database, Output, RetainedLog, Run, Source, Supervisor, Tolerance},
     proto::{Dialect, DictionaryVersion, Finding},
     rules::Rules,
@@ -51,7 +50,7 @@ impl Postgres {
 fn start_too_early(wanted: Scn, earliest: Scn) -> Error {
     let cause =
         format!("a PostgreSQL capture cannot go back: SCN {wanted} is below {earliest} (LSN {})", spell_lsn(earliest));
-    Error::new(Class::OutOfRange, "START_SCN_TOO_EARLY", cause).remedy("Take an initial copy for what came before")
+    Error::new(Class::OutOfRange, Reason::StartScnTooEarly, cause).remedy("Take an initial copy for what came before")
 }
 
 impl Source for Postgres {
@@ -73,7 +72,7 @@ impl Source for Postgres {
         let dictionary = match as_of {
             Some(scn) if scn < self.stored.first_scn()? => {
                 let cause = format!("the oldest dictionary held is that of SCN {}", self.stored.first_scn()?);
-                return Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_DICTIONARY", cause));
+                return Err(Error::new(Class::OutOfRange, Reason::BeforeFirstDictionary, cause));
             }
             Some(scn) => self.stored.as_of(scn)?,
             None => match self.live_dictionary() {

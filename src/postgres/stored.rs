@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{dictionary::Dictionary, relation::Relation};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     pipeline::{SourceState, StateWrite},
     proto::DictionaryVersion,
@@ -64,15 +64,19 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if bytes.first().is_some_and(|format| *format > FORMAT) {
         let cause = "a later release of Tailrace wrote this source's state";
-        return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause)
+        return Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause)
             .remedy("Run that release, or a later one"));
     }
     bytes.strip_prefix(&[FORMAT]).and_then(|json| serde_json::from_slice(json).ok()).ok_or_else(damaged)
 }
 
 fn damaged() -> Error {
-    Error::new(Class::DataLoss, "SOURCE_STATE_DAMAGED", "the PostgreSQL source's stored state is missing or unreadable")
-        .remedy("Restore the data directory from a backup")
+    Error::new(
+        Class::DataLoss,
+        Reason::SourceStateDamaged,
+        "the PostgreSQL source's stored state is missing or unreadable",
+    )
+    .remedy("Restore the data directory from a backup")
 }
 
 fn key(kind: &[u8], scn: Scn) -> Vec<u8> {
@@ -207,6 +211,6 @@ mod tests {
     #[test]
     fn a_later_format_is_not_taken_for_damage() {
         let reason = |bytes: &[u8]| decode::<Origin>(bytes).err().unwrap().reason();
-        assert_eq!([reason(&[FORMAT + 1]), reason(&[FORMAT])], ["FORMAT_UNSUPPORTED", "SOURCE_STATE_DAMAGED"]);
+        assert_eq!([reason(&[FORMAT + 1]), reason(&[FORMAT])], [Reason::FormatUnsupported, Reason::SourceStateDamaged]);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::{io::Write, str::FromStr};
 
-use super::{charset::Charset, message::malformed};
+use super::charset::Charset;
 use crate::{
     error::Result,
     lcr::{field::column, wire},
+    pgclient::message::malformed,
     proto::ValueKind,
 };
 

@@ -9,7 +9,7 @@ use super::{
     format::{self, MARK_BYTES, MAX_HEADER_BYTES},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Position, Scn},
 };
 
@@ -133,7 +133,7 @@ fn report(queue: &Queue, base: u64, error: Error) -> Error {
 
 fn not_retained() -> Error {
     let cause = "LCRs after that position have been deleted, since every subscriber had acknowledged them";
-    Error::new(Class::OutOfRange, "POSITION_NOT_RETAINED", cause)
+    Error::new(Class::OutOfRange, Reason::PositionNotRetained, cause)
         .remedy("Copy the tables again and resume without a position, or move the capture's start SCN back")
 }
 

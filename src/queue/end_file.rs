@@ -9,7 +9,7 @@ use super::{
     disk::DiskFile,
     format::{self, BadMark, MARK_BYTES},
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 pub const NAME: &str = "end";
 const SLOT_BYTES: u64 = 4096;
@@ -70,7 +70,7 @@ pub fn read_mark(queue: &Queue, name: &str, file: &dyn DiskFile, at: u64) -> Res
         Err(BadMark::Version(version)) => {
             let (path, known) = (queue.disk.path(name), format::VERSION);
             let cause = format!("{} has format {version}, and this Tailrace reads {known}", path.display());
-            Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause)
+            Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause)
                 .remedy("Run the version of Tailrace that wrote it, or a later one"))
         }
         other => Ok(other.ok()),

@@ -34,7 +34,7 @@ use tokio::sync::watch;
 pub use self::disk::DiskFile;
 pub use self::{cursor::Cursor, disk::Disk, format::Frame, syncer::Syncer};
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     lcr::{Position, Scn},
     pipeline::Sink,
     store,
@@ -189,7 +189,7 @@ impl Queue {
 
     fn damaged(&self, name: &str, what: impl fmt::Display) -> Error {
         let cause = format!("the queue is damaged: {} {what}", self.disk.path(name).display());
-        Error::new(Class::DataLoss, "QUEUE_DAMAGED", cause).remedy(
+        Error::new(Class::DataLoss, Reason::QueueDamaged, cause).remedy(
             "Restore the file or the data directory from a backup, or rebuild the queue by moving the capture's \
              start SCN back or creating the capture again",
         )

@@ -19,7 +19,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{End, Queue, Visible, appender::Active, disk::DiskFile, end_file::EndFile};
 use crate::{
-    error::{Class, Error, IoContext, Result, contain},
+    error::{Class, Error, IoContext, Reason, Result, contain},
     lcr::Scn,
 };
 
@@ -299,7 +299,7 @@ impl Shared {
 
     fn sync_failed(&self, error: &io::Error) -> Error {
         let cause = format!("cannot sync the queue in {}: {error}", self.queue.disk.path("").display());
-        Error::new(Class::FailedPrecondition, "SYNC_FAILED", cause)
+        Error::new(Class::FailedPrecondition, Reason::SyncFailed, cause)
             .remedy("Repair the disk or free some space, then start the capture: it writes the lost part again")
     }
 

@@ -5,7 +5,7 @@ use super::{
     format::MARK_BYTES,
     *,
 };
-use crate::pipeline::Chunk;
+use crate::{error::Reason, pipeline::Chunk};
 
 #[track_caller]
 pub fn wait_until(mut holds: impl FnMut() -> bool) {
@@ -118,7 +118,7 @@ fn any_flipped_byte_is_reported_and_nothing_is_cut() {
             let whole_frames = 2 * index as u64 + u64::from(at == whole.len() - 1);
             assert_eq!(numbers, Vec::from_iter(1..=whole_frames), "byte {at} of segment {index}");
             assert!(ended.unwrap_err().cause().contains(path.to_str().unwrap()));
-            assert_eq!(queue.start_writing(0, Arc::default()).err().unwrap().reason(), "QUEUE_DAMAGED");
+            assert_eq!(queue.start_writing(0, Arc::default()).err().unwrap().reason(), Reason::QueueDamaged);
             assert!(fs::read(path).unwrap() == damaged);
 
             fs::write(path, &whole).unwrap();
@@ -140,7 +140,7 @@ fn a_lost_or_shortened_file_stops_the_writer() {
         }
         let queue = Queue::open(dir.path()).unwrap();
         let refused = queue.start_writing(1000, Arc::default()).err().unwrap();
-        assert_eq!(refused.reason(), "QUEUE_DAMAGED", "case {victim}");
+        assert_eq!(refused.reason(), Reason::QueueDamaged, "case {victim}");
     }
 }
 
@@ -169,7 +169,7 @@ fn a_full_queue_pauses_between_transactions_until_it_is_released() {
         wait_until(|| queue.end().commit_scn == last && queue.pause() == Some(Pause::QueueFull));
     }
     stop.store(true, Relaxed);
-    assert_eq!(writer.join().unwrap().unwrap().reason(), "STOPPED");
+    assert_eq!(writer.join().unwrap().unwrap().reason(), Reason::Stopped);
     assert!(syncer.when_durable(|_| panic!("a checkpoint would cover the chunk that was dropped")).is_err());
     syncer.finish().unwrap();
     assert_eq!(read(&queue, 6).0, [7, 8, 9]);
@@ -202,7 +202,7 @@ fn what_a_failed_sync_covered_is_never_shown_or_checkpointed() {
     wait_until(|| syncer.scanned(1).is_err());
     disk.set_faults(Faults::default());
     assert!(sink.write(&mut chunk(2, 100, true)).is_err());
-    assert_eq!(syncer.finish().unwrap_err().reason(), "SYNC_FAILED");
+    assert_eq!(syncer.finish().unwrap_err().reason(), Reason::SyncFailed);
     let _writing = start(&queue);
     assert_eq!((queue.end().commit_scn, queue.watch().borrow().scanned_scn), (0, 0));
 }

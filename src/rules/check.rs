@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Rules,
     condition::{Scope, Value},
-    logging::{self, Need, RULE_COLUMNS_NOT_LOGGED, SUBSET_COLUMNS_NOT_LOGGED, finding},
+    logging::{self, Need, finding},
     names,
     plan::{BoundRule, TablePlan, Truth},
     reshape::{self, Step},
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Operation,
     proto::{ApplySide, ApplyTable, Dialect, Finding, RuleKind, RuleLevel, Severity, TableDefinition, ValueKind},
 };
@@ -35,7 +35,7 @@ impl Rules {
             };
             if !self.plan(&table).captures() {
                 let message = format!("the apply side describes {owner}.{name}, but no rule captures its rows");
-                findings.push(finding(Severity::Warning, "TABLE_NOT_CAPTURED", &table, message));
+                findings.push(finding(Severity::Warning, Reason::TableNotCaptured, &table, message));
             }
             described.entry((owner, name)).or_default().push(entry);
         }
@@ -52,14 +52,17 @@ impl Rules {
     /// Rules that name nothing.
     fn check_names(&self, catalog: &dyn Catalog, tables: &[std::sync::Arc<TableDefinition>]) -> Vec<Finding> {
         let positive = || self.rules.iter().map(|rule| &rule.source).filter(|rule| !rule.negative);
-        let warning = |reason: &str, message| Finding {
+        let warning = |reason: Reason, message| Finding {
             severity: Severity::Warning.into(),
-            reason: reason.to_owned(),
+            reason: reason.to_string(),
             message,
             ..Default::default()
         };
         if positive().next().is_none() {
-            return vec![warning("NO_RULES", "the capture has no positive rule, so it captures nothing".to_owned())];
+            return vec![warning(
+                Reason::NoRules,
+                "the capture has no positive rule, so it captures nothing".to_owned(),
+            )];
         }
         let owners: BTreeSet<&str> = tables.iter().map(|table| table.object_owner.as_str()).collect();
         let idle = positive().filter(|rule| match rule.level() {
@@ -72,7 +75,11 @@ impl Rules {
                 ..MAX_SUGGESTIONS => validate::names_nothing(&object_owner, &object_name, catalog),
                 _ => "it covers no table yet".to_owned(),
             };
-            Finding { object_owner, object_name, ..warning("NO_SUCH_TABLE", format!("{}: {cause}", rule::label(rule))) }
+            Finding {
+                object_owner,
+                object_name,
+                ..warning(Reason::NoSuchTable, format!("{}: {cause}", rule::label(rule)))
+            }
         };
         idle.enumerate().map(report).collect()
     }
@@ -99,7 +106,8 @@ impl Rules {
             needs.extend(apply_needs(entry, self.dialect, table).map_err(place)?);
         }
         if apply.parallel {
-            let keys = [("UNIQUE_KEY_NOT_LOGGED", &table.unique_keys), ("FOREIGN_KEY_NOT_LOGGED", &table.foreign_keys)];
+            let keys =
+                [(Reason::UniqueKeyNotLogged, &table.unique_keys), (Reason::ForeignKeyNotLogged, &table.foreign_keys)];
             for (reason, groups) in keys {
                 let purpose = "to order transactions that are applied in parallel";
                 needs.extend(groups.iter().filter_map(|group| conditional(reason, purpose, &group.columns)));
@@ -126,14 +134,14 @@ pub(super) fn unsupported(table: &TableDefinition) -> Vec<Finding> {
     let consequence = "The capture aborts when it meets such a change, unless it is set to skip what is unsupported";
     if !table.unsupported_reason.is_empty() {
         let message = format!("changes to {name} cannot be captured: {}. {consequence}", table.unsupported_reason);
-        return vec![finding(Severity::Error, "UNSUPPORTED_TABLE", table, message)];
+        return vec![finding(Severity::Error, Reason::UnsupportedTable, table, message)];
     }
     let columns = table.columns.iter().filter(|column| !column.unsupported_reason.is_empty());
     columns
         .map(|column| {
             let (column, reason) = (names::quote(&column.name), &column.unsupported_reason);
             let message = format!("the values of {column} of {name} cannot be captured: {reason}. {consequence}");
-            finding(Severity::Error, "UNSUPPORTED_COLUMN", table, message)
+            finding(Severity::Error, Reason::UnsupportedColumn, table, message)
         })
         .collect()
 }
@@ -144,7 +152,7 @@ pub(super) fn keyless(dialect: Dialect, table: &TableDefinition) -> Option<Findi
         let message =
             format!("{name} has no primary key and logs no other columns that say which row an update is for");
         let sql = logging::log_all(dialect, &table.object_owner, &table.object_name);
-        Finding { sql, ..finding(Severity::Warning, "NO_KEY", table, message) }
+        Finding { sql, ..finding(Severity::Warning, Reason::NoKey, table, message) }
     })
 }
 
@@ -156,7 +164,7 @@ fn check_rules(table: &TableDefinition, plan: &TablePlan) -> Vec<Finding> {
         let idle_step = || reshape::require_columns(&rule.compiled.steps, table).err().filter(|_| is_table_rule);
         let fault = validate::fault(rule, table).map(|fault| (Severity::Error, fault));
         if let Some((severity, fault)) = fault.or_else(|| Some((Severity::Warning, idle_step()?))) {
-            findings.push(finding(severity, "RULE_DOES_NOT_FIT", table, fault.at(rule.label()).to_string()));
+            findings.push(finding(severity, Reason::RuleDoesNotFit, table, fault.at(rule.label()).to_string()));
         }
     }
     let positive = || plan.rules.iter().filter(|rule| rule.source().kind() == RuleKind::Dml && !rule.source().negative);
@@ -167,7 +175,7 @@ fn check_rules(table: &TableDefinition, plan: &TablePlan) -> Vec<Finding> {
             "{label} and {} transform {name} differently, so the capture aborts if an update moves a row between them",
             other.label(),
         );
-        findings.push(finding(Severity::Warning, "SUBSETS_CONFLICT", table, message));
+        findings.push(finding(Severity::Warning, Reason::SubsetsConflict, table, message));
     }
     findings
 }
@@ -178,11 +186,11 @@ fn transformed_columns<'a>(rule: &'a BoundRule, table: &TableDefinition) -> Need
     let is_loggable = |name: &&String| table.columns.iter().any(|column| column.name == **name && !column.lob);
     let columns = steps.flat_map(reshape::named_columns).filter(is_loggable).map(String::as_str);
     let purpose = format!("for every update to carry what {} transforms", rule.label());
-    Need { severity: Severity::Warning, ..Need::new("TRANSFORMED_COLUMNS_NOT_LOGGED", purpose, columns) }
+    Need { severity: Severity::Warning, ..Need::new(Reason::TransformedColumnsNotLogged, purpose, columns) }
 }
 
 /// A single column needs no group: an update that changes it logs its old value.
-fn conditional<'a>(reason: &'static str, purpose: &str, columns: &'a [String]) -> Option<Need<'a>> {
+fn conditional<'a>(reason: Reason, purpose: &str, columns: &'a [String]) -> Option<Need<'a>> {
     let need = Need { always: false, ..Need::new(reason, purpose, columns.iter().map(String::as_str)) };
     (need.columns.len() > 1).then_some(need)
 }
@@ -191,13 +199,13 @@ fn apply_needs<'a>(entry: &'a ApplyTable, dialect: Dialect, table: &'a TableDefi
     let always =
         |reason, purpose, columns: &'a [String]| Need::new(reason, purpose, columns.iter().map(String::as_str));
     let mut needs = vec![
-        always("SUBSTITUTE_KEY_NOT_LOGGED", "to find a row by its substitute key", &entry.substitute_key),
-        always("HANDLER_COLUMNS_NOT_LOGGED", "by a handler", &entry.handler_columns),
-        always(RULE_COLUMNS_NOT_LOGGED, "by the apply side's rules", &entry.rule_columns),
+        always(Reason::SubstituteKeyNotLogged, "to find a row by its substitute key", &entry.substitute_key),
+        always(Reason::HandlerColumnsNotLogged, "by a handler", &entry.handler_columns),
+        always(Reason::RuleColumnsNotLogged, "by the apply side's rules", &entry.rule_columns),
     ];
     let conflicts = || entry.conflict_columns.iter().map(|list| list.columns.as_slice());
     needs.extend(
-        conflicts().filter_map(|list| conditional("CONFLICT_COLUMNS_NOT_LOGGED", "to resolve conflicts", list)),
+        conflicts().filter_map(|list| conditional(Reason::ConflictColumnsNotLogged, "to resolve conflicts", list)),
     );
     if let Some(subset) = rule::parse_subset(&entry.subset, dialect)? {
         if let Some(fault) = subset.bind(Scope { dialect, kind: RuleKind::Dml, table: Some(table) }).faults().first() {
@@ -210,7 +218,11 @@ fn apply_needs<'a>(entry: &'a ApplyTable, dialect: Dialect, table: &'a TableDefi
             |name: &String| entry.destination_columns.is_empty() || entry.destination_columns.contains(name);
         let captured = table.columns.iter().filter(|column| column.kind() != ValueKind::Unspecified);
         let columns = captured.map(|column| &column.name).filter(|name| is_wanted(name) || is_tested(name));
-        needs.push(Need::new(SUBSET_COLUMNS_NOT_LOGGED, "for the apply side's subset", columns.map(String::as_str)));
+        needs.push(Need::new(
+            Reason::SubsetColumnsNotLogged,
+            "for the apply side's subset",
+            columns.map(String::as_str),
+        ));
     }
     let lists = [&entry.substitute_key, &entry.handler_columns, &entry.rule_columns, &entry.destination_columns];
     let known = || table.columns.iter().map(|column| column.name.as_str());
@@ -218,7 +230,7 @@ fn apply_needs<'a>(entry: &'a ApplyTable, dialect: Dialect, table: &'a TableDefi
         None => Ok(needs),
         Some(name) => {
             let cause = format!("there is no column {}", names::quote(name));
-            Err(Error::new(Class::InvalidArgument, super::condition::UNKNOWN_COLUMN, cause).remedy(
+            Err(Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause).remedy(
                 names::nearest(name, known()).map_or("Give its exact name in the source".to_owned(), |name| {
                     format!("Try {}", names::quote(name))
                 }),

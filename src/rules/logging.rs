@@ -7,6 +7,7 @@ use super::{
     row::Image,
 };
 use crate::{
+    error::Reason,
     lcr::Operation,
     proto::{Dialect, Finding, LogGroup, Severity, TableDefinition},
 };
@@ -39,7 +40,7 @@ pub fn log_columns(dialect: Dialect, owner: &str, name: &str, columns: &[&str], 
 /// Columns whose old values a change has to carry.
 pub struct Need<'a> {
     /// The `reason` of its finding.
-    pub reason: &'static str,
+    pub reason: Reason,
     /// Completes "needed …".
     pub purpose: String,
     pub columns: Vec<&'a str>,
@@ -48,19 +49,19 @@ pub struct Need<'a> {
     pub severity: Severity,
 }
 
-pub const KEY_NOT_LOGGED: &str = "KEY_NOT_LOGGED";
-pub const RULE_COLUMNS_NOT_LOGGED: &str = "RULE_COLUMNS_NOT_LOGGED";
-pub const SUBSET_COLUMNS_NOT_LOGGED: &str = "SUBSET_COLUMNS_NOT_LOGGED";
-
 impl<'a> Need<'a> {
-    pub fn new(reason: &'static str, purpose: impl Into<String>, columns: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn new(reason: Reason, purpose: impl Into<String>, columns: impl IntoIterator<Item = &'a str>) -> Self {
         let mut seen = rustc_hash::FxHashSet::default();
         let columns = columns.into_iter().filter(|column| seen.insert(*column)).collect();
         Self { reason, purpose: purpose.into(), columns, always: true, severity: Severity::Error }
     }
 
     pub fn of_primary_key(table: &'a TableDefinition) -> Self {
-        Self::new(KEY_NOT_LOGGED, "to find a row by its primary key", table.primary_key.iter().map(String::as_str))
+        Self::new(
+            Reason::KeyNotLogged,
+            "to find a row by its primary key",
+            table.primary_key.iter().map(String::as_str),
+        )
     }
 
     /// What a rule needs in order to be decided, and then to make a migrated insert whole.
@@ -83,8 +84,8 @@ impl<'a> Need<'a> {
         };
         let into_subset = format!("to turn an update into an insert for the subset of {}", rule.label());
         [
-            Self::new(RULE_COLUMNS_NOT_LOGGED, format!("to evaluate {}", rule.label()), tested),
-            Self::new(SUBSET_COLUMNS_NOT_LOGGED, into_subset, whole_row.iter().map(String::as_str)),
+            Self::new(Reason::RuleColumnsNotLogged, format!("to evaluate {}", rule.label()), tested),
+            Self::new(Reason::SubsetColumnsNotLogged, into_subset, whole_row.iter().map(String::as_str)),
         ]
     }
 
@@ -124,7 +125,7 @@ impl<'a> Need<'a> {
             list(&missing),
             self.purpose,
         );
-        let found = finding(Severity::Warning, "DATABASE_LEVEL_LOGGING", table, message);
+        let found = finding(Severity::Warning, Reason::DatabaseLevelLogging, table, message);
         Some(Finding { sql: self.sql(dialect, table, &missing), ..found })
     }
 
@@ -132,11 +133,13 @@ impl<'a> Need<'a> {
         let (owner, name) = (&table.object_owner, &table.object_name);
         match (self.reason, dialect) {
             // An identity that was chosen for another reason must not be narrowed to the key.
-            (KEY_NOT_LOGGED, Dialect::Postgresql) if !has_unconditional_group(table) => {
+            (Reason::KeyNotLogged, Dialect::Postgresql) if !has_unconditional_group(table) => {
                 alter(owner, name, "REPLICA IDENTITY DEFAULT")
             }
-            (KEY_NOT_LOGGED, Dialect::Oracle) => alter(owner, name, "ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS"),
-            (SUBSET_COLUMNS_NOT_LOGGED, _) => log_all(dialect, owner, name),
+            (Reason::KeyNotLogged, Dialect::Oracle) => {
+                alter(owner, name, "ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS")
+            }
+            (Reason::SubsetColumnsNotLogged, _) => log_all(dialect, owner, name),
             _ => log_columns(dialect, owner, name, missing, self.always),
         }
     }
@@ -148,7 +151,7 @@ impl<'a> Need<'a> {
             let (table_name, purpose) = (names::of_table(table), &self.purpose);
             let message =
                 format!("{} of {table_name} is needed {purpose}, but a LOB is logged only when it is set", list(&lobs));
-            finding(self.severity, "LOB_NOT_LOGGED", table, message)
+            finding(self.severity, Reason::LobNotLogged, table, message)
         })
     }
 }
@@ -167,10 +170,10 @@ fn list(columns: &[&str]) -> String {
     if columns.len() > SHOWN { format!("{shown} and {} more", columns.len() - SHOWN) } else { shown }
 }
 
-pub fn finding(severity: Severity, reason: &str, table: &TableDefinition, message: String) -> Finding {
+pub fn finding(severity: Severity, reason: Reason, table: &TableDefinition, message: String) -> Finding {
     Finding {
         severity: severity.into(),
-        reason: reason.to_owned(),
+        reason: reason.to_string(),
         message,
         sql: String::new(),
         object_owner: table.object_owner.clone(),

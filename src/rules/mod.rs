@@ -36,7 +36,7 @@ pub use self::{
     validate::validate,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Session,
     proto::{DdlLcr, Dialect, Rule, RuleKind, RuleLevel, TableDefinition},
 };
@@ -79,7 +79,7 @@ impl Rules {
     pub fn compile(rules: &[Rule], dialect: Dialect) -> Result<Self> {
         if rules.len() > MAX_RULES {
             let cause = format!("a capture can have at most {MAX_RULES} rules");
-            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_RULES", cause).remedy("Use schema rules"));
+            return Err(Error::new(Class::LimitExceeded, Reason::TooManyRules, cause).remedy("Use schema rules"));
         }
         let compile = |rule| CompiledRule::new(rule, dialect).map_err(|error| error.at(rule::label(rule)));
         Ok(Self::index(rules.iter().map(compile).collect::<Result<_>>()?, dialect))

@@ -11,7 +11,7 @@ use super::{
     treatment::{Migration, Rewrite, Treatment},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{self, Operation, Session, field::column},
     proto::{Dialect, NoticeKind, Rule, TableDefinition, lcr::Kind},
 };
@@ -257,12 +257,12 @@ impl TablePlan {
             Some(column::UNAVAILABLE) => "is not in the log",
             Some(_) => "cannot be decoded",
         };
-        Error::new(Class::FailedPrecondition, "VALUE_NOT_TESTABLE", format!("{tests}, whose value {state}"))
+        Error::new(Class::FailedPrecondition, Reason::ValueNotTestable, format!("{tests}, whose value {state}"))
             .remedy("Replace the rule with one that tests other columns, and skip this transaction")
     }
 
     fn not_logged(&self, cause: String, sql: &str) -> Error {
-        Error::new(Class::FailedPrecondition, "COLUMN_NOT_LOGGED", cause).remedy(format!(
+        Error::new(Class::FailedPrecondition, Reason::ColumnNotLogged, cause).remedy(format!(
             "Run `{sql}` for later changes. What is already in the log stays as it is: skip this transaction, and \
              copy {}.{} again",
             self.owner, self.name,
@@ -278,7 +278,7 @@ impl TablePlan {
             from.label(),
             to.label(),
         );
-        Error::new(Class::FailedPrecondition, "SUBSETS_CONFLICT", cause)
+        Error::new(Class::FailedPrecondition, Reason::SubsetsConflict, cause)
             .remedy("Give the two rules the same transformations, or each a capture of its own")
     }
 
@@ -318,6 +318,6 @@ fn verdict(rules: &[BoundRule], facts: &Facts<'_>) -> Truth {
 #[cold]
 fn no_longer_fits(rule: &BoundRule, fault: &Error) -> Error {
     let cause = format!("{} does not fit the table as it is now: {}", rule.label(), fault.cause());
-    Error::new(Class::FailedPrecondition, "RULE_DOES_NOT_FIT", cause)
+    Error::new(Class::FailedPrecondition, Reason::RuleDoesNotFit, cause)
         .remedy("Replace the rule. A transaction that the old rule still judges has to be skipped")
 }

@@ -3,9 +3,9 @@
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{condition::UNKNOWN_COLUMN, names, row::Image};
+use super::{names, row::Image};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::wire,
     proto::{
         Column, ColumnDefinition, ColumnGroup, Dialect, LogGroup, RowImage, Rule, RuleLevel, TableDefinition,
@@ -142,7 +142,7 @@ pub fn require_columns(steps: &[Step], table: &TableDefinition) -> Result<()> {
         if let Some(missing) = named_columns(step).iter().find(|name| !seen.contains(name.as_str())) {
             let (table, missing_name) = (names::of_table(table), names::quote(missing));
             let cause = format!("a transformation names the column {missing_name}, which {table} lacks at that step");
-            return Err(Error::new(Class::InvalidArgument, UNKNOWN_COLUMN, cause).remedy(
+            return Err(Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause).remedy(
                 names::nearest(missing, seen)
                     .map_or("Give the column's exact name".to_owned(), |name| format!("Try {}", names::quote(name))),
             ));
@@ -186,7 +186,7 @@ impl ColumnMap {
         if let Some(name) = results.find(|name| !taken.insert(*name)) {
             let cause =
                 format!("the transformations give {} two columns {}", names::of_table(table), names::quote(name));
-            return Err(Error::new(Class::InvalidArgument, "DUPLICATE_COLUMN", cause)
+            return Err(Error::new(Class::InvalidArgument, Reason::DuplicateColumn, cause)
                 .remedy("Choose another name, or delete the other column first"));
         }
         let mut fields = Vec::new();

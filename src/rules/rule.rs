@@ -3,12 +3,12 @@
 use prost::Message;
 
 use super::{
-    condition::{self, Condition, Operand, Scope, UNKNOWN_COLUMN, Value, Variable},
+    condition::{self, Condition, Operand, Scope, Value, Variable},
     names,
     reshape::{self, Step},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{Dialect, Rule, RuleKind, RuleLevel},
 };
 
@@ -108,7 +108,7 @@ fn check_shape(rule: &Rule, dialect: Dialect) -> Result<()> {
     if !rule.negative && names::is_system_schema(dialect, &rule.object_owner) {
         let cause = format!("changes in the schema {} are never captured", rule.object_owner);
         return Err(
-            Error::new(Class::InvalidArgument, "SYSTEM_SCHEMA", cause).remedy("Move the table to another schema")
+            Error::new(Class::InvalidArgument, Reason::SystemSchema, cause).remedy("Move the table to another schema")
         );
     }
     if !(rule.subset.is_empty() || is_positive_dml && level == RuleLevel::Table) {
@@ -138,7 +138,7 @@ fn parse(text: &str, scope: Scope<'_>, refusal: fn(&Operand, Scope<'_>) -> Refus
             return Err(condition::invalid(operand.at, cause).remedy(remedy));
         }
     }
-    match parsed.bind(scope).faults().into_iter().find(|fault| fault.reason() != UNKNOWN_COLUMN) {
+    match parsed.bind(scope).faults().into_iter().find(|fault| fault.reason() != Reason::UnknownColumn) {
         Some(fault) => Err(fault.clone()),
         None => Ok(Some(parsed)),
     }

@@ -4,7 +4,10 @@ use super::{
     Rules,
     rule::{CompiledRule, label},
 };
-use crate::proto::{Finding, Rule, RuleKind, Severity};
+use crate::{
+    error::Reason,
+    proto::{Finding, Rule, RuleKind, Severity},
+};
 
 impl Rules {
     /// Those in which either rule is `of_interest`. Goes by names, so it holds for tables that do not exist yet.
@@ -84,7 +87,7 @@ impl<'a> Search<'a> {
             label(subset),
             subject(subset),
         );
-        self.found.push(((place, taker), warning("SUBSET_WITHOUT_EFFECT", subset, message)));
+        self.found.push(((place, taker), warning(Reason::SubsetWithoutEffect, subset, message)));
     }
 
     fn report_transformations(&mut self, place: usize, taker: usize) {
@@ -95,7 +98,7 @@ impl<'a> Search<'a> {
             label(&self.rule(place).source),
             subject(decider),
         );
-        self.found.push(((place, taker), warning("TRANSFORMATION_WITHOUT_EFFECT", decider, message)));
+        self.found.push(((place, taker), warning(Reason::TransformationWithoutEffect, decider, message)));
     }
 }
 
@@ -113,8 +116,8 @@ fn subject(rule: &Rule) -> String {
     }
 }
 
-fn warning(reason: &str, about: &Rule, message: String) -> Finding {
+fn warning(reason: Reason, about: &Rule, message: String) -> Finding {
     let (object_owner, object_name) = (about.object_owner.clone(), about.object_name.clone());
-    let (severity, reason) = (Severity::Warning.into(), reason.to_owned());
+    let (severity, reason) = (Severity::Warning.into(), reason.to_string());
     Finding { severity, reason, message, object_owner, object_name, ..Default::default() }
 }

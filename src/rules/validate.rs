@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Operation, Session},
     proto::{Dialect, Finding, Rule, RuleKind, RuleLevel, TableDefinition},
 };
@@ -65,7 +65,7 @@ fn check_scope(rule: &Rule, catalog: &dyn Catalog) -> Result<Option<String>> {
         None => format!("Check the schema's name, or {load}"),
     };
     let cause = format!("{described}, and not {}", rule.object_owner);
-    Err(Error::new(Class::FailedPrecondition, "OUTSIDE_DICTIONARY_SCOPE", cause).remedy(remedy))
+    Err(Error::new(Class::FailedPrecondition, Reason::OutsideDictionaryScope, cause).remedy(remedy))
 }
 
 fn covered_tables(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Vec<Arc<TableDefinition>> {
@@ -154,7 +154,7 @@ pub(super) fn fault(rule: &BoundRule, table: &TableDefinition) -> Option<Error> 
     if let Some(lob) = table.columns.iter().find(|column| column.lob && rule.subset.is_some()) {
         let (table, lob) = (names::of_table(table), names::quote(&lob.name));
         let cause = format!("{table} cannot have a subset: an update does not log its LOB column {lob}");
-        return Some(Error::new(Class::FailedPrecondition, "SUBSET_ON_LOB_TABLE", cause).remedy(
+        return Some(Error::new(Class::FailedPrecondition, Reason::SubsetOnLobTable, cause).remedy(
             "If rows never move in or out of the subset, use a condition instead; otherwise capture the whole table",
         ));
     }
@@ -190,7 +190,7 @@ fn check_table(rule: &BoundRule, dialect: Dialect, table: &TableDefinition) -> R
         match need.finding(dialect, table) {
             // Oracle's dictionary may be older than the log group; PostgreSQL's is the database as it is now.
             Some(finding) if dialect == Dialect::Postgresql => {
-                return Err(Error::new(Class::FailedPrecondition, "REPLICA_IDENTITY_TOO_NARROW", finding.message)
+                return Err(Error::new(Class::FailedPrecondition, Reason::ReplicaIdentityTooNarrow, finding.message)
                     .remedy(format!("Run `{}` first", finding.sql)));
             }
             finding => findings.extend(finding.into_iter().chain(need.lob_finding(table))),

@@ -14,7 +14,7 @@ use super::{
     damaged, free_bytes, sync_path,
     undo::{self, Slices},
 };
-use crate::error::{Class, Error, IoContext, Result};
+use crate::error::{Class, Error, IoContext, Reason, Result};
 
 /// A key, and its new value or `None` to remove it.
 pub type Write = (Vec<u8>, Option<Vec<u8>>);
@@ -150,7 +150,7 @@ impl Engine for Sled {
         }
         open.sync(&dir).map_err(|error| {
             let cause = format!("cannot sync the store in {}: {error}", dir.display());
-            let failure = Error::new(Class::FailedPrecondition, "SYNC_FAILED", cause)
+            let failure = Error::new(Class::FailedPrecondition, Reason::SyncFailed, cause)
                 .remedy("Repair the disk, mount it again and restart the service");
             self.sync_failure.insert(failure).clone()
         })
@@ -279,7 +279,7 @@ fn translate(dir: &Path, error: sled::Error) -> Error {
             let error = Error::io(format_args!("use the store in {}", dir.display()), &error);
             // sled rebuilds some I/O errors without their kind.
             if error.class() == Class::DiskFull || free_bytes(dir).is_ok_and(|free| free < MARGIN_BYTES) {
-                Error::new(Class::DiskFull, "DISK_FULL", error.cause()).remedy("Free some space on that disk")
+                Error::new(Class::DiskFull, Reason::DiskFull, error.cause()).remedy("Free some space on that disk")
             } else {
                 error
             }

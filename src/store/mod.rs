@@ -24,7 +24,7 @@ pub use self::{
     batch::Batch,
     engine::{Engine, Write},
 };
-use crate::error::{Class, Error, IoContext, Result};
+use crate::error::{Class, Error, IoContext, Reason, Result};
 
 const FORMAT_VERSION: u32 = 1;
 const FORMAT_KEY: &[u8] = b"format";
@@ -54,7 +54,7 @@ impl Store {
             Some(version) => {
                 let version = String::from_utf8_lossy(&version);
                 let cause = format!("the store has format {version}, and this Tailrace reads {FORMAT_VERSION}");
-                return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause)
+                return Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause)
                     .remedy("Run the version of Tailrace that wrote it, or a later one"));
             }
             None => engine.apply(vec![(FORMAT_KEY.to_vec(), Some(current))])?,
@@ -125,6 +125,6 @@ pub fn free_bytes(path: &Path) -> io::Result<u64> {
 }
 
 pub fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::new(Class::DataLoss, "STORE_DAMAGED", format!("the store is damaged: {what}"))
+    Error::new(Class::DataLoss, Reason::StoreDamaged, format!("the store is damaged: {what}"))
         .remedy("Restore the data directory from a backup")
 }

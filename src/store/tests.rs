@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, thread};
 
 use super::*;
+use crate::error::Reason;
 
 #[test]
 fn random_batches_match_a_map_across_reopening() {
@@ -70,7 +71,7 @@ fn a_store_that_lost_commits_is_refused() {
     let at = log.windows(10).position(|window| window == b"the second").unwrap();
     log[at] ^= 1;
     fs::write(dir.path().join("db"), log).unwrap();
-    assert_eq!(Store::open(dir.path()).err().unwrap().reason(), "STORE_DAMAGED");
+    assert_eq!(Store::open(dir.path()).err().unwrap().reason(), Reason::StoreDamaged);
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn a_later_format_is_refused() {
     let store = Store::open(dir.path()).unwrap();
     store.0.engine.lock().apply(vec![(FORMAT_KEY.to_vec(), Some(b"2".to_vec()))]).unwrap();
     drop(store);
-    assert_eq!(Store::open(dir.path()).err().unwrap().reason(), "FORMAT_UNSUPPORTED");
+    assert_eq!(Store::open(dir.path()).err().unwrap().reason(), Reason::FormatUnsupported);
 }
 
 #[test]

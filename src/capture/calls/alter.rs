@@ -12,7 +12,7 @@ use crate::{
         records::{CaptureRecord, PROGRESS},
         subscribers::Closing,
     },
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{self, CaptureParameters, CaptureStatus, UpdateCaptureRequest, UpdateCaptureResponse},
 };
@@ -85,7 +85,9 @@ impl Capture {
             self.source()?.check_start(before.start_scn.max(wanted.saturating_add(1)), wanted)?;
             if before.status() == CaptureStatus::Enabled && self.is_running() {
                 let cause = "the start SCN of a running capture cannot be moved back";
-                return Err(Error::new(Class::FailedPrecondition, "CAPTURE_RUNNING", cause).remedy("Stop it first"));
+                return Err(
+                    Error::new(Class::FailedPrecondition, Reason::CaptureRunning, cause).remedy("Stop it first")
+                );
             }
         } else if wanted != before.start_scn {
             self.source()?.check_start(before.start_scn, wanted)?;

@@ -7,7 +7,7 @@ use prost::Message;
 use crate::{
     capture::{Capture, Service, conventions::MAX_REPLY_BYTES},
     dictionary::Catalog,
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     proto::{CheckCaptureRequest, CheckCaptureResponse, Finding, PreparationState, Severity},
 };
 
@@ -27,7 +27,7 @@ impl Service {
         };
         if let Some(error) = &capture.durable().record.error {
             let message = format!("the capture has aborted: {}. {}", error.message, error.remedy);
-            findings.push(finding(Severity::Warning, "CAPTURE_ABORTED", message));
+            findings.push(finding(Severity::Warning, Reason::CaptureAborted, message));
         }
         findings.sort_by_key(|finding| Reverse(finding.severity));
         let passed = findings.first().is_none_or(|gravest| gravest.severity() != Severity::Error);
@@ -41,7 +41,7 @@ impl Service {
             let message =
                 format!("{} more findings are left out; mend these and check again", findings.len() - fitting);
             findings.truncate(fitting);
-            findings.push(finding(Severity::Note, "MORE_FINDINGS", message));
+            findings.push(finding(Severity::Note, Reason::MoreFindings, message));
         }
         Ok(CheckCaptureResponse { findings, passed })
     }
@@ -58,7 +58,7 @@ impl Capture {
         };
         let describe = |(object_owner, object_name)| {
             let message = format!("{object_owner}.{object_name} must be prepared before a destination copies it");
-            Finding { object_owner, object_name, ..finding(Severity::Warning, "NOT_PREPARED", message) }
+            Finding { object_owner, object_name, ..finding(Severity::Warning, Reason::NotPrepared, message) }
         };
         names.filter(is_unprepared).map(describe).collect()
     }
@@ -68,6 +68,6 @@ fn unreachable_source(error: &Error) -> Finding {
     finding(Severity::Error, error.reason(), error.to_string())
 }
 
-fn finding(severity: Severity, reason: &str, message: String) -> Finding {
-    Finding { severity: severity.into(), reason: reason.to_owned(), message, ..Default::default() }
+fn finding(severity: Severity, reason: Reason, message: String) -> Finding {
+    Finding { severity: severity.into(), reason: reason.to_string(), message, ..Default::default() }
 }

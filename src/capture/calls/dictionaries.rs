@@ -8,7 +8,7 @@ use crate::{
         preparations::Scope,
         source_entry::SourceEntry,
     },
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{
         Dialect, ListDictionaryVersionsRequest, ListDictionaryVersionsResponse, ListTablesRequest, ListTablesResponse,
@@ -73,7 +73,7 @@ impl Service {
         let (as_of, first_scn) = (parameters::limit(request.scn), source.database().first_scn);
         if as_of.is_some_and(|scn| scn < first_scn) {
             let cause = format!("SCN {} is before the oldest dictionary held, of SCN {first_scn}", request.scn);
-            return Err(Error::new(Class::OutOfRange, "BEFORE_FIRST_DICTIONARY", cause));
+            return Err(Error::new(Class::OutOfRange, Reason::BeforeFirstDictionary, cause));
         }
         let found = Scope::new(&request.object_owner, &request.object_name).matches(&*source.catalog(as_of)?);
         let (tables, next_page_token) = page.of(

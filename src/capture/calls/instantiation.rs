@@ -16,7 +16,7 @@ use crate::{
         records::PreparationRecord,
     },
     dictionary::Catalog,
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     lcr::Scn,
     proto::{
         self, CaptureState, Dialect, ListPreparationsRequest, ListPreparationsResponse, Preparation, PreparationState,
@@ -165,8 +165,13 @@ fn waiting_for(record: &PreparationRecord, status: &proto::Capture) -> String {
 fn unknown(scope: &Scope, catalog: &dyn Catalog) -> Error {
     let tables = catalog.tables();
     if scope.name.is_empty() {
-        return not_found("SCHEMA_NOT_FOUND", "schema", &scope.owner, tables.iter().map(|table| &table.object_owner));
+        return not_found(
+            Reason::SchemaNotFound,
+            "schema",
+            &scope.owner,
+            tables.iter().map(|table| &table.object_owner),
+        );
     }
     let known: Vec<_> = tables.iter().map(|table| format!("{}.{}", table.object_owner, table.object_name)).collect();
-    not_found("TABLE_NOT_FOUND", "table", &format!("{}.{}", scope.owner, scope.name), known.iter())
+    not_found(Reason::TableNotFound, "table", &format!("{}.{}", scope.owner, scope.name), known.iter())
 }

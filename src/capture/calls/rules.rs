@@ -10,7 +10,7 @@ use crate::{
         preparations::Scope,
         rule_plan::{Mode, Plan},
     },
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{
         self, AddRulesRequest, AddRulesResponse, ChangeKind, ExplainRulesRequest, ExplainRulesResponse,
         ListRulesRequest, ListRulesResponse, RemoveRulesRequest, RemoveRulesResponse, RuleKind,
@@ -70,7 +70,7 @@ impl Service {
                 None if request.allow_missing => {}
                 None => {
                     let known = durable.rules.records().map(|record| &record.rule.name);
-                    return Err(not_found("RULE_NOT_FOUND", "rule", name, known));
+                    return Err(not_found(Reason::RuleNotFound, "rule", name, known));
                 }
             }
         }
@@ -106,7 +106,7 @@ impl Capture {
         check_etag(&request.etag, &self.id, durable.record.revision)?;
         if !request.source.is_empty() && request.source != self.source.name {
             let cause = format!("capture {} exists, and reads source {}", self.name, self.source.name);
-            return Err(Error::new(Class::AlreadyExists, "CAPTURE_EXISTS", cause).remedy("Choose another name"));
+            return Err(Error::new(Class::AlreadyExists, Reason::CaptureExists, cause).remedy("Choose another name"));
         }
         let mode = match (request.remove_others, request.replace) {
             (true, _) => Mode::Declare,

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{
     capture::Service,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{
         GetServerInfoRequest, GetServerInfoResponse, ServerInfo, SetRestrictedModeRequest, SetRestrictedModeResponse,
     },
@@ -25,8 +25,12 @@ impl Service {
 
     pub(super) fn check_unrestricted(&self) -> Result<()> {
         if self.shared.restricted.load(Relaxed) {
-            return Err(Error::new(Class::FailedPrecondition, "RESTRICTED", "no capture can start in restricted mode")
-                .remedy("Switch restricted mode off, or restart the server without it"));
+            return Err(Error::new(
+                Class::FailedPrecondition,
+                Reason::Restricted,
+                "no capture can start in restricted mode",
+            )
+            .remedy("Switch restricted mode off, or restart the server without it"));
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::{
         source_entry::{self, SourceEntry},
         worker,
     },
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{
         self, DeleteSourceRequest, DeleteSourceResponse, Dialect, GetSourceRequest, GetSourceResponse,
         ListSourcesRequest, ListSourcesResponse, UpdateSourceRequest, UpdateSourceResponse,
@@ -89,7 +89,9 @@ impl Service {
         let captures = self.describe_source(&entry).captures;
         if !captures.is_empty() {
             let cause = format!("source {} is read by {}", entry.name, captures.join(", "));
-            return Err(Error::new(Class::FailedPrecondition, "SOURCE_IN_USE", cause).remedy("Drop its captures first"));
+            return Err(
+                Error::new(Class::FailedPrecondition, Reason::SourceInUse, cause).remedy("Drop its captures first")
+            );
         }
         if self.leftovers.lock().iter().any(|leftover| leftover.is_of(&entry)) {
             // The last chance to remove a slot that an unfinished capture may have left.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     capture::{Capture, process::Durable, subscribers::Stream},
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{Instantiation, PreparationState, SubscribeRequest, Subscriber},
 };
@@ -64,7 +64,7 @@ impl Capture {
 fn check_table(durable: &Durable, owner: &str, name: &str, scn: Scn) -> Result<()> {
     let unprepared = |cause: &str, remedy: &str| {
         let cause = format!("{owner}.{name} {cause}, so changes after SCN {scn} may be missing from the stream");
-        Err(Error::new(Class::FailedPrecondition, "NOT_PREPARED", cause).remedy(remedy))
+        Err(Error::new(Class::FailedPrecondition, Reason::NotPrepared, cause).remedy(remedy))
     };
     let prepared_scn = match durable.preparations.covering(owner, name) {
         // Rules that hold from the start leave no gap, whether or not the definitions have been sent.
@@ -84,6 +84,6 @@ fn check_table(durable: &Durable, owner: &str, name: &str, scn: Scn) -> Result<(
         "the instantiation SCN of {owner}.{name} is {scn}, but it was prepared at SCN {prepared_scn}, so the commits \
          between may be missing"
     );
-    Err(Error::new(Class::OutOfRange, "INSTANTIATION_TOO_OLD", cause)
+    Err(Error::new(Class::OutOfRange, Reason::InstantiationTooOld, cause)
         .remedy("Copy it again, as of the SCN that `tailrace prepare --list` gives or later"))
 }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use self::{case::Case, world::World};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     queue::faulty::Faults,
 };
 
@@ -48,8 +48,8 @@ fn broken(promise: impl Into<String>) -> Error {
 }
 
 /// Whether an error is only a fault of the disk being reported.
-fn is_injected(reason: &str) -> bool {
-    matches!(reason, "IO_ERROR" | "SYNC_FAILED" | "DISK_FULL")
+fn is_injected(reason: Reason) -> bool {
+    matches!(reason, Reason::IoError | Reason::SyncFailed | Reason::DiskFull)
 }
 
 fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {

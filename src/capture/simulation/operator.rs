@@ -70,7 +70,7 @@ impl Operator {
             return Err(broken(format!("{} has lost the rules {:?}", self.name, self.rules)));
         }
         if let Some(error) = &durable.record.error {
-            if !is_injected(&error.reason) {
+            if !error.reason.parse().is_ok_and(is_injected) {
                 return Err(broken(format!("{} aborted: {}: {}", self.name, error.reason, error.message)));
             }
             journal.note("abort", format_args!("{}: {}", self.name, error.message));

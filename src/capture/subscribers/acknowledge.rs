@@ -8,7 +8,7 @@ use super::{
     record::Acknowledgement,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Position,
     queue::Cursor,
     store::Batch,
@@ -40,7 +40,7 @@ impl Subscribers {
         if *position > end.position {
             let cause =
                 format!("position {position} is beyond the end of the queue, which is {:?}", end.position.as_str());
-            return Err(Error::new(Class::OutOfRange, "POSITION_BEYOND_END", cause)
+            return Err(Error::new(Class::OutOfRange, Reason::PositionBeyondEnd, cause)
                 .remedy("Acknowledge only positions that this capture has sent"));
         }
         let (mut offset, mut scn) = (end.offset, end.commit_scn);

@@ -12,7 +12,7 @@ use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations};
 use crate::{
     dictionary::Catalog,
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     lcr::{Scn, wire},
     pipeline::{CopyRequest, Source},
     proto::{CopyCompletion, CopyTablesRequest, Instantiation, TableName},
@@ -124,7 +124,8 @@ impl Outlet {
         self.runtime.block_on(self.connection.unless_ended(async {
             let room = timeout(STALL_LIMIT, self.sender.reserve()).await.map_err(|_| {
                 let cause = format!("the copy was not read for {} seconds", STALL_LIMIT.as_secs());
-                Error::new(Class::Conflict, "COPY_STALLED", cause).remedy("Discard what has arrived, and copy again")
+                Error::new(Class::Conflict, Reason::CopyStalled, cause)
+                    .remedy("Discard what has arrived, and copy again")
             })?;
             room.map_err(|_| Error::stopped())
         }))
@@ -152,8 +153,12 @@ fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[TableName]) -> 
         let name = (owner.clone(), table.clone());
         let found = if captured.contains_key(&name) { Some(&name) } else { renamed.get(&name) };
         chosen.insert(found.cloned().ok_or_else(|| {
-            Error::new(Class::NotFound, "TABLE_NOT_CAPTURED", format!("the rules capture no table {owner:?}.{table:?}"))
-                .remedy("Give its exact name, and add a rule for it first")
+            Error::new(
+                Class::NotFound,
+                Reason::TableNotCaptured,
+                format!("the rules capture no table {owner:?}.{table:?}"),
+            )
+            .remedy("Give its exact name, and add a rule for it first")
         })?);
     }
     captured.retain(|name, _| chosen.contains(name));

@@ -4,7 +4,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{
         Position, Scn,
         field::lcr as field,
@@ -30,7 +30,7 @@ impl Instantiations {
             || entries.iter().map(Message::encoded_len).sum::<usize>() > MAX_INSTANTIATION_BYTES
         {
             let cause = format!("a subscriber can have {MAX_INSTANTIATIONS} instantiation SCNs, of 3 MiB in all");
-            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_INSTANTIATIONS", cause)
+            return Err(Error::new(Class::LimitExceeded, Reason::TooManyInstantiations, cause)
                 .remedy("Give one SCN for a whole schema, or divide the tables among several captures"));
         }
         let mut all = Self::default();

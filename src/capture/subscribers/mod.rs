@@ -24,7 +24,7 @@ use self::{
     record::{Acknowledgement, Registration},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Position, Scn},
     queue::Queue,
     store::{Batch, Store},
@@ -160,7 +160,7 @@ impl Subscribers {
         roster::check_name(name)?;
         let mut members = self.members.lock();
         let member = members.get_mut(name).ok_or_else(|| {
-            Error::new(Class::NotFound, "SUBSCRIBER_NOT_FOUND", format!("the capture has no subscriber {name:?}"))
+            Error::new(Class::NotFound, Reason::SubscriberNotFound, format!("the capture has no subscriber {name:?}"))
                 .remedy("Create it first, or subscribe with create_subscriber")
         })?;
         Ok(change(member))
@@ -172,7 +172,7 @@ impl Subscribers {
         self.change_member(name, |member| {
             let cause = format!("subscriber {name:?} has opened another stream");
             member.disconnect(
-                Error::new(Class::Conflict, "STREAM_REPLACED", cause).remedy("Give each reader a name of its own"),
+                Error::new(Class::Conflict, Reason::StreamReplaced, cause).remedy("Give each reader a name of its own"),
             );
             member.connection = Arc::downgrade(&connection);
         })?;
@@ -196,7 +196,7 @@ impl Subscribers {
             let shown = &text[..text.floor_char_boundary(80)];
             Error::new(
                 Class::InvalidArgument,
-                "INVALID_POSITION",
+                Reason::InvalidPosition,
                 format!("{shown:?} is not a position of this capture"),
             )
             .remedy("Pass the whole `position` of an LCR or a heartbeat")
@@ -236,15 +236,15 @@ impl Connection {
 impl Closing {
     fn error(self) -> Error {
         match self {
-            Self::Shutdown => Error::new(Class::Unavailable, "SHUTTING_DOWN", "the service is shutting down")
+            Self::Shutdown => Error::new(Class::Unavailable, Reason::ShuttingDown, "the service is shutting down")
                 .remedy("Connect again and resume after the last position"),
-            Self::Dropped => Error::new(Class::NotFound, "CAPTURE_NOT_FOUND", "the capture was dropped"),
+            Self::Dropped => Error::new(Class::NotFound, Reason::CaptureNotFound, "the capture was dropped"),
             Self::NewEpoch => epoch_changed("the capture's start SCN was moved back, which began a new epoch"),
         }
     }
 }
 
 fn epoch_changed(cause: impl Into<String>) -> Error {
-    Error::new(Class::FailedPrecondition, "EPOCH_CHANGED", cause)
+    Error::new(Class::FailedPrecondition, Reason::EpochChanged, cause)
         .remedy("Its stream starts over: bring the destination back to the new start, and subscribe without a position")
 }

@@ -12,7 +12,7 @@ use super::{
     filter::{Filter, Instantiations},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Position,
     proto::{Heartbeat, SubscribeRequest},
     queue::{Cursor, Visible},
@@ -67,7 +67,7 @@ impl Subscribers {
         self.check_open()?;
         if !request.capture_id.is_empty() && request.capture_id != self.capture_id {
             let cause = "the capture has been dropped and created again, so changes may be missing from its stream";
-            return Err(Error::new(Class::FailedPrecondition, "CAPTURE_REPLACED", cause)
+            return Err(Error::new(Class::FailedPrecondition, Reason::CaptureReplaced, cause)
                 .remedy("Copy the tables again; or, if it starts early enough, subscribe without capture_id"));
         }
         self.check_epoch(request.epoch)
@@ -178,7 +178,7 @@ impl Reader {
         }
         let capture_stopped = !matches!(state, CaptureState::Running);
         let (abort_reason, abort_message) = match state {
-            CaptureState::Aborted(error) => (error.reason().to_owned(), error.to_string()),
+            CaptureState::Aborted(error) => (error.reason().to_string(), error.to_string()),
             _ => Default::default(),
         };
         let (scanned_scn, end_of_queue) = (visible.scanned_scn, true);

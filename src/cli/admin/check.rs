@@ -3,7 +3,7 @@
 use super::{Admin, label, reply};
 use crate::{
     cli::{print, spec::names},
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{ApplySide, ApplyTable, CheckCaptureRequest, ConflictColumns, Dialect, Finding, Severity},
 };
 
@@ -60,7 +60,7 @@ pub(super) async fn run(args: Args, mut admin: Admin) -> Result<()> {
     if passed {
         shown
     } else {
-        Err(Error::new(Class::FailedPrecondition, "CHECK_FAILED", format!("the check found {tally}")))
+        Err(Error::new(Class::FailedPrecondition, Reason::CheckFailed, format!("the check found {tally}")))
     }
 }
 

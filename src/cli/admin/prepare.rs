@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Admin, Scope, all_pages, label, reply};
 use crate::{
     cli::{print, spec::values::Interval},
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{ListPreparationsRequest, Preparation, PreparationState, PrepareInstantiationRequest},
 };
 
@@ -45,7 +45,7 @@ pub(super) async fn run(args: Args, mut admin: Admin) -> Result<()> {
         match pending {
             None => return admin.show(&response, list(&response.preparations)),
             Some((table, wait)) if start.elapsed() >= wait.0 => {
-                return Err(Error::new(Class::Unavailable, "PREPARE_PENDING", outcome(table)));
+                return Err(Error::new(Class::Unavailable, Reason::PreparePending, outcome(table)));
             }
             Some(_) => tokio::time::sleep(POLL).await,
         }

@@ -12,7 +12,7 @@ use super::{
     spec::values::{Scn, Size},
 };
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     oracle::{
         dictionary::Snapshot,
         mining::{LeftOut, Mining, Outcome},
@@ -154,7 +154,7 @@ fn report(outcome: &Outcome, partial: bool) -> Result<()> {
             "{} held back, because {awaited_log} is missing",
             print::counted(*held_back, "committed transaction")
         );
-        return Err(Error::new(Class::FailedPrecondition, "MISSING_LOG", cause)
+        return Err(Error::new(Class::FailedPrecondition, Reason::MissingLog, cause)
             .remedy("Add the next logs of every thread, or give --partial"));
     }
     let ids =

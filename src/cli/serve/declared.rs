@@ -17,7 +17,7 @@ use super::options::CaptureSpec;
 use crate::{
     capture::Service,
     cli::{admin::dialect_of, spec::SourceSpec},
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     proto::{
         AddRulesRequest, Capture, CaptureParameters, CreateCaptureRequest, CreateSourceRequest, Dialect,
         DictionarySnapshot, GetCaptureRequest, GetSourceRequest, ListRulesRequest, Rule, Source, UpdateCaptureRequest,
@@ -90,8 +90,18 @@ impl Declared {
 /// A database that is being set up lacks its roles and privileges for a while, so any refusal of its own counts.
 fn may_pass(error: &Error) -> bool {
     matches!(error.class(), Class::Unavailable | Class::Conflict | Class::DiskFull | Class::Halted)
-        || error.reason().starts_with("POSTGRES_")
-        || error.reason().starts_with("RESTRICTED")
+        || matches!(
+            error.reason(),
+            Reason::PostgresConnectionRefused
+                | Reason::PostgresError
+                | Reason::PostgresLimit
+                | Reason::PostgresLoginFailed
+                | Reason::PostgresNotReady
+                | Reason::PostgresPrivilegeMissing
+                | Reason::PostgresProtocol
+                | Reason::PostgresTooOld
+                | Reason::Restricted
+        )
 }
 
 fn in_file(kind: &str, name: &str, error: Error) -> Error {

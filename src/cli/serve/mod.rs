@@ -29,7 +29,7 @@ pub use self::{plan::DEFAULT_MEMORY, signals::termination};
 use super::print;
 use crate::{
     capture::Service,
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     grpc::{Server, monitoring},
 };
 
@@ -140,7 +140,7 @@ async fn take_or_refuse(lock: &Lock, plan: &Plan) -> Result<Ownership> {
         }
         if start.elapsed() > PREDECESSOR_PATIENCE {
             let cause = format!("the data directory {} is owned by {}", plan.settings.data_dir.display(), lock.owner());
-            return Err(Error::new(Class::Conflict, "DATA_DIRECTORY_IN_USE", cause)
+            return Err(Error::new(Class::Conflict, Reason::DataDirectoryInUse, cause)
                 .remedy("Stop that server, use another directory, or give --standby to take over when it ends"));
         }
         sleep(POLL).await;
@@ -154,7 +154,7 @@ async fn stand_by(lock: &Lock, server: &Server, banner: &str) -> Result<Ownershi
         if known_owner.as_ref() != Some(&owner) {
             tracing::info!(owner, "standing by");
             let cause = format!("this server is a standby, and the owner is {owner}");
-            server.close(Error::new(Class::Unavailable, "STANDBY", cause).remedy("Call the owner")).await;
+            server.close(Error::new(Class::Unavailable, Reason::Standby, cause).remedy("Call the owner")).await;
             if known_owner.replace(owner).is_none() {
                 announce(banner);
             }
@@ -187,7 +187,7 @@ async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
 
 pub async fn shut_down(server: Server, service: Option<Arc<Service>>) {
     tracing::info!("stopping");
-    server.close(Error::new(Class::Unavailable, "SHUTTING_DOWN", "the server is shutting down")).await;
+    server.close(Error::new(Class::Unavailable, Reason::ShuttingDown, "the server is shutting down")).await;
     if let Some(service) = service {
         let stopped = tokio::task::spawn_blocking(move || service.shut_down());
         if tokio::time::timeout(CAPTURES_PATIENCE, stopped).await.is_err() {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     capture::{MAX_CAPTURES, Settings},
     cli::{connect::DEFAULT_ENDPOINT, print},
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     grpc::access::{Caller, Credential, Credentials, Hidden, Proof, Reach, Role, Secret, Tls, TlsFiles},
 };
 
@@ -42,7 +42,7 @@ impl Plan {
             let lack = if tls.is_none() { "TLS" } else { "credentials" };
             if options.insecure != Some(true) {
                 let cause = format!("{listen} is beyond loopback, and the server has no {lack}");
-                return Err(Error::new(Class::FailedPrecondition, "INSECURE", cause).remedy(
+                return Err(Error::new(Class::FailedPrecondition, Reason::Insecure, cause).remedy(
                     "Give --tls-cert, --tls-key and a credential such as --admin-token-file, or else --insecure",
                 ));
             }
@@ -173,7 +173,7 @@ mod tests {
             assert!(plan(listen, false).unwrap().settings.access.check_host("db").is_ok(), "{listen}");
         }
         for listen in ["0.0.0.0:0", "[::]:0", "192.0.2.1:0"] {
-            assert_eq!(plan(listen, false).err().unwrap().reason(), "INSECURE");
+            assert_eq!(plan(listen, false).err().unwrap().reason(), Reason::Insecure);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -64,5 +64,5 @@ impl Caller {
 }
 
 fn denied(cause: impl Into<String>) -> Error {
-    Error::new(Class::PermissionDenied, "PERMISSION_DENIED", cause)
+    Error::new(Class::PermissionDenied, Reason::PermissionDenied, cause)
 }

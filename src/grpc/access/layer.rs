@@ -23,7 +23,7 @@ use super::{
     audit::Audit,
     permissions::{Audience, is_audited},
 };
-use crate::error::{Class, Error};
+use crate::error::{Class, Error, Reason};
 
 #[derive(Clone)]
 pub struct Guard<S> {
@@ -92,7 +92,7 @@ fn authorize(audience: Option<Audience>, caller: &Caller) -> Result<(), Status> 
         Some(audience) => {
             let cause = format!("credential {:?} may not make this call", caller.name());
             let remedy = format!("Use a credential with {} role", audience.roles());
-            Err(Error::new(Class::PermissionDenied, "PERMISSION_DENIED", cause).remedy(remedy).into())
+            Err(Error::new(Class::PermissionDenied, Reason::PermissionDenied, cause).remedy(remedy).into())
         }
         None => Err(Status::unimplemented("this version of the server has no such method")),
     }

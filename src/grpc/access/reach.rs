@@ -9,7 +9,7 @@ use std::{
 use super::Hidden;
 use crate::{
     capture::AccessPolicy,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
 };
 
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl AccessPolicy for Reach {
         if (self.log_roots.is_empty() && !self.exposed) || resolve(path).is_some_and(is_inside) {
             return Ok(());
         }
-        Err(Error::new(Class::PermissionDenied, "PATH_NOT_ALLOWED", format!("{path:?} is not under a log root"))
+        Err(Error::new(Class::PermissionDenied, Reason::PathNotAllowed, format!("{path:?} is not under a log root"))
             .remedy("Use a path that is, symbolic links followed, or start the server with another --log-root"))
     }
 
@@ -49,20 +49,20 @@ impl AccessPolicy for Reach {
         if (self.allowed_hosts.is_empty() && !self.exposed) || self.allowed_hosts.iter().any(allows) {
             return Ok(());
         }
-        Err(Error::new(Class::PermissionDenied, "HOST_NOT_ALLOWED", format!("{host:?} is not an allowed host"))
+        Err(Error::new(Class::PermissionDenied, Reason::HostNotAllowed, format!("{host:?} is not an allowed host"))
             .remedy("Start the server with --allow-host for it"))
     }
 
     fn password(&self, name: &str, hosts: &[String]) -> Result<String> {
         // The name is left out of this error, in case a password was given in its place.
         let secret = self.secrets.get(name).ok_or_else(|| {
-            Error::new(Class::NotFound, "SECRET_NOT_FOUND", "the server has no secret of that name")
+            Error::new(Class::NotFound, Reason::SecretNotFound, "the server has no secret of that name")
                 .remedy("Declare it as [secrets.NAME] in the server's config file, and restart the server")
         })?;
         let is_bound = |host: &String| secret.hosts.iter().any(|bound| normal(bound) == normal(host));
         if hosts.is_empty() || !hosts.iter().all(is_bound) {
             let cause = format!("secret {name:?} is not for {:?}", hosts.join(", "));
-            return Err(Error::new(Class::PermissionDenied, "SECRET_NOT_FOR_HOST", cause)
+            return Err(Error::new(Class::PermissionDenied, Reason::SecretNotForHost, cause)
                 .remedy("Write the host in the URL as the secret's `host` does, or add it there"));
         }
         secret.value.read().map_err(|error| error.at(format_args!("secret {name:?}")))
@@ -124,7 +124,7 @@ mod tests {
         }
         for path in ["", "logs-other", "logs/..", "logs/out/x", "logs/broken", "logs/broken/x", "logs/no/../../outside"]
         {
-            assert_eq!(reach.check_path(&at(path)).unwrap_err().reason(), "PATH_NOT_ALLOWED", "{path}");
+            assert_eq!(reach.check_path(&at(path)).unwrap_err().reason(), Reason::PathNotAllowed, "{path}");
         }
     }
 
@@ -148,7 +148,7 @@ mod tests {
         let reach = Reach { secrets: [("shop".to_owned(), secret)].into(), ..Reach::default() };
         assert_eq!(reach.password("shop", &["DB.test".into()]).unwrap(), " pass word ");
         for hosts in [vec![], vec!["other.test".into()], vec!["db.test".into(), "other.test".into()]] {
-            assert_eq!(reach.password("shop", &hosts).unwrap_err().reason(), "SECRET_NOT_FOR_HOST");
+            assert_eq!(reach.password("shop", &hosts).unwrap_err().reason(), Reason::SecretNotForHost);
         }
     }
 }

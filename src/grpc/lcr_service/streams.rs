@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     capture::subscribers::Delivery,
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{CopyTablesRequest, CopyTablesResponse, SubscribeRequest, SubscribeResponse},
 };
 
@@ -58,7 +58,11 @@ impl LcrService {
 
 fn admit(permits: &Arc<Semaphore>, limit: usize, what: &str) -> Result<OwnedSemaphorePermit> {
     Arc::clone(permits).try_acquire_owned().map_err(|_| {
-        Error::new(Class::LimitExceeded, "TOO_MANY_STREAMS", format!("the service has {limit} {what} open, its limit"))
-            .remedy("Try again when one has ended")
+        Error::new(
+            Class::LimitExceeded,
+            Reason::TooManyStreams,
+            format!("the service has {limit} {what} open, its limit"),
+        )
+        .remedy("Try again when one has ended")
     })
 }

@@ -21,7 +21,7 @@ use super::{
     producer::Message,
 };
 use crate::{
-    error::Result,
+    error::{Reason, Result},
     proto::{Column, CommandType, Dialect, Lcr, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value},
 };
 
@@ -243,7 +243,7 @@ impl<'a> Envelope<'a> {
 
     fn place(&self, column: &str) -> Result<usize> {
         self.places.get(column).copied().ok_or_else(|| {
-            stop("DEFINITION_DIFFERS", format!("the table's definition has no column {column:?}"))
+            stop(Reason::DefinitionDiffers, format!("the table's definition has no column {column:?}"))
                 .remedy("Give all of a table's rules the same transformations")
         })
     }
@@ -297,14 +297,14 @@ impl<'a> Envelope<'a> {
                     let remedy =
                         "Log all of the table's columns (in PostgreSQL, REPLICA IDENTITY FULL) for later changes";
                     let other = placeholder.map_or("", |_| "; or give --unavailable-as-placeholder");
-                    return Err(stop("ROW_INCOMPLETE", cause).remedy(format!("{remedy}{other}")));
+                    return Err(stop(Reason::RowIncomplete, cause).remedy(format!("{remedy}{other}")));
                 }
                 // To a reader the placeholder means that the value has not changed.
                 (Some(value), ..) => {
                     let reason =
                         if let Value::Unavailable(lost) = value { lost.message.as_str() } else { "unfinished" };
                     return Err(stop(
-                        "VALUE_UNAVAILABLE",
+                        Reason::ValueUnavailable,
                         format!("the log lacks the new value of {name:?} ({reason})"),
                     )
                     .remedy("Publish Debezium's placeholder for such values with --unavailable-as-placeholder"));

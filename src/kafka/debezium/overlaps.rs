@@ -8,7 +8,7 @@ use super::{
     waiting::{Released, Waiting},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     kafka::{Name, failure::stop, producer::Message},
 };
 
@@ -66,7 +66,7 @@ impl Overlaps {
                 let is_newcomers = waiting.take(position, &message, &movement).map_err(no_room)?;
                 if is_newcomers && is_vague {
                     let cause = "two rows may have this deferrable key, and the old values do not say which is meant";
-                    return Err(stop("KEY_SHARED", cause).remedy(
+                    return Err(stop(Reason::KeyShared, cause).remedy(
                         "For later changes, keep every column in old values: REPLICA IDENTITY FULL, and no rule that \
                          deletes one from them alone",
                     ));
@@ -88,7 +88,7 @@ impl Overlaps {
             Move::Leaves(_) if is_other => shown & !SHARED,
             Move::Leaves(_) if shown & SHARED != 0 => {
                 let cause = "two rows have had one key, and the topic lacks the values of the one that keeps it";
-                return Err(stop("KEY_SHARED", cause).remedy(
+                return Err(stop(Reason::KeyShared, cause).remedy(
                     "If the key is deferrable, the dictionary does not say so: take one with snapshot.sql for later changes",
                 ));
             }
@@ -118,5 +118,5 @@ impl Overlaps {
 
 pub fn no_room(error: io::Error) -> Error {
     let cause = format!("cannot keep a large transaction's keys in {}: {error}", std::env::temp_dir().display());
-    Error::new(Class::Internal, "TEMPORARY_FILE", cause).remedy("Set TMPDIR to a directory with room")
+    Error::new(Class::Internal, Reason::TemporaryFile, cause).remedy("Set TMPDIR to a directory with room")
 }

@@ -14,7 +14,7 @@ use super::{
     overlaps::{Holder, Move, no_room},
 };
 use crate::{
-    error::Result,
+    error::{Reason, Result},
     kafka::{failure::stop, producer::Message},
 };
 
@@ -118,9 +118,10 @@ impl Released {
         let rival = self.ledger.set(Digest::of(&[&key]), visit).map_err(no_room)?;
         let message = match rival == 0 || rival == visit {
             true => Ok(Message { key: Some(key), value, header: old_key.map(|key| (OLD_KEY_HEADER, key)) }),
-            false => {
-                Err(stop("KEY_SHARED", "the transaction leaves two rows with one key, and a topic can show only one"))
-            }
+            false => Err(stop(
+                Reason::KeyShared,
+                "the transaction leaves two rows with one key, and a topic can show only one",
+            )),
         };
         Ok(Some((position, message)))
     }

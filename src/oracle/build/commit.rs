@@ -11,7 +11,7 @@ use super::{
     transactions::Transaction,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     oracle::{
         dictionary::{History, Later, TableChange},
@@ -77,7 +77,7 @@ impl Builder {
             let cause =
                 format!("its commit is logged after one at SCN {}, and would sort before it", self.last_commit.scn);
             return Err(
-                Error::new(Class::DataLoss, "LOG_OUT_OF_ORDER", cause).remedy("Restore the log from another copy")
+                Error::new(Class::DataLoss, Reason::LogOutOfOrder, cause).remedy("Restore the log from another copy")
             );
         }
         (self.last_commit, self.last_commit_time) = (self.last_commit.max(key), time);
@@ -232,7 +232,7 @@ fn without_begin(begin_scn: Scn) -> Error {
     let needed = if begin_scn == 0 { "its begin".to_owned() } else { format!("SCN {begin_scn}") };
     Error::new(
         Class::FailedPrecondition,
-        "INCOMPLETE_TRANSACTION",
+        Reason::IncompleteTransaction,
         "it began before the first log that was read, so some of its changes may be missing",
     )
     .remedy(format!("Restore the logs from {needed} on and start again, or skip the transaction (mine: --partial)"))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::stage::Stage;
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{self, Scn},
     oracle::{
         dictionary::{Dictionary, Object, Table, TableChange},
@@ -38,7 +38,7 @@ pub fn stage_ddl(
                 "the columns of {} changed, and the snapshot does not describe the SYS tables that say how",
                 format.name()
             );
-            return Err(Error::new(Class::FailedPrecondition, "STALE_DICTIONARY", cause)
+            return Err(Error::new(Class::FailedPrecondition, Reason::StaleDictionary, cause)
                 .remedy("Load a fresh dictionary snapshot and move the start SCN to it"));
         }
         if let Some(effect) = table.zip(command.effect(&ddl.ddl_text)) {

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{Builder, commit::place, stage::Stage, transactions::Transaction};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     oracle::{
         context::ObjectKey,
@@ -32,25 +32,25 @@ pub struct Faults {
 }
 
 impl FaultKind {
-    fn explain(self) -> (&'static str, &'static str, &'static str) {
+    fn explain(self) -> (Reason, &'static str, &'static str) {
         match self {
             Self::Nologging => (
-                "NOLOGGING",
+                Reason::Nologging,
                 "it was loaded with NOLOGGING, so the data is not in the redo",
                 "Run ALTER DATABASE FORCE LOGGING",
             ),
             Self::Encrypted => (
-                "ENCRYPTED_REDO",
+                Reason::EncryptedRedo,
                 "its redo is encrypted (TDE)",
                 "Move the table to a tablespace that is not encrypted",
             ),
             Self::UnpairedRedo => (
-                "UNDECODABLE_CHANGE",
+                Reason::UndecodableChange,
                 "its redo has no undo beside it, as happens without supplemental logging",
                 "Run ALTER DATABASE ADD SUPPLEMENTAL LOG DATA",
             ),
             Self::UnownedImage => (
-                "UNDECODABLE_CHANGE",
+                Reason::UndecodableChange,
                 "a direct-path load names no transaction, as happens without supplemental logging",
                 "Run ALTER DATABASE ADD SUPPLEMENTAL LOG DATA",
             ),
@@ -115,7 +115,7 @@ impl Faults {
                 stage.add_notice(&at, &format, NoticeKind::UnloggedChanges, &kind.message(&format))?;
             } else if was_passed_over && !stage.leaves_out(&at, &format)? {
                 let why = "its first rows were logged before anything showed that it was being created";
-                stage.tolerate(&format, "UNDECODABLE_CHANGE", why)?;
+                stage.tolerate(&format, Reason::UndecodableChange, why)?;
                 stage.skip(&at, &format, why)?;
             }
         }

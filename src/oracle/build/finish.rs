@@ -9,7 +9,7 @@ use super::{
     transactions::Transaction,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     oracle::{
         dictionary::{Dictionary, Object, SysChange, Table, TableChange},
@@ -110,7 +110,7 @@ impl Survey {
 fn cannot_follow(error: &Error, table: &Table) -> Error {
     let cause =
         format!("the dictionary cannot follow a change to SYS.{}: {}", table.definition.object_name, error.cause());
-    Error::new(Class::FailedPrecondition, "STALE_DICTIONARY", cause)
+    Error::new(Class::FailedPrecondition, Reason::StaleDictionary, cause)
         .remedy("Load a fresh dictionary snapshot and move the start SCN to it")
 }
 

@@ -11,7 +11,7 @@ use super::{
     transactions::Transaction,
 };
 use crate::{
-    error::Result,
+    error::{Reason, Result},
     lcr::{Operation, field::column, wire},
     oracle::{
         dictionary::{Dictionary, Object},
@@ -168,7 +168,7 @@ impl<'a> LobRows<'a> {
             }
         })?;
         if let Some(why) = &unsupported {
-            stage.tolerate(format, "UNSUPPORTED_COLUMN", why)?;
+            stage.tolerate(format, Reason::UnsupportedColumn, why)?;
         }
         let is_kept_as_it_is = format.plan.prefilter(change.operation, Some(stage.session)) == Truth::True;
         if is_visible && is_kept_as_it_is && large.is_empty() && self.row.len() <= MAX_ROW_BYTES {
@@ -222,7 +222,7 @@ impl<'a> LobRows<'a> {
             crate::lcr::position::write_digits(&mut key[CHANGE_WIDTH - 3..], rank);
             let (at, why) = ((0, key), "a LOB was changed in place, and the redo does not name its row");
             if !stage.leaves_out(&at, &format)? {
-                stage.tolerate(&format, "UNDECODABLE_CHANGE", why)?;
+                stage.tolerate(&format, Reason::UndecodableChange, why)?;
                 stage.skip(&at, &format, why)?;
             }
         }

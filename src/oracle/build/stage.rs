@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{self, Scn, Session, field, position::PIECE_WIDTH, wire},
     oracle::{
         dictionary::Table,
@@ -115,14 +115,14 @@ impl<'a> Stage<'a> {
         } else if definition.unsupported_reason.is_empty() {
             return Ok(false);
         } else {
-            self.tolerate(format, "UNSUPPORTED_TABLE", &definition.unsupported_reason)?;
+            self.tolerate(format, Reason::UnsupportedTable, &definition.unsupported_reason)?;
             &definition.unsupported_reason
         };
         self.skip(at, format, why).map(|()| true)
     }
 
     /// Fails unless the capture may go on without what it cannot capture.
-    pub fn tolerate(&self, format: &Format, reason: &'static str, why: &str) -> Result<()> {
+    pub fn tolerate(&self, format: &Format, reason: Reason, why: &str) -> Result<()> {
         if self.tolerance.skip_unsupported { Ok(()) } else { Err(unsupported(format, reason, why)) }
     }
 
@@ -151,7 +151,7 @@ impl<'a> Stage<'a> {
     }
 }
 
-pub fn unsupported(format: &Format, reason: &'static str, why: &str) -> Error {
+pub fn unsupported(format: &Format, reason: Reason, why: &str) -> Error {
     Error::new(Class::FailedPrecondition, reason, format!("a change to {} cannot be captured: {why}", format.name()))
         .remedy("Leave the table out of the rules, or use --skip-unsupported (skip_unsupported) to go on with a notice")
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::progress::timestamp;
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Scn, Session},
     oracle::{
         checkpoint::{Begun, Restart},
@@ -103,7 +103,7 @@ impl Transaction {
                 let cause =
                     format!("a partial rollback of object {} does not match the change before it", target.object);
                 self.failure.get_or_insert_with(|| {
-                    Error::new(Class::FailedPrecondition, "UNDECODABLE_CHANGE", cause).remedy(WAYS_OUT)
+                    Error::new(Class::FailedPrecondition, Reason::UndecodableChange, cause).remedy(WAYS_OUT)
                 });
             }
             return Ok(());
@@ -241,6 +241,6 @@ impl Transactions {
 #[cold]
 fn never_ended(earlier: Xid, later: Xid) -> Error {
     let cause = format!("transaction {later} has taken the slot of {earlier}, whose end is in no log that was read");
-    Error::new(Class::FailedPrecondition, "MISSING_LOG", cause)
+    Error::new(Class::FailedPrecondition, Reason::MissingLog, cause)
         .remedy("Make sure that the logs of every redo thread are there")
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Delta, Dictionary, Facts, Snapshot, TableChange, settings::Header, stored};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     oracle::value::Charset,
     pipeline::{SourceState, StateWrite},
@@ -69,7 +69,7 @@ fn get(state: &dyn SourceState, key: &[u8]) -> Result<Vec<u8>> {
     state.get(key)?.ok_or_else(stored::damaged)
 }
 
-fn refuse(reason: &'static str, cause: String) -> Error {
+fn refuse(reason: Reason, cause: String) -> Error {
     Error::new(Class::FailedPrecondition, reason, cause)
 }
 
@@ -190,7 +190,7 @@ impl History {
         if previous.facts.scn >= scn {
             let cause =
                 format!("the snapshot is as of SCN {scn}, and the source has one as of SCN {}", previous.facts.scn);
-            return Err(refuse("SNAPSHOT_TOO_OLD", cause).remedy(newer));
+            return Err(refuse(Reason::SnapshotTooOld, cause).remedy(newer));
         }
         // Deltas that were made within a narrower scope lack changes that the new snapshot would need.
         if previous.scope.is_some()
@@ -199,7 +199,7 @@ impl History {
         {
             let cause =
                 format!("the snapshot has another scope and is as of SCN {scn}, before a change at SCN {later}");
-            return Err(refuse("SNAPSHOT_TOO_OLD", cause).remedy(newer));
+            return Err(refuse(Reason::SnapshotTooOld, cause).remedy(newer));
         }
         let dictionary = snapshot.dictionary.with_column_ids_of(&self.version(&mut cache, scn)?);
         self.store_base(&mut cache, Snapshot { dictionary, ..snapshot }, Vec::new())?;
@@ -280,6 +280,9 @@ fn check_same_database(held: &Facts, new: &Facts) -> Result<()> {
     if same {
         return Ok(());
     }
-    Err(refuse("WRONG_DATABASE", format!("the snapshot is of {}, and the source is {}", describe(new), describe(held)))
-        .remedy("Load a snapshot of the source's own database and incarnation, or create another source"))
+    Err(refuse(
+        Reason::WrongDatabase,
+        format!("the snapshot is of {}, and the source is {}", describe(new), describe(held)),
+    )
+    .remedy("Load a snapshot of the source's own database and incarnation, or create another source"))
 }

@@ -13,7 +13,7 @@ use super::{
     sys::Sys,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::wire::put_varint,
 };
 
@@ -31,14 +31,14 @@ fn unseal(stored: &[u8]) -> Result<Vec<u8>> {
     }
     if version != VERSION {
         let cause = format!("the stored dictionary has format {version}, and this Tailrace reads format {VERSION}");
-        return Err(Error::new(Class::FailedPrecondition, "FORMAT_UNSUPPORTED", cause)
+        return Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause)
             .remedy("Run the release that wrote the data directory, or a later one"));
     }
     lz4_flex::decompress_size_prepended(compressed).map_err(|_| damaged())
 }
 
 pub fn damaged() -> Error {
-    Error::new(Class::DataLoss, "SOURCE_STATE_DAMAGED", "the stored dictionary is damaged or incomplete")
+    Error::new(Class::DataLoss, Reason::SourceStateDamaged, "the stored dictionary is damaged or incomplete")
         .remedy("Restore the data directory, or create the source again from a snapshot")
 }
 

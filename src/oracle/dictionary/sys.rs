@@ -3,7 +3,7 @@
 //! The order of tables and columns is part of the snapshot format and of the stored formats: only add at the end,
 //! and raise their versions.
 
-use crate::error::{Class, Error};
+use crate::error::{Class, Error, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Sys {
@@ -298,7 +298,7 @@ impl Sys {
 
 /// The log and the dictionary cannot both be right.
 pub fn out_of_step(cause: impl Into<String>) -> Error {
-    Error::new(Class::FailedPrecondition, "DICTIONARY_MISMATCH", cause).remedy(
+    Error::new(Class::FailedPrecondition, Reason::DictionaryMismatch, cause).remedy(
         "Check that minimal supplemental logging is on, then take a fresh dictionary snapshot, load it, \
          and start the capture from its SCN",
     )

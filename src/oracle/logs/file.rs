@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     oracle::redo::{
         self,
         block::Blocks,
@@ -39,10 +39,12 @@ impl LogFile {
             Err(damage) if header::resembles_redo(start) || is_unfinished_copy(path, start) => {
                 Err(damaged(path, damage))
             }
-            Err(_) => {
-                Err(Error::new(Class::InvalidArgument, NOT_REDO, format!("{} is not a redo log", path.display()))
-                    .remedy("Name archived or online redo logs, uncompressed and outside ASM, or a directory of them"))
-            }
+            Err(_) => Err(Error::new(
+                Class::InvalidArgument,
+                Reason::NotARedoLog,
+                format!("{} is not a redo log", path.display()),
+            )
+            .remedy("Name archived or online redo logs, uncompressed and outside ASM, or a directory of them")),
         }
     }
 
@@ -75,8 +77,6 @@ impl LogFile {
         damaged(&self.path, damage)
     }
 }
-
-pub const NOT_REDO: &str = "NOT_A_REDO_LOG";
 
 fn damaged(path: &Path, (block, flaw): Damage) -> Error {
     redo::corrupt(format_args!("{}, block {block},", path.display()), flaw)

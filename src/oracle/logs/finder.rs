@@ -11,9 +11,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::file::{LogFile, NOT_REDO};
+use super::file::LogFile;
 use crate::{
-    error::{Class, Error, IoContext, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     lcr::Scn,
     oracle::redo::header::Header,
 };
@@ -201,7 +201,10 @@ impl Finder {
         let read = |log: LogFile| Ok(Content::Log { whole: log.is_whole()?, header: log.header });
         let content = match self.locations.open(path).and_then(|log| log.map(read).transpose()) {
             Ok(content) => content.unwrap_or(Content::Other),
-            Err(error) if error.reason() == NOT_REDO && !self.locations.archives.iter().any(|root| root == path) => {
+            Err(error)
+                if error.reason() == Reason::NotARedoLog
+                    && !self.locations.archives.iter().any(|root| root == path) =>
+            {
                 Content::Other
             }
             Err(error) => Content::Unreadable(error),
@@ -292,7 +295,7 @@ impl Finder {
             "{}, block 1, is from another incarnation: its resetlogs id is {id} (RESETLOGS at SCN {at}), not {own}",
             path.display()
         );
-        let error = Error::new(Class::FailedPrecondition, "NEW_INCARNATION", cause)
+        let error = Error::new(Class::FailedPrecondition, Reason::NewIncarnation, cause)
             .remedy("Take a new dictionary snapshot, create a new source from it, and copy the tables again");
         Some((at, error))
     }
@@ -309,7 +312,7 @@ impl Finder {
             header.dbid,
             header.database_name
         );
-        Err(Error::new(Class::FailedPrecondition, "FOREIGN_LOG", cause)
+        Err(Error::new(Class::FailedPrecondition, Reason::ForeignLog, cause)
             .remedy("Move the file away, put the source's own log in its place if one is missing, and start again"))
     }
 

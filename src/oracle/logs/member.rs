@@ -8,7 +8,7 @@ use super::{
     thread::{Lack, Thread},
 };
 use crate::{
-    error::{Class, Error},
+    error::{Class, Error, Reason},
     lcr::Scn,
     oracle::redo::group::Records,
 };
@@ -96,6 +96,6 @@ impl Member {
 fn late_thread(group: &Group, scn: Scn) -> Error {
     let (path, block, thread) = (group.log.path.display(), group.block, group.log.header.thread);
     let cause = format!("{path}, block {block}: thread {thread} has a change at SCN {scn}, which capture has passed");
-    Error::new(Class::FailedPrecondition, "LATE_THREAD", cause)
+    Error::new(Class::FailedPrecondition, Reason::LateThread, cause)
         .remedy("Put the logs of every thread in place, then move the capture's start SCN back to before that SCN")
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Finder, LogFile};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     oracle::redo::{
         Flaw,
@@ -213,6 +213,6 @@ impl Thread {
 }
 
 pub fn missing_log(cause: String) -> Error {
-    Error::new(Class::FailedPrecondition, "MISSING_LOG", cause)
+    Error::new(Class::FailedPrecondition, Reason::MissingLog, cause)
         .remedy("Restore it there (RMAN: RESTORE ARCHIVELOG); nothing past it is delivered until then")
 }

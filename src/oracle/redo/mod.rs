@@ -11,7 +11,7 @@ pub mod vector;
 
 use std::fmt;
 
-use crate::error::{Class, Error};
+use crate::error::{Class, Error, Reason};
 
 /// What is wrong with some bytes. Whoever knows where they are makes an [`Error`] of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,13 +21,13 @@ pub type Parsed<T> = Result<T, Flaw>;
 
 impl From<Flaw> for Error {
     fn from(flaw: Flaw) -> Self {
-        Self::new(Class::FailedPrecondition, "UNDECODABLE_CHANGE", flaw.0).remedy(WAYS_OUT)
+        Self::new(Class::FailedPrecondition, Reason::UndecodableChange, flaw.0).remedy(WAYS_OUT)
     }
 }
 
 pub const WAYS_OUT: &str = "To go on without the change, skip the transaction or the table, then copy the table again";
 
 pub fn corrupt(place: impl fmt::Display, flaw: Flaw) -> Error {
-    Error::new(Class::DataLoss, "CORRUPT_LOG", format!("{place} is corrupt: {}", flaw.0))
+    Error::new(Class::DataLoss, Reason::CorruptLog, format!("{place} is corrupt: {}", flaw.0))
         .remedy("Restore the file from a backup or another archive destination, and start again; nothing is lost")
 }

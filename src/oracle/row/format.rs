@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Cell, RowChange, stored};
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{
         Operation,
         field::{column, row},
@@ -193,7 +193,7 @@ impl Format {
     #[cold]
     fn unknown_column(&self, number: u16) -> Error {
         let cause = format!("the row has a column {number}, and the dictionary knows of {}", self.table.columns.len());
-        Error::new(Class::FailedPrecondition, "STALE_DICTIONARY", cause)
+        Error::new(Class::FailedPrecondition, Reason::StaleDictionary, cause)
             .remedy("Load a fresh dictionary snapshot and move the start SCN to it, or skip the table")
     }
 }

@@ -18,7 +18,7 @@ pub use self::{
     zone::DatabaseZone,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{field::column, wire},
 };
 
@@ -118,7 +118,7 @@ impl ValueType {
             return Error::internal(format!("a value of the kind {} cannot be formatted from its row", self.name()));
         }
         let cause = format!("a stored value of {length} bytes is not a valid {}", self.name());
-        Error::new(Class::DataLoss, "MALFORMED_VALUE", cause).remedy(
+        Error::new(Class::DataLoss, Reason::MalformedValue, cause).remedy(
             "If the table's definition differs from the dictionary's, load a fresh dictionary; \
              if the value is damaged in the database, mend it and skip this transaction",
         )

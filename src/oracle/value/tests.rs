@@ -25,7 +25,7 @@ fn read(value_type: &ValueType, stored: &str) -> String {
         Ok(Value::Typed(typed)) => format!("{}: {}", typed.type_name, typed.text),
         Ok(Value::UndecodableText(text)) => format!("not {}: {}", text.character_set, hex::encode_upper(text.data)),
         Ok(other) => format!("{other:?}"),
-        Err(error) => error.reason().to_owned(),
+        Err(error) => error.reason().to_string(),
     }
 }
 
@@ -281,7 +281,7 @@ fn any_bytes_give_a_valid_column_or_an_error() {
             stored[at] = random.u8(..);
         }
         for value_type in &types {
-            assert!(try_read(value_type, &stored).err().is_none_or(|error| error.reason() == MALFORMED));
+            assert!(try_read(value_type, &stored).err().is_none_or(|error| error.reason().to_string() == MALFORMED));
             if let Text(charset) = value_type {
                 assert!(!charset.decode_lossy(&stored).is_empty());
                 assert!(stored.len() - charset.whole_characters(&stored) < 6);

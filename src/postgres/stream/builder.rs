@@ -14,8 +14,9 @@ use crate::{
     dictionary::Catalog,
     error::Result,
     lcr::{Scn, position},
+    pgclient::connection::spell_lsn,
     pipeline::{Builder, Checkpoint, Header, Output, Progress, StateWrite, add_counters},
-    postgres::{connection::spell_lsn, dictionary::Dictionary, stored},
+    postgres::{dictionary::Dictionary, stored},
     proto::ReadProgress,
 };
 

@@ -16,14 +16,16 @@ use super::{
     feedback::EPOCH_SECONDS,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Operation, Scn, Session},
+    pgclient::{
+        connection::Mode,
+        message::{Cursor, malformed},
+    },
     pipeline::{RuleVersion, Run},
     postgres::{
         charset::Charset,
-        connection::Mode,
         dictionary::Dictionary,
-        message::{Cursor, malformed},
         relation::Relation,
         row::{Datum, Form, Layout, Shape, ShapeColumn, read_tuple},
         script::{Script, has_tag},
@@ -360,7 +362,7 @@ impl<'a> Decoder<'a> {
                 self.dictionary.root_of(relation).map_or_else(|| format!("with OID {relation}"), ToString::to_string);
             let cause = format!("a row of table {name} has other columns than the event triggers recorded");
             let remedy = "Skip the table, or set skip_unsupported to leave such rows out; then copy the table again";
-            self.fail(Error::new(Class::FailedPrecondition, "DICTIONARY_MISMATCH", cause).remedy(remedy), batch);
+            self.fail(Error::new(Class::FailedPrecondition, Reason::DictionaryMismatch, cause).remedy(remedy), batch);
             // Not remembered, since the error does not count in a transaction that is passed over.
             return Ok(Route::Dropped);
         };

@@ -8,7 +8,7 @@ use super::{
     event::{CONVERTS_COLUMN, Described, FILLS_COLUMN},
 };
 use crate::{
-    error::{Class, Error},
+    error::{Class, Error, Reason},
     lcr::{self, DEFERRED_TAG, Operation, Scn, field, wire},
     postgres::{
         check::{self, Gap, needs_identity},
@@ -295,7 +295,7 @@ impl Decoder<'_> {
                 if has_missed && !view.is_hidden {
                     let cause = format!("{leaf} was updated or deleted from while it had no replica identity");
                     let remedy = "Set keyless_inserts_only to go on with a notice, then copy the table again";
-                    let error = || Error::new(Class::FailedPrecondition, "KEYLESS_TABLE", &cause).remedy(remedy);
+                    let error = || Error::new(Class::FailedPrecondition, Reason::KeylessTable, &cause).remedy(remedy);
                     self.lose(tolerance.keyless_inserts_only, error, batch);
                     sendings.rewritten(view, &cause);
                 } else if since.is_none() && (was_announced || (!new.empty && !view.is_hidden)) {

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::{lcr::Scn, postgres::link::Link};
+use crate::{lcr::Scn, pgclient::link::Link};
 
 /// From 1970 to 2000, where PostgreSQL counts from.
 pub const EPOCH_SECONDS: i64 = 946_684_800;

@@ -33,7 +33,6 @@ use self::{
 use super::{
     charset::Charset,
     check::{self, Slot},
-    connection::{Connection, Mode, spell_lsn},
     publication::Publications,
     retention::Sightings,
     server::{Server, log_end},
@@ -41,8 +40,9 @@ use super::{
     stored::{self, Stored},
 };
 use crate::{
-    error::{IoContext, Result},
+    error::{IoContext, Reason, Result},
     lcr::Scn,
+    pgclient::connection::{Connection, Mode, spell_lsn},
     pipeline::{Output, Run, Supervisor, run_stages},
 };
 
@@ -122,13 +122,13 @@ fn resume_point(connection: &mut Connection, run: &Run, resume: Scn) -> Result<S
     if confirmed > resume.max(run.start_scn) {
         let (slot, at, ours) = (setup::slot_name(&run.capture_id), spell_lsn(confirmed), spell_lsn(resume));
         let cause = format!("replication slot {slot} is at {at} (SCN {confirmed}), ahead of the capture at {ours}");
-        return Err(check::log_lost("SLOT_AHEAD", cause));
+        return Err(check::log_lost(Reason::SlotAhead, cause));
     }
     if end < resume {
         let (end, ours) = (spell_lsn(end), spell_lsn(resume));
         let cause =
             format!("the server's log ends at {end}, before the capture at {ours}: it was put back to a backup");
-        return Err(check::log_lost("LOG_REWOUND", cause));
+        return Err(check::log_lost(Reason::LogRewound, cause));
     }
     Ok(resume.max(confirmed))
 }

@@ -8,12 +8,12 @@ use std::{
 use super::{batch::Batch, decoder::Decoder, feedback::Feedback, watch::Watch};
 use crate::{
     error::{Error, Result},
-    pipeline::{Cut, Reader},
-    postgres::{
+    pgclient::{
         connection::{Connection, server_error},
         failure::unavailable,
         message::{Cursor, frame, malformed},
     },
+    pipeline::{Cut, Reader},
 };
 
 const BATCH_BYTES: usize = 1 << 20;

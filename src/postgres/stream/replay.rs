@@ -6,19 +6,17 @@ pub use super::POSITION_WIDTH;
 use super::{Bookmark, Decoder, Feedback, RowPreparer, StreamBuilder, Watch, batch::Batch};
 use crate::{
     error::{IoContext, Result},
-    pipeline::{Cut, Output, Reader, Run, Supervisor, run_stages},
-    postgres::{
-        charset::Charset,
+    pgclient::{
         connection::server_error,
-        dictionary::Dictionary,
         failure::unavailable,
         link::Link,
         message::{Cursor, frame},
-        publication::Publications,
-        retention::Sightings,
-        server::Server,
-        stored::Identity,
         url::{Address, Url},
+    },
+    pipeline::{Cut, Output, Reader, Run, Supervisor, run_stages},
+    postgres::{
+        charset::Charset, dictionary::Dictionary, publication::Publications, retention::Sightings, server::Server,
+        stored::Identity,
     },
 };
 

@@ -10,12 +10,12 @@ use parking_lot::{Condvar, Mutex};
 use postgres_protocol::escape::escape_literal;
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     lcr::Scn,
+    pgclient::connection::Connection,
     pipeline::Run,
     postgres::{
         check::{self, Gap, Slot},
-        connection::Connection,
         publication::Publications,
         retention::Sightings,
         server::log_end,
@@ -96,7 +96,7 @@ impl<'a> Watch<'a> {
 
     /// DDL at the wrong moment can fail a survey, and the next one will do as well.
     fn tolerate(&self, error: Error) -> Result<()> {
-        if error.reason() == "POSTGRES_UNAVAILABLE" {
+        if error.reason() == Reason::PostgresUnavailable {
             return Err(error);
         }
         self.findings.lock().table_warnings = vec![format!("the publications could not be checked: {error}")];

@@ -10,12 +10,10 @@ use super::{
     time::Time,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{ColumnDefinition, Dialect, RuleKind, TableDefinition, ValueKind},
     rules::names,
 };
-
-pub const UNKNOWN_COLUMN: &str = "UNKNOWN_COLUMN";
 
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
@@ -98,7 +96,7 @@ impl<'a> Scope<'a> {
         columns.iter().find(|column| column.name == name).ok_or_else(|| {
             let table = self.table.map_or("the table".into(), names::of_table);
             let cause = format!("at character {at}: {table} has no column {}", names::quote(name));
-            let error = Error::new(Class::InvalidArgument, UNKNOWN_COLUMN, cause);
+            let error = Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause);
             let variable = Variable::ALL.map(Variable::name).into_iter().find(|variable| {
                 let word = &variable[1..];
                 word.eq_ignore_ascii_case(name) || word.trim_end_matches("_name").eq_ignore_ascii_case(name)

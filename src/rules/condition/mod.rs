@@ -14,12 +14,12 @@ mod time;
 use std::{cmp::Ordering, sync::Arc};
 
 pub use self::{
-    bind::{Scope, UNKNOWN_COLUMN},
+    bind::Scope,
     evaluate::{Doubt, Facts, Outcomes, Test},
 };
 use super::row::Image;
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::Dialect,
 };
 
@@ -71,7 +71,7 @@ pub fn is_iso_time(text: &str, zoned: bool) -> bool {
 
 /// `at` counts characters from 1.
 pub fn invalid(at: usize, cause: impl std::fmt::Display) -> Error {
-    Error::new(Class::InvalidArgument, "INVALID_CONDITION", format!("at character {at}: {cause}"))
+    Error::new(Class::InvalidArgument, Reason::InvalidCondition, format!("at character {at}: {cause}"))
 }
 
 enum Expression {

@@ -1,5 +1,8 @@
 use super::*;
-use crate::proto::{ApplySide, ApplyTable, ChangeKind, ColumnGroup, ConflictColumns, Verdict};
+use crate::{
+    error::Reason,
+    proto::{ApplySide, ApplyTable, ChangeKind, ColumnGroup, ConflictColumns, Verdict},
+};
 
 fn catalog(table: TableDefinition) -> Tables {
     Tables(vec![table, named("SHOP", "LINES")], None)
@@ -81,7 +84,7 @@ fn a_rule_that_cannot_work_is_refused() {
     assert!(validate(&guarded, &catalog(with_lob()), ORACLE).is_ok());
 
     let scoped = Tables(vec![orders()], Some(strings(&["SHOP"])));
-    assert_eq!(validate(&dml("HR", "X"), &scoped, ORACLE).unwrap_err().reason(), "OUTSIDE_DICTIONARY_SCOPE");
+    assert_eq!(validate(&dml("HR", "X"), &scoped, ORACLE).unwrap_err().reason(), Reason::OutsideDictionaryScope);
     assert_says(&validate(&dml("", ""), &scoped, ORACLE).unwrap()[0], "only the schemas [SHOP]");
 }
 

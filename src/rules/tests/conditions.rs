@@ -1,5 +1,5 @@
 use super::*;
-use crate::proto::TypedText;
+use crate::{error::Reason, proto::TypedText};
 
 /// The SQL truth value of `condition` for a row whose only column, `C`, has `value`.
 fn truth(dialect: Dialect, type_name: &str, value: &Value, condition: &str) -> Result<Option<bool>> {
@@ -31,7 +31,7 @@ fn assert_truths(dialect: Dialect, type_name: &str, value: Value, cases: &str) {
     for (expected, condition) in cases.lines().filter_map(|line| line.trim().split_once(' ')) {
         let found = match truth(dialect, type_name, &value, condition) {
             Ok(truth) => truth.map_or("N", |truth| if truth { "T" } else { "F" }),
-            Err(error) if error.reason() == "RULE_DOES_NOT_FIT" => "E",
+            Err(error) if error.reason() == Reason::RuleDoesNotFit => "E",
             Err(error) => panic!("{condition}: {error}"),
         };
         assert_eq!(found, expected, "{condition}");
@@ -247,7 +247,7 @@ fn a_value_that_is_not_there_is_an_error_when_it_matters() {
     let error = |condition, row: &RowLcr| judge(&[when(condition)], row).unwrap_err();
     let update = change("ID=1 AMOUNT=1", "AMOUNT=2");
     for condition in ["region = 'EU'", "region IS NULL", "NOT region IN ('EU')", "id = 1 AND old.region LIKE 'E%'"] {
-        assert_eq!(error(condition, &update).reason(), "COLUMN_NOT_LOGGED");
+        assert_eq!(error(condition, &update).reason(), Reason::ColumnNotLogged);
         assert_says(error(condition, &update), r#"ALTER TABLE "SHOP"."ORDERS" ADD SUPPLEMENTAL LOG GROUP TAILRACE_"#);
         assert_says(error(condition, &update), r#"("REGION") ALWAYS;"#);
     }
@@ -257,13 +257,13 @@ fn a_value_that_is_not_there_is_an_error_when_it_matters() {
 
     for stand_in in ["chunked", "unavailable", "undecodable"] {
         let row = change("ID=1 NOTE=x", &format!("NOTE={stand_in}"));
-        assert_eq!(error("note = 'x'", &row).reason(), "VALUE_NOT_TESTABLE");
+        assert_eq!(error("note = 'x'", &row).reason(), Reason::ValueNotTestable);
     }
     let piece =
         RowLcr { command_type: CommandType::LobWrite.into(), lob_column: "NOTE".into(), ..change("", "ID=1 NOTE=x") };
-    assert_eq!(error("note = 'x'", &piece).reason(), "VALUE_NOT_TESTABLE");
+    assert_eq!(error("note = 'x'", &piece).reason(), Reason::ValueNotTestable);
     assert!(judge(&[when("old.id = 1 AND :command_type = 'UPDATE'")], &piece).unwrap().is_some());
 
-    assert_eq!(error("dropped IS NULL", &update).reason(), "RULE_DOES_NOT_FIT");
+    assert_eq!(error("dropped IS NULL", &update).reason(), Reason::RuleDoesNotFit);
     assert_says(error("dropped IS NULL", &update), r#"SHOP.ORDERS has no column "DROPPED""#);
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::*;
-use crate::lcr::Operation;
+use crate::{error::Reason, lcr::Operation};
 
 /// The values of `REGION`, `AMOUNT` and `NOTE`.
 type Values = [&'static str; 3];
@@ -94,7 +94,7 @@ fn the_prefilter_never_changes_the_result() {
                 Operation::Delete => (Operation::Delete, change(&old, "")),
             };
             let judged = judge_in(&plan, &row, &session).map_err(|error| error.reason());
-            assert_ne!(judged, Err("INTERNAL"), "seed {seed}");
+            assert_ne!(judged, Err(Reason::Internal), "seed {seed}");
             for session in [None, Some(&session)] {
                 let verdict = plan.prefilter(operation, session);
                 match verdict {

@@ -1,5 +1,8 @@
 use super::*;
-use crate::proto::{ColumnGroup, DeleteColumn, NoticeKind, RowImage, lcr::Kind};
+use crate::{
+    error::Reason,
+    proto::{ColumnGroup, DeleteColumn, NoticeKind, RowImage, lcr::Kind},
+};
 
 const IN_EUROPE: &str = "ID=1 REGION=EU AMOUNT=5 NOTE=x";
 const IN_AMERICA: &str = "ID=1 REGION=US AMOUNT=5 NOTE=x";
@@ -43,7 +46,7 @@ fn several_subsets_act_as_their_union() {
     let moved = change(IN_EUROPE, "REGION=US");
     assert_eq!(judge(&[subset("region = 'EU'"), subset("region = 'US'")], &moved).unwrap(), Some(moved.clone()));
     let apart = [subset("region = 'EU'"), transforming(subset("region = 'US'"), [rename_table("US_ORDERS")])];
-    assert_eq!(judge(&apart, &moved).unwrap_err().reason(), "SUBSETS_CONFLICT");
+    assert_eq!(judge(&apart, &moved).unwrap_err().reason(), Reason::SubsetsConflict);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::{
         filter::{Instantiations, MAX_INSTANTIATIONS},
         record::{Acknowledgement, Registration},
     },
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::{Position, Scn},
     proto::{Instantiation, SubscribeRequest},
     store::Batch,
@@ -36,7 +36,7 @@ pub fn check_reach<'a>(entries: impl IntoIterator<Item = &'a Instantiation>, pas
          commits between would be missing",
         entry.scn
     );
-    Err(Error::new(Class::OutOfRange, "INSTANTIATION_TOO_OLD", cause).remedy(format!(
+    Err(Error::new(Class::OutOfRange, Reason::InstantiationTooOld, cause).remedy(format!(
         "Copy again as of SCN {passed_scn} or later. Create the subscriber before the copy, so that it holds the queue"
     )))
 }

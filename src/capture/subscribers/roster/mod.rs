@@ -13,7 +13,7 @@ use super::{
     record::{self, Acknowledgement, Registration},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     proto::{Instantiation, Subscriber},
     store::Batch,
 };
@@ -22,7 +22,6 @@ pub const MAX_SUBSCRIBERS: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
 /// With one more subscriber, a page still fits a gRPC message.
 const PAGE_BYTES: usize = 512 << 10;
-const ALREADY_EXISTS: &str = "SUBSCRIBER_EXISTS";
 
 pub fn check_name(name: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.@".contains(&byte);
@@ -64,11 +63,11 @@ impl Subscribers {
         let members = self.members.lock();
         if members.contains_key(name) {
             let cause = format!("the capture has a subscriber {name:?} already");
-            return Err(Error::new(Class::AlreadyExists, ALREADY_EXISTS, cause));
+            return Err(Error::new(Class::AlreadyExists, Reason::SubscriberExists, cause));
         }
         if members.len() >= MAX_SUBSCRIBERS {
             let cause = format!("the capture has {MAX_SUBSCRIBERS} subscribers, which is the limit");
-            return Err(Error::new(Class::LimitExceeded, "TOO_MANY_SUBSCRIBERS", cause).remedy("Delete one"));
+            return Err(Error::new(Class::LimitExceeded, Reason::TooManySubscribers, cause).remedy("Delete one"));
         }
         Ok(())
     }
@@ -77,7 +76,7 @@ impl Subscribers {
     /// created for work that fails is removed again, since it would hold the queue.
     pub(super) fn with_subscriber<T>(&self, name: &str, create: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let created = match (create && self.member(name).is_err()).then(|| self.create(name, Vec::new())) {
-            Some(Err(error)) if error.reason() != ALREADY_EXISTS => return Err(error),
+            Some(Err(error)) if error.reason() != Reason::SubscriberExists => return Err(error),
             outcome => matches!(outcome, Some(Ok(_))),
         };
         work().inspect_err(|_| {
@@ -117,8 +116,12 @@ impl Subscribers {
                 check_reach(self.unseen(member, &instantiations), member.acknowledged.scn)?;
                 return Ok(instantiations);
             }
-            Err(Error::new(Class::Conflict, "STALE_ETAG", format!("subscriber {name:?} has changed since it was read"))
-                .remedy("Read it again"))
+            Err(Error::new(
+                Class::Conflict,
+                Reason::StaleEtag,
+                format!("subscriber {name:?} has changed since it was read"),
+            )
+            .remedy("Read it again"))
         })?;
         self.get(name)
     }
@@ -148,7 +151,7 @@ impl Subscribers {
         self.store.commit(record::delete(&mut Batch::default(), &self.capture_id, name))?;
         if let Some(member) = self.members.lock().remove(name) {
             let cause = format!("subscriber {name:?} was deleted");
-            member.disconnect(Error::new(Class::NotFound, "SUBSCRIBER_NOT_FOUND", cause));
+            member.disconnect(Error::new(Class::NotFound, Reason::SubscriberNotFound, cause));
         }
         self.release();
         Ok(())

@@ -2,6 +2,7 @@ use super::*;
 use crate::{
     capture::subscribers::copy::CopyStream,
     dictionary::Catalog,
+    error::Reason,
     pipeline::{CopyRequest, Database, Output, Run, Source, Supervisor, Tolerance},
     proto::{CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition, TableName},
     rules::Rules,
@@ -39,7 +40,7 @@ impl Source for TwoTables {
         for (_, name) in &request.tables {
             send(chunk(&transaction(1, vec![row(&name.repeat(900_000)); 5])[..5]).run)?;
         }
-        if self.fails_at_the_end { Err(Error::new(Class::Unavailable, "SOURCE_GONE", "")) } else { Ok(COPY_SCN) }
+        if self.fails_at_the_end { Err(Error::new(Class::Unavailable, Reason::PostgresUnavailable, "")) } else { Ok(COPY_SCN) }
     }
 
     fn database(&self) -> Database { unreachable!() }
@@ -93,8 +94,11 @@ fn the_stream_goes_on_from_a_finished_copy() {
 #[test]
 fn only_a_finished_copy_stores_instantiation_scns() {
     let subscribers = open(&FaultyDisk::new(1)).unwrap();
-    assert_eq!(start(&subscribers, only("C"), false).err().unwrap().reason(), "TABLE_NOT_CAPTURED");
-    assert_eq!(finish(start(&subscribers, only("A"), true).unwrap()).unwrap_err().reason(), "SOURCE_GONE");
+    assert_eq!(start(&subscribers, only("C"), false).err().unwrap().reason(), Reason::TableNotCaptured);
+    assert_eq!(
+        finish(start(&subscribers, only("A"), true).unwrap()).unwrap_err().reason(),
+        Reason::PostgresUnavailable
+    );
 
     let abandoned = start(&subscribers, only("A"), false).unwrap();
     drop(abandoned);
@@ -102,7 +106,7 @@ fn only_a_finished_copy_stores_instantiation_scns() {
 
     let replaced = start(&subscribers, only("A"), false).unwrap();
     let kept = start(&subscribers, CopyTablesRequest { client_keeps_instantiations: true, ..only("A") }, false);
-    assert_eq!(finish(replaced).unwrap_err().reason(), "STREAM_REPLACED");
+    assert_eq!(finish(replaced).unwrap_err().reason(), Reason::StreamReplaced);
     assert_eq!(finish(kept.unwrap()).unwrap().1.instantiations, [instantiation("S", "A", COPY_SCN)]);
     assert_eq!(subscribers.get("s").unwrap().instantiations, []);
 

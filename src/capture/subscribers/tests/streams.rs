@@ -1,5 +1,6 @@
 use super::*;
 use crate::{
+    error::Reason,
     lcr::notice,
     proto::{DdlLcr, NoticeKind, TableDefinition},
 };
@@ -85,10 +86,10 @@ fn an_abort_is_told_after_all_that_is_queued() {
     let subscribers = open(&FaultyDisk::new(1)).unwrap();
     let large: Vec<_> = (1..=4).map(|scn| transaction(scn, [row(&"x".repeat(2 << 20))])).collect();
     enqueue(&subscribers, &large.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    subscribers.set_state(CaptureState::Aborted(Error::new(Class::DataLoss, "BAD_CHECKSUM", "block 7")));
+    subscribers.set_state(CaptureState::Aborted(Error::new(Class::DataLoss, Reason::CorruptLog, "block 7")));
     let (sent, heartbeat) = drain(&mut subscribers.subscribe(&request("s", "")).unwrap());
     assert_eq!((sent.len(), heartbeat.capture_stopped), (8, true));
-    assert_eq!((heartbeat.abort_reason.as_str(), heartbeat.abort_message.as_str()), ("BAD_CHECKSUM", "block 7"));
+    assert_eq!((heartbeat.abort_reason.as_str(), heartbeat.abort_message.as_str()), ("CORRUPT_LOG", "block 7"));
 }
 
 #[test]
@@ -97,15 +98,15 @@ fn limits_and_bad_requests_change_nothing() {
     enqueue(&subscribers, &[&transaction(10, [row("T")])]);
     let reason = |name: &str, entries: Vec<Instantiation>| subscribers.create(name, entries).unwrap_err().reason();
     for name in ["", "a/b", "a b", &"x".repeat(129)] {
-        assert_eq!(reason(name, Vec::new()), "INVALID_ARGUMENT");
+        assert_eq!(reason(name, Vec::new()), Reason::InvalidArgument);
     }
-    assert_eq!(reason("s", vec![instantiation("", "T", 1)]), "INVALID_ARGUMENT");
-    assert_eq!(reason("s", vec![instantiation("S", "T", 1); 2]), "INVALID_ARGUMENT");
-    assert_eq!(reason("s", vec![instantiation("S", "T", 1); 20_001]), "TOO_MANY_INSTANTIATIONS");
+    assert_eq!(reason("s", vec![instantiation("", "T", 1)]), Reason::InvalidArgument);
+    assert_eq!(reason("s", vec![instantiation("S", "T", 1); 2]), Reason::InvalidArgument);
+    assert_eq!(reason("s", vec![instantiation("S", "T", 1); 20_001]), Reason::TooManyInstantiations);
     for position in ["zzz", "0010-000", "0010.0000"] {
-        assert_eq!(subscribers.subscribe(&request("s", position)).err().unwrap().reason(), "INVALID_POSITION");
+        assert_eq!(subscribers.subscribe(&request("s", position)).err().unwrap().reason(), Reason::InvalidPosition);
     }
     assert_eq!(subscribers.summary().count, 0);
     (0..1000).for_each(|number| drop(subscribers.create(&number.to_string(), Vec::new()).unwrap()));
-    assert_eq!(reason("s", Vec::new()), "TOO_MANY_SUBSCRIBERS");
+    assert_eq!(reason("s", Vec::new()), Reason::TooManySubscribers);
 }

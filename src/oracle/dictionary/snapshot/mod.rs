@@ -12,7 +12,7 @@ use super::{
     sys::Sys,
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     oracle::value::Charset,
 };
 
@@ -48,7 +48,7 @@ impl Snapshot {
 }
 
 fn invalid(cause: impl Into<String>) -> Error {
-    Error::new(Class::InvalidArgument, "INVALID_SNAPSHOT", cause)
+    Error::new(Class::InvalidArgument, Reason::InvalidSnapshot, cause)
         .remedy("Take a snapshot with scripts/oracle/snapshot.sql, and copy the file whole and unchanged")
 }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{columns, database::Database, show};
-use crate::oracle::dictionary::sys::Sys::*;
+use crate::{error::Reason, oracle::dictionary::sys::Sys::*};
 
 #[test]
 fn columns_come_go_and_keep_their_ids() {
@@ -147,7 +147,10 @@ fn what_a_scope_left_out_is_ignored_unless_it_comes_into_it() {
     db.create(101, 900, "OLD", "A B").unlogged();
     db.update(Obj, "OBJ#=900", "NAME=OLDER").delete(Col, "OBJ#=900 NAME=B").commit();
     assert_eq!(db.last_delta, None);
-    assert_eq!(db.update(Obj, "OBJ#=900", "OWNER#=100").try_commit().err().unwrap().reason(), "DICTIONARY_MISMATCH");
+    assert_eq!(
+        db.update(Obj, "OBJ#=900", "OWNER#=100").try_commit().err().unwrap().reason(),
+        Reason::DictionaryMismatch
+    );
     assert_eq!(db.delete(Obj, "OBJ#=900").object(100, 900, 2, "MOVED_IN").commit(), ">MOVED_IN");
     assert!(db.table(900).definition.unsupported_reason.contains("fresh snapshot"));
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{columns, database::Database};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     lcr::Scn,
     oracle::dictionary::{History, Later, history::MIN_DELTAS_TO_FOLD, sys::Sys},
     pipeline::{SourceState, StateWrite},
@@ -107,9 +107,9 @@ fn a_fresh_snapshot_takes_over_above_its_scn() {
     assert_eq!([0, 119, 120].map(|scn| history.facts(scn).scn), [100, 100, 120]);
 
     let refusal = |file: String| history.add_snapshot(file.as_bytes()).unwrap_err().reason();
-    assert_eq!(refusal(first.replace("SCN|100", "SCN|99").replace("END|100", "END|99")), "SNAPSHOT_TOO_OLD");
+    assert_eq!(refusal(first.replace("SCN|100", "SCN|99").replace("END|100", "END|99")), Reason::SnapshotTooOld);
     for (fact, other) in [("DBID|4", "DBID|3"), ("PDB1", "PDB2"), ("RESETLOGS_ID|7", "RESETLOGS_ID|8")] {
-        assert_eq!(refusal(db.spool().replace(fact, other)), "WRONG_DATABASE");
+        assert_eq!(refusal(db.spool().replace(fact, other)), Reason::WrongDatabase);
     }
 
     history.prune(125).unwrap();
@@ -158,7 +158,7 @@ fn damage_to_anything_stored_is_found() {
         let flip = || state.values.lock().get_mut(&key).unwrap()[12] ^= 1;
         flip();
         let read = History::open(state.clone(), "").and_then(|history| history.as_of(Scn::MAX));
-        assert_eq!(read.err().unwrap().reason(), "SOURCE_STATE_DAMAGED");
+        assert_eq!(read.err().unwrap().reason(), Reason::SourceStateDamaged);
         flip();
     }
 }

@@ -7,9 +7,12 @@ use super::{
     database::{Database, FACTS},
     show,
 };
-use crate::oracle::{
-    dictionary::{Facts, Object, Snapshot, sys::Sys},
-    value::{Charset, ValueType},
+use crate::{
+    error::Reason,
+    oracle::{
+        dictionary::{Facts, Object, Snapshot, sys::Sys},
+        value::{Charset, ValueType},
+    },
 };
 
 const SCRIPT: &str = include_str!("../../../../scripts/oracle/snapshot.sql");
@@ -18,7 +21,7 @@ const REAL_CHECKPOINT: &str = "oracle-23-free/dictionary.json";
 
 fn refusal(file: impl AsRef<[u8]>) -> String {
     let error = Snapshot::parse(file.as_ref(), "").err().unwrap();
-    assert_eq!(error.reason(), "INVALID_SNAPSHOT");
+    assert_eq!(error.reason(), Reason::InvalidSnapshot);
     error.to_string()
 }
 

@@ -1,9 +1,13 @@
 //! The one error type: what went wrong, where, and what to do about it.
 
+mod reason;
+
 use std::{
     fmt, io,
     panic::{AssertUnwindSafe, catch_unwind},
 };
+
+pub use self::reason::Reason;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -37,37 +41,37 @@ pub struct Error(Box<Details>);
 #[derive(Clone, Debug)]
 struct Details {
     class: Class,
-    reason: &'static str,
+    reason: Reason,
     cause: String,
     remedy: Option<String>,
+    sqlstate: Option<String>,
 }
 
 impl Error {
-    /// `reason` is part of the API: an UPPER_SNAKE_CASE name that programs may match on.
     #[cold]
-    pub fn new(class: Class, reason: &'static str, cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { class, reason, cause: cause.into(), remedy: None }))
+    pub fn new(class: Class, reason: Reason, cause: impl Into<String>) -> Self {
+        Self(Box::new(Details { class, reason, cause: cause.into(), remedy: None, sqlstate: None }))
     }
 
     pub fn invalid(cause: impl Into<String>) -> Self {
-        Self::new(Class::InvalidArgument, "INVALID_ARGUMENT", cause)
+        Self::new(Class::InvalidArgument, Reason::InvalidArgument, cause)
     }
 
     pub fn internal(cause: impl Into<String>) -> Self {
-        Self::new(Class::Internal, "INTERNAL", cause)
+        Self::new(Class::Internal, Reason::Internal, cause)
     }
 
     pub fn stopped() -> Self {
-        Self::new(Class::Halted, "STOPPED", "stopped on request")
+        Self::new(Class::Halted, Reason::Stopped, "stopped on request")
     }
 
     /// `doing` completes "cannot …", as in `read /logs/a.arc`.
     pub fn io(doing: impl fmt::Display, error: &io::Error) -> Self {
         let (class, reason) = match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => (Class::DiskFull, "DISK_FULL"),
-            io::ErrorKind::NotFound => (Class::NotFound, "FILE_NOT_FOUND"),
-            io::ErrorKind::BrokenPipe => (Class::Unavailable, "BROKEN_PIPE"),
-            _ => (Class::FailedPrecondition, "IO_ERROR"),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => (Class::DiskFull, Reason::DiskFull),
+            io::ErrorKind::NotFound => (Class::NotFound, Reason::FileNotFound),
+            io::ErrorKind::BrokenPipe => (Class::Unavailable, Reason::BrokenPipe),
+            _ => (Class::FailedPrecondition, Reason::IoError),
         };
         Self::new(class, reason, format!("cannot {doing}: {error}"))
     }
@@ -86,11 +90,22 @@ impl Error {
         self
     }
 
+    /// Keeps the code of a database's refusal, for callers that expect a particular one.
+    #[must_use]
+    pub fn with_sqlstate(mut self, code: &str) -> Self {
+        self.0.sqlstate = Some(code.to_owned());
+        self
+    }
+
+    pub fn sqlstate(&self) -> Option<&str> {
+        self.0.sqlstate.as_deref()
+    }
+
     pub fn class(&self) -> Class {
         self.0.class
     }
 
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         self.0.reason
     }
 

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 #[cold]
 pub fn malformed(what: &str) -> Error {
-    Error::new(Class::DataLoss, "POSTGRES_PROTOCOL", format!("PostgreSQL sent {what}"))
+    Error::new(Class::DataLoss, Reason::PostgresProtocol, format!("PostgreSQL sent {what}"))
         .remedy("Check that the URL names the server itself and not a pooler. If it does, please report this")
 }
 

@@ -20,7 +20,7 @@ use super::{
     url::{Address, ChannelBinding, Url},
 };
 use crate::{
-    error::{Class, Error, Result},
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
 };
 
@@ -134,7 +134,9 @@ impl Connection {
         connection.send(|out| frontend::startup_message(parameters, out))?;
         connection.authenticate(url, password)?;
         connection.finish(&mut |_| Ok(())).map_err(|error| match error.cause().contains("idle_session_timeout") {
-            true => Error::new(Class::FailedPrecondition, "POSTGRES_TOO_OLD", "the server is older than PostgreSQL 14"),
+            true => {
+                Error::new(Class::FailedPrecondition, Reason::PostgresTooOld, "the server is older than PostgreSQL 14")
+            }
             false => error,
         })?;
         connection.patience = PATIENCE;
@@ -152,7 +154,7 @@ impl Connection {
     }
 
     fn authenticate(&mut self, url: &Url, password: Option<&str>) -> Result<()> {
-        let failed = |cause: &str| Error::new(Class::FailedPrecondition, "POSTGRES_LOGIN_FAILED", cause);
+        let failed = |cause: &str| Error::new(Class::FailedPrecondition, Reason::PostgresLoginFailed, cause);
         let password = || {
             let missing = || failed("the server wants a password").remedy("Give the source a password secret");
             password.map(str::as_bytes).ok_or_else(missing)

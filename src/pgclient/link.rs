@@ -16,7 +16,7 @@ use super::{
     tls,
     url::{Address, Url},
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xD2, 0x16, 0x2F];
 
@@ -136,7 +136,7 @@ fn start_tls(url: &Url, address: &Address, stream: &mut TcpStream) -> Result<Cli
 }
 
 fn refused(cause: &str) -> Error {
-    Error::new(Class::FailedPrecondition, "POSTGRES_CONNECTION_REFUSED", cause)
+    Error::new(Class::FailedPrecondition, Reason::PostgresConnectionRefused, cause)
         .remedy("Check the server's certificate, and the URL's host, sslmode and sslrootcert")
 }
 

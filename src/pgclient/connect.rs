@@ -9,7 +9,7 @@ use super::{
     tls,
     url::{Address, ChannelBinding, Url},
 };
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 /// Connects as libpq would, with the settings under which the text in LCRs reads back as the same values.
 ///
@@ -77,7 +77,7 @@ fn describe(error: &tokio_postgres::Error) -> Error {
             super::failure::unavailable(cause)
         }
         None if error.is_closed() => super::failure::unavailable(cause),
-        _ => Error::new(Class::FailedPrecondition, "POSTGRES_CONNECTION_REFUSED", cause)
+        _ => Error::new(Class::FailedPrecondition, Reason::PostgresConnectionRefused, cause)
             .remedy("Check the password, and the URL's sslmode and sslrootcert"),
     }
 }

@@ -20,7 +20,7 @@ use x509_cert::{
 };
 
 use super::url::{SslMode, Url};
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Reason, Result};
 
 pub fn client_config(url: &Url) -> Result<ClientConfig> {
     #[allow(deprecated, reason = "ring is the one provider in this program")]
@@ -75,8 +75,12 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 fn unreadable(path: &Path, what: &str) -> Error {
-    Error::new(Class::FailedPrecondition, "TLS_FILE_UNUSABLE", format!("cannot read a {what} from {}", path.display()))
-        .remedy("Name a readable PEM file, on the machine that connects to PostgreSQL")
+    Error::new(
+        Class::FailedPrecondition,
+        Reason::TlsFileUnusable,
+        format!("cannot read a {what} from {}", path.display()),
+    )
+    .remedy("Name a readable PEM file, on the machine that connects to PostgreSQL")
 }
 
 /// The `tls-server-end-point` of RFC 5929, if the certificate's signature algorithm has one.

@@ -1,0 +1,9 @@
+//! The PostgreSQL driver: URLs, TLS, a blocking connection that can replicate, and an asynchronous SQL client.
+
+pub mod connect;
+pub mod connection;
+pub mod failure;
+pub mod link;
+pub mod message;
+mod tls;
+pub mod url;
