@@ -22,7 +22,7 @@ mod apply;
 mod capture;
 #[cfg(not(fuzzing))]
 mod cli;
-mod dictionary;
+mod dialect;
 mod error;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzzing;

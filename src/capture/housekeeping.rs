@@ -72,7 +72,7 @@ impl Service {
         let mut batch = Batch::default();
         if let Some(id) = capture_id {
             if let Some(source) = source {
-                source.get()?.remove_capture(id)?;
+                source.remove_capture(id)?;
             }
             let dir = self.shared.queue_dir(id);
             match fs::remove_dir_all(&dir) {

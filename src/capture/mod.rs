@@ -54,8 +54,9 @@ use self::{
 };
 pub use self::{
     process::Capture,
-    settings::{AccessPolicy, MAX_CAPTURES, Settings},
+    settings::{MAX_CAPTURES, Settings},
 };
+pub use crate::pipeline::AccessPolicy;
 use crate::{
     error::{Class, Error, IoContext, Result},
     pipeline::Budget,

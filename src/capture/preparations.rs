@@ -9,10 +9,10 @@ use prost::Message;
 
 use super::records::{self, PREPARATIONS, PreparationRecord, serial_key};
 use crate::{
-    dictionary::Catalog,
     error::Result,
     lcr::Scn,
     proto::{PreparationState, Rule, TableDefinition},
+    rules::Catalog,
     store::{Batch, Store},
 };
 
@@ -150,32 +150,6 @@ impl Preparations {
     }
 }
 
-/// A shell command that exports a scope as of an SCN. `expdp` asks for the user and the password itself.
-pub fn data_pump_command(scope: &Scope, scn: Scn) -> String {
-    let what = match (scope.owner.as_str(), scope.name.as_str()) {
-        ("", _) => "FULL=YES".to_owned(),
-        (owner, "") => format!("SCHEMAS={}", shell_word(&data_pump_name(owner))),
-        (owner, name) => {
-            format!("TABLES={}", shell_word(&format!("{}.{}", data_pump_name(owner), data_pump_name(name))))
-        }
-    };
-    format!("expdp {what} FLASHBACK_SCN={scn} DIRECTORY=DATA_PUMP_DIR DUMPFILE=tailrace_{scn}_%U.dmp")
-}
-
-/// On its command line, Data Pump keeps a name's case only between escaped quotes.
-fn data_pump_name(name: &str) -> String {
-    let is_plain = name.starts_with(|first: char| first.is_ascii_uppercase())
-        && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$'));
-    if is_plain { name.to_owned() } else { format!("\\\"{name}\\\"") }
-}
-
-fn shell_word(text: &str) -> String {
-    match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.')) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -195,18 +169,5 @@ mod tests {
             let serial = |(owner, name)| all.covering(owner, name).unwrap().serial;
             assert_eq!([("A", "X"), ("A", "Y"), ("AB", "X"), ("B", "X")].map(serial), [5, 6, 4, 2]);
         }
-    }
-
-    #[test]
-    fn names_reach_data_pump_as_one_word() {
-        let what = |owner, name| {
-            let command =
-                format!("expdp() {{ printf %s \"$1\"; }}; {}", data_pump_command(&Scope::new(owner, name), 7));
-            String::from_utf8(std::process::Command::new("sh").args(["-c", &command]).output().unwrap().stdout).unwrap()
-        };
-        assert_eq!(what("", ""), "FULL=YES");
-        assert_eq!(what("HR", ""), "SCHEMAS=HR");
-        assert_eq!(what("HR", "EMP$LOG"), "TABLES=HR.EMP$LOG");
-        assert_eq!(what("HR", "it's $HOME"), r#"TABLES=HR.\"it's $HOME\""#);
     }
 }

@@ -12,7 +12,7 @@ use super::{Capture, Service};
 use crate::{
     error::{Class, Error, IoContext, Result, contain},
     pipeline::RetainedLog,
-    proto::{Dialect, ReadProgress},
+    proto::ReadProgress,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ pub fn start(service: &Arc<Service>) -> Result<()> {
     let work = move || {
         while let Some(service) = service.upgrade().filter(|service| !service.shared.closing.load(Relaxed)) {
             for capture in service.registry.captures() {
-                if capture.source.dialect() == Dialect::Postgresql && capture.retention.lock().claim() {
+                if capture.source.dialect().spec().retains_log && capture.retention.lock().claim() {
                     measure(&capture);
                 }
             }
@@ -69,7 +69,10 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
 
 fn measure(capture: &Arc<Capture>) {
     let theirs = Arc::clone(capture);
-    if let Err(error) = spawn(move || record(&theirs, contain(|| theirs.source()?.retained_log(&theirs.id)))) {
+    let retained_log = |capture: &Capture| {
+        capture.source()?.slots().map_or(Ok(RetainedLog::default()), |slots| slots.retained_log(&capture.id))
+    };
+    if let Err(error) = spawn(move || record(&theirs, contain(|| retained_log(&theirs)))) {
         record(capture, Err(error));
     }
 }

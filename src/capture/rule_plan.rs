@@ -16,12 +16,11 @@ use super::{
     rule_book::{RuleBook, RuleChange},
 };
 use crate::{
-    dictionary::Catalog,
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     pipeline::Source,
     proto::{Dialect, Rule, TableDefinition},
-    rules::{self, MAX_RULES, Rules},
+    rules::{self, Catalog, MAX_RULES, Rules},
 };
 
 const MAX_RULE_NAME_BYTES: usize = 128;
@@ -202,7 +201,7 @@ impl Capture {
     /// Lets the source admit a new version of the rules, and stores it. Returns the source's warnings and the SCN
     /// above which the version holds. The caller administers.
     pub(super) fn change_rules(&self, change: &RuleChange, prepare: bool) -> Result<(Vec<String>, Scn)> {
-        let (source, before) = (self.source()?, self.durable());
+        let (source, before) = (&self.source, self.durable());
         let tolerance = parameters::tolerance(&before.record.parameters);
         let warnings = source.admit_rules(&self.id, &change.compiled, &tolerance)?;
         let stored =

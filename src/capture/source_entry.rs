@@ -1,20 +1,16 @@
 //! One source: its stored settings, and the `Source` that they open.
 
-use std::{path, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Shared, records::SourceRecord};
 use crate::{
     error::{Class, Error, Reason, Result},
-    oracle,
-    pipeline::{Database, Source},
-    postgres,
-    proto::{Dialect, PostgresSource, source::Kind},
+    pipeline::{Database, Source, SourceSettings, Tolerance},
+    proto::{Dialect, SourceCapabilities, source::Kind},
+    rules::Rules,
 };
-
-const MAX_LOG_PATHS: usize = 256;
-const MAX_SETTING_BYTES: usize = 4096;
 
 pub struct SourceEntry {
     pub id: String,
@@ -35,7 +31,7 @@ impl SourceEntry {
     }
 
     pub(super) fn load(shared: &Shared, record: SourceRecord) -> Arc<Self> {
-        let source = open(shared, &record);
+        let source = record.open(shared);
         if let (Err(error), false) = (&source, record.provisional) {
             tracing::error!(source = record.settings.name, "{error}");
         }
@@ -67,10 +63,26 @@ impl SourceEntry {
     }
 
     pub fn dialect(&self) -> Dialect {
-        match self.current.lock().0.settings.kind {
-            Some(Kind::Postgres(_)) => Dialect::Postgresql,
-            _ => Dialect::Oracle,
+        self.current.lock().0.kind().map(|kind| kind.dialect()).unwrap_or_default()
+    }
+
+    pub fn capabilities(&self) -> SourceCapabilities {
+        let dialect = self.dialect();
+        SourceCapabilities {
+            dialect: dialect.into(),
+            copy: self.get().is_ok_and(|source| source.copier().is_some()),
+            row_ids: dialect.spec().row_ids,
+            tags: dialect.spec().tags.is_ok(),
         }
+    }
+
+    /// Lets a source that has to be told what to log prepare for `rules`, or refuse them. Returns its warnings.
+    pub fn admit_rules(&self, capture_id: &str, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>> {
+        self.get()?.slots().map_or(Ok(Vec::new()), |slots| slots.admit_rules(capture_id, rules, tolerance))
+    }
+
+    pub fn remove_capture(&self, capture_id: &str) -> Result<()> {
+        self.get()?.slots().map_or(Ok(()), |slots| slots.remove_capture(capture_id))
     }
 
     pub fn administer(&self) -> Result<MutexGuard<'_, bool>> {
@@ -84,103 +96,38 @@ impl SourceEntry {
         }
         Ok(deleted)
     }
-
-    /// The log locations that are not there now. They may be by the time that a capture needs them.
-    pub fn warnings(&self) -> Vec<String> {
-        let Some(Kind::Oracle(oracle)) = self.record().settings.kind else { return Vec::new() };
-        let paths = oracle.archive_dirs.iter().chain(&oracle.online_logs);
-        let missing = paths.filter(|path| !path::Path::new(path).exists());
-        missing.map(|path| format!("{path:?} does not exist on the server")).collect()
-    }
 }
 
-/// Settings as they are stored, if they are whole and allowed.
+/// Refuses settings that are incomplete or not allowed, and gives the others the form in which they are stored.
 pub(super) fn checked(shared: &Shared, kind: Option<Kind>) -> Result<Kind> {
     let mut kind = kind.ok_or_else(|| Error::invalid("a source needs either `oracle` or `postgres`"))?;
     match &mut kind {
-        Kind::Oracle(oracle) => {
-            if !(1..=MAX_LOG_PATHS).contains(&(oracle.archive_dirs.len() + oracle.online_logs.len())) {
-                return Err(Error::invalid(format!(
-                    "an Oracle source needs from 1 to {MAX_LOG_PATHS} paths in archive_dirs and online_logs"
-                )));
-            }
-            for text in oracle.archive_dirs.iter_mut().chain(&mut oracle.online_logs) {
-                check_length("a log path", text)?;
-                let absolute = path::absolute(&text).ok().filter(|_| !text.contains('\0'));
-                let absolute = absolute.and_then(|path| path.into_os_string().into_string().ok());
-                *text = absolute.ok_or_else(|| Error::invalid(format!("{text:?} is not a path")))?;
-            }
-            check_length("character_set", &oracle.character_set)?;
-        }
-        Kind::Postgres(postgres) => {
-            check_length("url", &postgres.url)?;
-            check_length("password_secret", &postgres.password_secret)?;
-            postgres.url = postgres.url.trim().to_owned();
-        }
-    }
-    allow(shared, &kind)?;
-    if let Kind::Postgres(settings) = &kind {
-        password(shared, settings)?()?;
+        Kind::Oracle(settings) => settings.normalize(&shared.access)?,
+        Kind::Postgres(settings) => settings.normalize(&shared.access)?,
     }
     Ok(kind)
 }
 
-fn check_length(what: &str, text: &str) -> Result<()> {
-    match text.len() > MAX_SETTING_BYTES {
-        true => Err(Error::invalid(format!("{what} can have at most {MAX_SETTING_BYTES} bytes"))),
-        false => Ok(()),
-    }
-}
-
-fn allow(shared: &Shared, kind: &Kind) -> Result<()> {
-    match kind {
-        Kind::Oracle(oracle) => {
-            let mut paths = oracle.archive_dirs.iter().chain(&oracle.online_logs);
-            paths.try_for_each(|path| shared.access.check_path(path::Path::new(path)))
-        }
-        Kind::Postgres(settings) => {
-            postgres::hosts(&settings.url)?.iter().try_for_each(|host| shared.access.check_host(host))
+impl SourceRecord {
+    pub fn kind(&self) -> Result<&dyn SourceSettings> {
+        match &self.settings.kind {
+            Some(Kind::Oracle(settings)) => Ok(settings),
+            Some(Kind::Postgres(settings)) => Ok(settings),
+            None => Err(Error::new(
+                Class::FailedPrecondition,
+                Reason::FormatUnsupported,
+                "the source is of a kind that is not known here",
+            )
+            .remedy("Run the version of Tailrace that created it, or a later one")),
         }
     }
-}
 
-fn path_check(shared: &Shared) -> oracle::PathCheck {
-    let access = Arc::clone(&shared.access);
-    Arc::new(move |path| access.check_path(path))
-}
-
-fn password(shared: &Shared, settings: &PostgresSource) -> Result<postgres::Password> {
-    let (access, secret) = (Arc::clone(&shared.access), settings.password_secret.clone());
-    let hosts = postgres::hosts(&settings.url)?;
-    Ok(Arc::new(move || (!secret.is_empty()).then(|| access.password(&secret, &hosts)).transpose()))
-}
-
-/// Stores a new source's first state. `record` has passed [`checked`].
-pub(super) fn create(shared: &Shared, record: &SourceRecord, snapshot: &[u8]) -> Result<Arc<dyn Source>> {
-    let state = shared.store.source_state(&record.id);
-    match kind_of(record)? {
-        Kind::Oracle(settings) => oracle::create(settings, path_check(shared), snapshot, state),
-        Kind::Postgres(settings) => postgres::create(settings, password(shared, settings)?, state),
+    /// The field of `proto::Source` that holds its settings.
+    pub fn kind_field(&self) -> &'static str {
+        if matches!(self.settings.kind, Some(Kind::Postgres(_))) { "postgres" } else { "oracle" }
     }
-}
 
-/// The policy is asked again, because it may have been narrowed since the source was created.
-pub(super) fn open(shared: &Shared, record: &SourceRecord) -> Result<Arc<dyn Source>> {
-    let (kind, state) = (kind_of(record)?, shared.store.source_state(&record.id));
-    allow(shared, kind)?;
-    match kind {
-        Kind::Oracle(settings) => oracle::open(settings, path_check(shared), state),
-        Kind::Postgres(settings) => postgres::open(settings, password(shared, settings)?, state),
+    pub(super) fn open(&self, shared: &Shared) -> Result<Arc<dyn Source>> {
+        self.kind()?.open(&shared.access, shared.store.source_state(&self.id))
     }
-}
-
-fn kind_of(record: &SourceRecord) -> Result<&Kind> {
-    record.settings.kind.as_ref().ok_or_else(|| {
-        Error::new(
-            Class::FailedPrecondition,
-            Reason::FormatUnsupported,
-            "the source is of a kind that is not known here",
-        )
-        .remedy("Run the version of Tailrace that created it, or a later one")
-    })
 }

@@ -14,12 +14,12 @@ use super::{
     worker::Control,
 };
 use crate::{
-    dictionary::Catalog,
     error::{Class, Error, Reason, Result},
     lcr::{self, Scn},
     pipeline::{Checkpoint, Output, Progress, Run, Source, Supervisor, add_counters},
     proto::{CaptureParameters, Counters, NoticeKind, PreparationState, ReadProgress, TableDefinition, lcr::Kind},
     queue::{End, Syncer},
+    rules::Catalog,
 };
 
 /// What counts against `time_limit` and `message_limit`. It carries over when a run is retried.

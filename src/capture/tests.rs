@@ -4,16 +4,14 @@ use std::{collections::VecDeque, path::Path, sync::atomic::AtomicUsize, thread, 
 
 use super::*;
 use crate::{
-    dictionary::Catalog,
     error::Reason,
     lcr::Scn,
-    pipeline::{Checkpoint, Database, Output, Progress, Run, Source, Supervisor, Tolerance},
-    proto,
+    pipeline::{Checkpoint, Database, Output, Progress, RetainedLog, Run, Slots, Source, Supervisor, Tolerance},
     proto::{
-        AddRulesRequest, CaptureState, CaptureStatus, CreateCaptureRequest, DeleteCaptureRequest, Dialect,
+        self, AddRulesRequest, CaptureState, CaptureStatus, CreateCaptureRequest, DeleteCaptureRequest, Dialect,
         DictionaryVersion, Finding, ReadProgress, RuleKind, StartCaptureRequest, TableDefinition,
     },
-    rules::{Rules, simple_rule},
+    rules::{Catalog, Rules, simple_rule},
 };
 
 #[derive(Default)]
@@ -82,7 +80,27 @@ impl Scripted {
     }
 }
 
+impl Slots for Scripted {
+    fn admit_rules(&self, _: &str, _: &Rules, _: &Tolerance) -> Result<Vec<String>> {
+        self.connect().map(|()| Vec::new())
+    }
+
+    fn remove_capture(&self, _: &str) -> Result<()> {
+        self.connect()?;
+        self.slots.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+
+    fn retained_log(&self, _: &str) -> Result<RetainedLog> {
+        Ok(RetainedLog::default())
+    }
+}
+
 impl Source for Scripted {
+    fn slots(&self) -> Option<&dyn Slots> {
+        Some(self)
+    }
+
     fn database(&self) -> Database {
         let (name, identifier) = ("DB".to_owned(), "1".to_owned());
         Database { dialect: Dialect::Oracle, name, identifier, first_scn: 1, position_width: 20 }
@@ -96,10 +114,6 @@ impl Source for Scripted {
         Ok(Vec::new())
     }
 
-    fn load_dictionary(&self, _: &[u8]) -> Result<Scn> {
-        Ok(1)
-    }
-
     fn prune(&self, _: Scn) -> Result<()> {
         Ok(())
     }
@@ -109,18 +123,8 @@ impl Source for Scripted {
         Ok(1)
     }
 
-    fn remove_capture(&self, _: &str) -> Result<()> {
-        self.connect()?;
-        self.slots.fetch_sub(1, Relaxed);
-        Ok(())
-    }
-
     fn check_start(&self, _: Scn, _: Scn) -> Result<()> {
         Ok(())
-    }
-
-    fn admit_rules(&self, _: &str, _: &Rules, _: &Tolerance) -> Result<Vec<String>> {
-        self.connect().map(|()| Vec::new())
     }
 
     fn check(&self, _: &str, _: &Rules) -> Result<Vec<Finding>> {

@@ -53,10 +53,7 @@ impl Uploads {
         let id = match snapshot.and_then(|snapshot| snapshot.content.as_ref()) {
             Some(Content::Data(data)) => return Ok(Cow::Borrowed(data)),
             Some(Content::UploadId(id)) => id,
-            None => {
-                return Err(Error::invalid("an Oracle source needs a `dictionary`")
-                    .remedy("Take a snapshot with the script in scripts/oracle, and send the file that it writes"));
-            }
+            None => return Ok(Cow::default()),
         };
         self.expire();
         let upload = self.0.lock().iter().find(|(other, ..)| other == id).map(|(.., upload)| Arc::clone(upload));

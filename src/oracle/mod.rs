@@ -18,11 +18,7 @@ mod prepare;
 mod real_bytes;
 mod redo;
 mod row;
+mod settings;
 mod source;
 mod statement;
 pub mod value;
-
-pub use self::{
-    logs::PathCheck,
-    source::{create, open},
-};

@@ -1,64 +1,25 @@
 //! An Oracle database as its captures see it.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     build::{Builder, Start},
     check,
     checkpoint::{self, MARK_PREFIX, Restart, State},
     dictionary::{Facts, History},
-    logs::{Finder, Identity, Locations, LogReader, Origin, PathCheck, ReaderSettings},
+    logs::{Finder, Identity, Locations, LogReader, Origin, ReaderSettings},
     redo::key::{POSITION_WIDTH, RecordKey},
 };
 use crate::{
-    dictionary::Catalog,
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    pipeline::{Database, Output, Run, Source, SourceState, Supervisor, Tolerance, run_stages},
-    proto::{self, Dialect, DictionaryVersion, Finding},
-    rules::Rules,
+    pipeline::{Database, Output, Run, SnapshotLoader, Source, SourceState, Supervisor, run_stages},
+    proto::{Dialect, DictionaryVersion, Finding},
+    rules::{Catalog, Rules},
 };
 
 /// The DBID and name that the first log gave, for a snapshot that has no DBID.
 const IDENTITY_KEY: &[u8] = b"identity";
-
-/// Stores a new source's first dictionary, from a snapshot file in either format.
-pub fn create(
-    settings: &proto::OracleSource,
-    check: PathCheck,
-    snapshot: &[u8],
-    state: Arc<dyn SourceState>,
-) -> Result<Arc<dyn Source>> {
-    let (locations, threads) = read_settings(settings, check)?;
-    let history = History::create(Arc::clone(&state), snapshot, &settings.character_set)?;
-    Ok(Arc::new(Oracle { locations, threads, history, state }))
-}
-
-/// Opens a source that [`create`] made. It touches no log until a capture runs.
-pub fn open(settings: &proto::OracleSource, check: PathCheck, state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
-    let (locations, threads) = read_settings(settings, check)?;
-    let history = History::open(Arc::clone(&state), &settings.character_set)?;
-    Ok(Arc::new(Oracle { locations, threads, history, state }))
-}
-
-fn read_settings(settings: &proto::OracleSource, check: PathCheck) -> Result<(Locations, Vec<u16>)> {
-    if settings.archive_dirs.is_empty() {
-        return Err(Error::invalid("an Oracle source has no archive directory")
-            .remedy("Name the directory that the database archives to; online logs alone are overwritten"));
-    }
-    let thread = |number: &u32| {
-        let thread = u16::try_from(*number).ok().filter(|thread| (1..4096).contains(thread));
-        thread.ok_or_else(|| Error::invalid(format!("{number} is not a redo thread: they are numbered from 1 to 4095")))
-    };
-    let paths = |paths: &[String]| paths.iter().map(PathBuf::from).collect();
-    let locations = Locations {
-        archives: paths(&settings.archive_dirs),
-        online: paths(&settings.online_logs),
-        checksums: !settings.no_checksums,
-        check: Some(check),
-    };
-    Ok((locations, settings.threads.iter().map(thread).collect::<Result<_>>()?))
-}
 
 pub fn identity(facts: &Facts) -> Identity {
     Identity { database: facts.dbid.map(|dbid| (dbid, facts.database_name.clone())), resetlogs_id: facts.resetlogs_id }
@@ -69,12 +30,12 @@ pub fn origin(facts: &Facts) -> Origin {
     facts.oldest_open_scn.map_or(Origin::EarliestBefore(facts.scn), |scn| Origin::Scn(scn.min(facts.scn)))
 }
 
-struct Oracle {
-    locations: Locations,
+pub struct Oracle {
+    pub locations: Locations,
     /// Overrides the snapshot's list, unless it is empty.
-    threads: Vec<u16>,
-    history: History,
-    state: Arc<dyn SourceState>,
+    pub threads: Vec<u16>,
+    pub history: History,
+    pub state: Arc<dyn SourceState>,
 }
 
 impl Oracle {
@@ -117,6 +78,12 @@ impl Oracle {
     }
 }
 
+impl SnapshotLoader for Oracle {
+    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn> {
+        self.history.add_snapshot(snapshot)
+    }
+}
+
 impl Source for Oracle {
     fn database(&self) -> Database {
         let identifier = self.identity().ok().and_then(|identity| identity.database).map(|(dbid, _)| dbid.to_string());
@@ -138,8 +105,8 @@ impl Source for Oracle {
         self.history.versions()
     }
 
-    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn> {
-        self.history.add_snapshot(snapshot)
+    fn snapshot_loader(&self) -> Option<&dyn SnapshotLoader> {
+        Some(self)
     }
 
     fn prune(&self, needed: Scn) -> Result<()> {
@@ -162,17 +129,8 @@ impl Source for Oracle {
         self.refuse_before_first(start_scn).map(|()| start_scn)
     }
 
-    fn remove_capture(&self, _capture_id: &str) -> Result<()> {
-        Ok(())
-    }
-
     fn check_start(&self, _current: Scn, wanted: Scn) -> Result<()> {
         self.refuse_before_first(wanted)
-    }
-
-    /// Oracle logs everything, whatever the rules.
-    fn admit_rules(&self, _capture_id: &str, _rules: &Rules, _tolerance: &Tolerance) -> Result<Vec<String>> {
-        Ok(Vec::new())
     }
 
     fn check(&self, _capture_id: &str, _rules: &Rules) -> Result<Vec<Finding>> {

@@ -5,6 +5,7 @@ mod counters;
 mod output;
 mod rows;
 mod rule_history;
+mod settings;
 mod source;
 mod spool;
 mod stages;
@@ -15,9 +16,10 @@ pub use self::{
     output::{Chunk, Header, Output, Sink, Window},
     rows::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES, deliver_ddl, deliver_row},
     rule_history::{RuleHistory, RuleVersion},
+    settings::{AccessPolicy, SourceSettings, check_setting_length},
     source::{
-        Checkpoint, CopyRequest, Database, Progress, RetainedLog, Run, Source, SourceState, StateWrite, Supervisor,
-        Tolerance,
+        Checkpoint, Copier, CopyRequest, Database, Progress, RetainedLog, Run, Slots, SnapshotLoader, Source,
+        SourceState, StateWrite, Supervisor, Tolerance,
     },
     spool::{Scratch, Spool},
     stages::{Builder, Cut, MAX_PARALLELISM, Preparer, Reader, run_stages},

@@ -4,11 +4,10 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use super::{Budget, Output, RuleHistory};
 use crate::{
-    dictionary::Catalog,
-    error::{Class, Error, Reason, Result},
+    error::Result,
     lcr::Scn,
     proto::{Dialect, DictionaryVersion, Finding, ReadProgress},
-    rules::Rules,
+    rules::{Catalog, Rules},
 };
 
 /// One database, shared by its captures. Every method may block, so none is called on a tokio worker.
@@ -27,42 +26,58 @@ pub trait Source: Send + Sync {
 
     fn dictionary_versions(&self) -> Result<Vec<DictionaryVersion>>;
 
-    /// Adds a fresh snapshot, which captures use from its SCN on, and returns that SCN.
-    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn>;
-
     /// Forgets dictionary versions that nothing reading from `needed` on can use.
     fn prune(&self, needed: Scn) -> Result<()>;
 
-    /// Sets up what a new capture needs in the source, and returns its start SCN.
+    /// Sets up what a new capture needs, such as its [`Slots`], and returns its start SCN.
     fn add_capture(&self, capture_id: &str, start_scn: Option<Scn>) -> Result<Scn>;
-
-    /// Undoes [`Self::add_capture`], also one that was interrupted.
-    fn remove_capture(&self, capture_id: &str) -> Result<()>;
 
     /// Refuses a start SCN that an existing capture cannot be moved to.
     fn check_start(&self, current: Scn, wanted: Scn) -> Result<()>;
 
-    /// Makes the source log what `rules` need, or refuses them. Called before they are stored, and again with the
-    /// old rules if storing fails. Returns warnings for the user.
-    fn admit_rules(&self, capture_id: &str, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>>;
-
     /// What the database itself lacks for capturing by `rules`.
     fn check(&self, capture_id: &str, rules: &Rules) -> Result<Vec<Finding>>;
-
-    /// The log that the database keeps for a capture, running or not. `Class::DataLoss` if it has given that log up.
-    fn retained_log(&self, _capture_id: &str) -> Result<RetainedLog> {
-        Ok(RetainedLog::default())
-    }
 
     /// Captures until told to stop (`Class::Halted`) or until it fails.
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()>;
 
+    fn copier(&self) -> Option<&dyn Copier> {
+        None
+    }
+
+    fn slots(&self) -> Option<&dyn Slots> {
+        None
+    }
+
+    fn snapshot_loader(&self) -> Option<&dyn SnapshotLoader> {
+        None
+    }
+}
+
+/// A source that can make an initial copy.
+pub trait Copier {
     /// Sends tables as they are at one SCN, and returns that SCN: the copy holds exactly the commits up to it.
     /// `send` gets runs of LCRs marked `initial_copy`, without positions: each table's definition, then its rows.
-    fn copy(&self, _request: &CopyRequest, _send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
-        Err(Error::new(Class::FailedPrecondition, Reason::CopyUnsupported, "Tailrace reads only this source's logs")
-            .remedy("Prepare the tables, and copy them with the Data Pump command that the prepare gives"))
-    }
+    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn>;
+}
+
+/// A source that keeps state in the database for each capture: a replication slot, and the tables to log for it.
+pub trait Slots {
+    /// Makes the source log what `rules` need, or refuses them. Called before they are stored, and again with the
+    /// old rules if storing fails. Returns warnings for the user.
+    fn admit_rules(&self, capture_id: &str, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>>;
+
+    /// The log that the database keeps for a capture, running or not. `Class::DataLoss` if it has given that log up.
+    fn retained_log(&self, capture_id: &str) -> Result<RetainedLog>;
+
+    /// Undoes [`Source::add_capture`], also one that was interrupted.
+    fn remove_capture(&self, capture_id: &str) -> Result<()>;
+}
+
+/// A source whose dictionary comes from snapshot files.
+pub trait SnapshotLoader {
+    /// Adds a fresh snapshot, which captures use from its SCN on, and returns that SCN.
+    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn>;
 }
 
 #[derive(Clone, Debug)]

@@ -6,8 +6,8 @@ use imbl::{OrdMap, OrdSet};
 
 use super::relation::{Attribute, Relation};
 use crate::{
-    dictionary::Catalog,
     proto::{ColumnGroup, Dialect, LogGroup, TableDefinition},
+    rules::Catalog,
 };
 
 #[derive(Clone, Default)]

@@ -15,62 +15,17 @@ mod row;
 mod scope;
 mod script;
 mod server;
+mod settings;
 mod setup;
 mod source;
 mod stored;
 mod stream;
 mod value;
 
-use std::sync::Arc;
-
 pub use self::setup::script as setup_script;
 #[cfg(any(test, fuzzing))]
 pub use self::stream::replay;
-use self::{relation::Relation, server::Server, source::Postgres, stored::Stored};
-use crate::{
-    error::{Error, Result},
-    pgclient::url::Url,
-    pipeline::{Source, SourceState},
-    proto,
-};
+use crate::error::Result;
 
 /// Looks the source's password up, each time that it is needed.
-pub type Password = Arc<dyn Fn() -> Result<Option<String>> + Send + Sync>;
-
-/// Every host that `url` names; a Unix socket's is its directory. Refuses a URL that holds a password.
-pub fn hosts(url: &str) -> Result<Vec<String>> {
-    Ok(parse_url(url)?.addresses.into_iter().map(|address| address.host).collect())
-}
-
-fn parse_url(text: &str) -> Result<Url> {
-    let url = Url::parse(text)?;
-    if url.password.is_some() {
-        return Err(Error::invalid("the PostgreSQL URL holds a password")
-            .remedy("Take it out, keep it in a secret on the server, and name that as the password secret"));
-    }
-    Ok(url)
-}
-
-/// Connects, and stores the identity of a new source.
-pub fn create(
-    settings: &proto::PostgresSource,
-    password: Password,
-    state: Arc<dyn SourceState>,
-) -> Result<Arc<dyn Source>> {
-    let (server, mut connection) = Server::meet(parse_url(&settings.url)?, password)?;
-    let scn = server::log_end(&mut connection)?.saturating_sub(1);
-    let stored = Stored::new(state);
-    stored.initialize(&server.identity, scn, &Relation::load(&mut connection, "true")?.into_iter().collect())?;
-    Ok(Arc::new(Postgres::new(server, stored)))
-}
-
-/// Opens a source that [`create`] made, without connecting.
-pub fn open(
-    settings: &proto::PostgresSource,
-    password: Password,
-    state: Arc<dyn SourceState>,
-) -> Result<Arc<dyn Source>> {
-    let stored = Stored::new(state);
-    let server = Server::new(parse_url(&settings.url)?, password, stored.identity()?);
-    Ok(Arc::new(Postgres::new(server, stored)))
-}
+type Password = std::sync::Arc<dyn Fn() -> Result<Option<String>> + Send + Sync>;

@@ -16,13 +16,12 @@ use super::{
     stream,
 };
 use crate::{
-    dictionary::Catalog,
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     pgclient::connection::{Mode, spell_lsn},
-    pipeline::{CopyRequest, Database, Output, RetainedLog, Run, Source, Supervisor, Tolerance},
+    pipeline::{Copier, CopyRequest, Database, Output, RetainedLog, Run, Slots, Source, Supervisor, Tolerance},
     proto::{Dialect, DictionaryVersion, Finding},
-    rules::Rules,
+    rules::{Catalog, Rules},
 };
 
 pub struct Postgres {
@@ -87,10 +86,6 @@ impl Source for Postgres {
         self.stored.versions()
     }
 
-    fn load_dictionary(&self, _snapshot: &[u8]) -> Result<Scn> {
-        Err(Error::invalid("a PostgreSQL source reads its dictionary from the database, and takes no snapshot"))
-    }
-
     fn prune(&self, needed: Scn) -> Result<()> {
         self.stored.prune(needed)
     }
@@ -108,20 +103,8 @@ impl Source for Postgres {
         added
     }
 
-    fn remove_capture(&self, capture_id: &str) -> Result<()> {
-        setup::remove_capture(&self.server, capture_id)
-            .map_err(|error| error.at(format_args!("cannot drop replication slot {}", setup::slot_name(capture_id))))?;
-        self.publications.lock().remove(capture_id);
-        self.sightings.forget(capture_id);
-        self.stored.remove_capture(capture_id)
-    }
-
     fn check_start(&self, current: Scn, wanted: Scn) -> Result<()> {
         if wanted < current { Err(start_too_early(wanted, current)) } else { Ok(()) }
-    }
-
-    fn admit_rules(&self, capture_id: &str, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>> {
-        self.publications(capture_id).admit(&mut self.server.connect(Mode::Sql)?, rules, tolerance)
     }
 
     fn check(&self, capture_id: &str, rules: &Rules) -> Result<Vec<Finding>> {
@@ -131,15 +114,39 @@ impl Source for Postgres {
         }
     }
 
-    fn retained_log(&self, capture_id: &str) -> Result<RetainedLog> {
-        self.sightings.measure(&self.server, capture_id)
-    }
-
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let publications = self.publications(&run.capture_id);
         stream::run((&self.server, &self.stored, &publications, &self.sightings), &run, output, supervisor)
     }
 
+    fn copier(&self) -> Option<&dyn Copier> {
+        Some(self)
+    }
+
+    fn slots(&self) -> Option<&dyn Slots> {
+        Some(self)
+    }
+}
+
+impl Slots for Postgres {
+    fn admit_rules(&self, capture_id: &str, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>> {
+        self.publications(capture_id).admit(&mut self.server.connect(Mode::Sql)?, rules, tolerance)
+    }
+
+    fn retained_log(&self, capture_id: &str) -> Result<RetainedLog> {
+        self.sightings.measure(&self.server, capture_id)
+    }
+
+    fn remove_capture(&self, capture_id: &str) -> Result<()> {
+        setup::remove_capture(&self.server, capture_id)
+            .map_err(|error| error.at(format_args!("cannot drop replication slot {}", setup::slot_name(capture_id))))?;
+        self.publications.lock().remove(capture_id);
+        self.sightings.forget(capture_id);
+        self.stored.remove_capture(capture_id)
+    }
+}
+
+impl Copier for Postgres {
     fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
         copy::copy(&self.server, request, send)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Rules,
+    Catalog, Rules,
     condition::{Scope, Value},
     logging::{self, Need, finding},
     names,
@@ -12,7 +12,7 @@ use super::{
     rule, validate,
 };
 use crate::{
-    dictionary::Catalog,
+    dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::Operation,
     proto::{ApplySide, ApplyTable, Dialect, Finding, RuleKind, RuleLevel, Severity, TableDefinition, ValueKind},
@@ -139,7 +139,7 @@ pub(super) fn unsupported(table: &TableDefinition) -> Vec<Finding> {
     let columns = table.columns.iter().filter(|column| !column.unsupported_reason.is_empty());
     columns
         .map(|column| {
-            let (column, reason) = (names::quote(&column.name), &column.unsupported_reason);
+            let (column, reason) = (quote(&column.name), &column.unsupported_reason);
             let message = format!("the values of {column} of {name} cannot be captured: {reason}. {consequence}");
             finding(Severity::Error, Reason::UnsupportedColumn, table, message)
         })
@@ -151,7 +151,7 @@ pub(super) fn keyless(dialect: Dialect, table: &TableDefinition) -> Option<Findi
         let name = names::of_table(table);
         let message =
             format!("{name} has no primary key and logs no other columns that say which row an update is for");
-        let sql = logging::log_all(dialect, &table.object_owner, &table.object_name);
+        let sql = logging::alter_table(&table.object_owner, &table.object_name, dialect.spec().logging.log_all);
         Finding { sql, ..finding(Severity::Warning, Reason::NoKey, table, message) }
     })
 }
@@ -229,11 +229,10 @@ fn apply_needs<'a>(entry: &'a ApplyTable, dialect: Dialect, table: &'a TableDefi
     match lists.into_iter().flatten().chain(conflicts().flatten()).find(|name| known().all(|column| column != *name)) {
         None => Ok(needs),
         Some(name) => {
-            let cause = format!("there is no column {}", names::quote(name));
+            let cause = format!("there is no column {}", quote(name));
             Err(Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause).remedy(
-                names::nearest(name, known()).map_or("Give its exact name in the source".to_owned(), |name| {
-                    format!("Try {}", names::quote(name))
-                }),
+                names::nearest(name, known())
+                    .map_or("Give its exact name in the source".to_owned(), |name| format!("Try {}", quote(name))),
             ))
         }
     }

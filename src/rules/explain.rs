@@ -1,14 +1,13 @@
 //! Says in words which rule decides a kind of change.
 
 use super::{
-    Rules,
+    Catalog, Rules,
     condition::{Facts, Outcomes, Variable},
     ddl_facts, names,
     plan::{self, BoundRule, Decision},
     reshape, validate,
 };
 use crate::{
-    dictionary::Catalog,
     error::{Error, Result},
     lcr::{Operation, Session},
     proto::{ChangeKind, Explanation, RuleKind, RuleLevel, Verdict},
@@ -44,7 +43,7 @@ impl Rules {
             }
         };
         match &table {
-            _ if names::is_system_schema(self.dialect, owner) => {}
+            _ if (self.dialect.spec().is_system_schema)(owner) => {}
             None => reason += &format!(". Note that {}", validate::names_nothing(owner, name, catalog)),
             Some(_) if verdict == Verdict::Discarded || kind == RuleKind::Ddl => {}
             Some(table) if !table.unsupported_reason.is_empty() => {
@@ -67,12 +66,13 @@ impl Rules {
 
     fn why_none(&self, covering: &[BoundRule], kind: RuleKind, owner: &str) -> String {
         let kind_name = if kind == RuleKind::Ddl { "DDL" } else { "DML" };
-        if names::is_system_schema(self.dialect, owner) {
+        if (self.dialect.spec().is_system_schema)(owner) {
             format!("changes in the schema {owner} are never captured")
         } else if covering.iter().any(|rule| !rule.source().negative) {
             "no positive rule matches such a change".to_owned()
-        } else if names::is_component_schema(self.dialect, owner) {
-            format!("the schema {owner} is Oracle's own, and is captured only by a {kind_name} rule that names it")
+        } else if self.dialect.spec().component_schemas.contains(&owner) {
+            let product = self.dialect.spec().name;
+            format!("the schema {owner} is {product}'s own, and is captured only by a {kind_name} rule that names it")
         } else {
             format!("no positive {kind_name} rule covers the table")
         }

@@ -7,34 +7,14 @@ use super::{
     row::Image,
 };
 use crate::{
+    dialect::quote,
     error::Reason,
     lcr::Operation,
     proto::{Dialect, Finding, LogGroup, Severity, TableDefinition},
 };
 
-/// The most columns that we put in one of Oracle's unconditional log groups; beyond that, all are logged.
-const MAX_GROUP_COLUMNS: usize = 32;
-
-fn alter(owner: &str, name: &str, clause: &str) -> String {
-    format!("ALTER TABLE {}.{} {clause};", names::quote(owner), names::quote(name))
-}
-
-pub fn log_all(dialect: Dialect, owner: &str, name: &str) -> String {
-    match dialect {
-        Dialect::Postgresql => alter(owner, name, "REPLICA IDENTITY FULL"),
-        _ => alter(owner, name, "ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"),
-    }
-}
-
-pub fn log_columns(dialect: Dialect, owner: &str, name: &str, columns: &[&str], always: bool) -> String {
-    if dialect == Dialect::Postgresql || columns.len() > MAX_GROUP_COLUMNS {
-        return log_all(dialect, owner, name);
-    }
-    let list = columns.iter().map(|column| names::quote(column)).collect::<Vec<_>>().join(", ");
-    let suffix = if always { " ALWAYS" } else { "" };
-    // A group's name must be unique in its schema.
-    let number = crc32fast::hash(format!("{name}{list}{suffix}").as_bytes());
-    alter(owner, name, &format!("ADD SUPPLEMENTAL LOG GROUP TAILRACE_{number:08X} ({list}){suffix}"))
+pub fn alter_table(owner: &str, name: &str, clause: &str) -> String {
+    format!("ALTER TABLE {}.{} {clause};", quote(owner), quote(name))
 }
 
 /// Columns whose old values a change has to carry.
@@ -66,15 +46,15 @@ impl<'a> Need<'a> {
 
     /// What a rule needs in order to be decided, and then to make a migrated insert whole.
     pub fn of_rule(rule: &'a BoundRule, dialect: Dialect, table: &TableDefinition) -> [Self; 2] {
+        let logging = &dialect.spec().logging;
         let mut tested = Vec::new();
         for operation in [Operation::Update, Operation::Delete] {
             for doubt in rule.doubts(&Facts::of_row_change(&table.object_owner, &table.object_name, operation, None)) {
-                // Oracle logs the whole of a deleted row, and PostgreSQL the whole of a new one.
-                match (doubt, dialect, operation) {
-                    (Doubt::Column(_, Image::New), Dialect::Postgresql, _)
-                    | (_, Dialect::Oracle, Operation::Delete) => {}
-                    (Doubt::Column(name, _), ..) => tested.push(name),
-                    _ => {}
+                let Doubt::Column(name, image) = doubt else { continue };
+                let is_always_logged = (image == Image::New && logging.has_whole_new_row)
+                    || (operation == Operation::Delete && logging.has_whole_deleted_row);
+                if !is_always_logged {
+                    tested.push(name);
                 }
             }
         }
@@ -106,11 +86,8 @@ impl<'a> Need<'a> {
     /// `None` if the need is met.
     pub fn finding(&self, dialect: Dialect, table: &TableDefinition) -> Option<Finding> {
         let missing = Some(self.missing(table, false)).filter(|missing| !missing.is_empty())?;
-        let when = match dialect {
-            Dialect::Postgresql => "in its replica identity",
-            _ if self.always => "in an unconditional log group",
-            _ => "together in a log group",
-        };
+        let logging = &dialect.spec().logging;
+        let when = if self.always { logging.always_logged } else { logging.logged_together };
         let message =
             format!("{} does not have {} {when}, as needed {}", names::of_table(table), list(&missing), self.purpose);
         Some(Finding { sql: self.sql(dialect, table, &missing), ..finding(self.severity, self.reason, table, message) })
@@ -130,17 +107,12 @@ impl<'a> Need<'a> {
     }
 
     fn sql(&self, dialect: Dialect, table: &TableDefinition, missing: &[&str]) -> String {
+        let logging = &dialect.spec().logging;
         let (owner, name) = (&table.object_owner, &table.object_name);
-        match (self.reason, dialect) {
-            // An identity that was chosen for another reason must not be narrowed to the key.
-            (Reason::KeyNotLogged, Dialect::Postgresql) if !has_unconditional_group(table) => {
-                alter(owner, name, "REPLICA IDENTITY DEFAULT")
-            }
-            (Reason::KeyNotLogged, Dialect::Oracle) => {
-                alter(owner, name, "ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS")
-            }
-            (Reason::SubsetColumnsNotLogged, _) => log_all(dialect, owner, name),
-            _ => log_columns(dialect, owner, name, missing, self.always),
+        match self.reason {
+            Reason::KeyNotLogged => alter_table(owner, name, (logging.log_key)(has_unconditional_group(table))),
+            Reason::SubsetColumnsNotLogged => alter_table(owner, name, logging.log_all),
+            _ => alter_table(owner, name, &(logging.log_columns)(name, missing, self.always)),
         }
     }
 
@@ -166,7 +138,7 @@ pub fn has_unconditional_group(table: &TableDefinition) -> bool {
 
 fn list(columns: &[&str]) -> String {
     const SHOWN: usize = 10;
-    let shown = columns.iter().take(SHOWN).map(|column| names::quote(column)).collect::<Vec<_>>().join(", ");
+    let shown = columns.iter().take(SHOWN).map(|column| quote(column)).collect::<Vec<_>>().join(", ");
     if columns.len() > SHOWN { format!("{shown} and {} more", columns.len() - SHOWN) } else { shown }
 }
 

@@ -29,7 +29,7 @@ use self::{
     rule::CompiledRule,
 };
 pub use self::{
-    names::{is_system_schema, parse_name},
+    names::parse_name,
     plan::{TablePlan, Truth},
     rule::{normalize, simple_rule},
     treatment::Treatment,
@@ -43,6 +43,17 @@ use crate::{
 
 /// The most rules that one capture can have.
 pub const MAX_RULES: usize = 100_000;
+
+/// One version of a source's dictionary.
+pub trait Catalog: Send + Sync {
+    fn table(&self, owner: &str, name: &str) -> Option<Arc<TableDefinition>>;
+
+    /// Every table outside the database's own schemas, sorted by owner and name.
+    fn tables(&self) -> Vec<Arc<TableDefinition>>;
+
+    /// The only schemas that this dictionary describes, or `None` if it describes all.
+    fn scope(&self) -> Option<Vec<String>>;
+}
 
 /// What the positive rules of one kind name, whether or not it exists yet. A negative rule may still drop some of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -135,8 +146,8 @@ impl Rules {
     fn covering(&self, kind: RuleKind, owner: &str, name: &str) -> impl Iterator<Item = &Arc<CompiledRule>> {
         let schema = self.schemas.get(owner);
         let table = schema.and_then(|schema| schema.tables.get(name));
-        let is_system = is_system_schema(self.dialect, owner);
-        let is_component = names::is_component_schema(self.dialect, owner);
+        let is_system = (self.dialect.spec().is_system_schema)(owner);
+        let is_component = self.dialect.spec().component_schemas.contains(&owner);
         let places = [table, schema.map(|schema| &schema.whole), Some(&self.global)].into_iter().flatten().flatten();
         places.map(|place| &self.rules[*place]).filter(move |rule| {
             let rule = &rule.source;
@@ -151,7 +162,7 @@ impl Rules {
         let object = if is_schema { (&*ddl.object_name, "") } else { (&*ddl.object_owner, &*ddl.object_name) };
         let base = Some((&*ddl.base_table_owner, &*ddl.base_table_name)).filter(|(owner, _)| !owner.is_empty());
         let objects = || std::iter::once(object).chain(base);
-        if objects().any(|(owner, _)| is_system_schema(self.dialect, owner)) {
+        if objects().any(|(owner, _)| (self.dialect.spec().is_system_schema)(owner)) {
             return Ok(false);
         }
         let user_name = if session.user_name.is_empty() { &ddl.logon_user } else { &session.user_name };

@@ -5,64 +5,6 @@ use crate::{
     proto::{Dialect, TableDefinition},
 };
 
-/// Schemas that Oracle's own components write to. A global rule leaves them out, as Streams did.
-const ORACLE_COMPONENTS: &[&str] = &[
-    "APPQOSSYS",
-    "AUDSYS",
-    "CTXSYS",
-    "DBSFWUSER",
-    "DBSNMP",
-    "DMSYS",
-    "DVF",
-    "DVSYS",
-    "EXFSYS",
-    "GGSHAREDCAP",
-    "GGSYS",
-    "GSMADMIN_INTERNAL",
-    "LBACSYS",
-    "MDDATA",
-    "MDSYS",
-    "OJVMSYS",
-    "OLAPSYS",
-    "ORDDATA",
-    "ORDPLUGINS",
-    "ORDSYS",
-    "OUTLN",
-    "SI_INFORMTN_SCHEMA",
-    "SYSMAN",
-    "VECSYS",
-    "WMSYS",
-    "XDB",
-];
-
-/// Whether changes in a schema are never captured, whatever the rules say.
-pub fn is_system_schema(dialect: Dialect, owner: &str) -> bool {
-    match dialect {
-        Dialect::Postgresql => {
-            owner.starts_with("pg_") || matches!(owner, "information_schema" | "tailrace" | "tailrace_apply")
-        }
-        _ => matches!(owner, "SYS" | "SYSTEM"),
-    }
-}
-
-/// Whether a schema is captured only by a rule that names it.
-pub(super) fn is_component_schema(dialect: Dialect, owner: &str) -> bool {
-    dialect != Dialect::Postgresql && ORACLE_COMPONENTS.contains(&owner)
-}
-
-/// The name that an unquoted identifier stands for.
-pub(super) fn fold(dialect: Dialect, identifier: &str) -> String {
-    match dialect {
-        Dialect::Postgresql => identifier.to_ascii_lowercase(),
-        _ => identifier.to_uppercase(),
-    }
-}
-
-/// A name as a quoted SQL identifier.
-pub(super) fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 /// A table's name for a message.
 pub(super) fn of_table(table: &TableDefinition) -> String {
     format!("{}.{}", table.object_owner, table.object_name)
@@ -93,7 +35,7 @@ pub fn parse_name<const N: usize>(dialect: Dialect, text: &str) -> Result<[Strin
             unquote(rest).ok_or_else(refuse)?
         } else {
             let (word, after) = rest.split_at(rest.find(['.', '"', ' ', '\t']).unwrap_or(rest.len()));
-            (fold(dialect, word), after)
+            ((dialect.spec().fold)(word), after)
         };
         if part.is_empty() {
             return Err(refuse());

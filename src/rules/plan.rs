@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::{
     condition::{Doubt, Facts, Outcomes, Scope, Test},
-    logging, names,
+    logging,
     reshape::{self, Step},
     row::{Image, Row},
     rule::{self, CompiledRule},
     treatment::{Migration, Rewrite, Treatment},
 };
 use crate::{
+    dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::{self, Operation, Session, field::column},
     proto::{Dialect, NoticeKind, Rule, TableDefinition, lcr::Kind},
@@ -231,9 +232,9 @@ impl TablePlan {
                     self.owner,
                     self.name,
                     rule.label(),
-                    names::quote(name),
+                    quote(name),
                 );
-                Err(self.not_logged(cause, &logging::log_all(self.dialect, &self.owner, &self.name)))
+                Err(self.not_logged(cause, self.dialect.spec().logging.log_all))
             }
         });
         sources.collect::<Result<_>>().map(Migration::Insert)
@@ -246,12 +247,12 @@ impl TablePlan {
             Some(Doubt::Broken(fault)) => return no_longer_fits(rule, fault),
             None => return Error::internal(format!("{} meets a value that is not of its column's type", rule.label())),
         };
-        let tests = format!("{} tests {} of {}.{}", rule.label(), names::quote(name), self.owner, self.name);
+        let tests = format!("{} tests {} of {}.{}", rule.label(), quote(name), self.owner, self.name);
         let state = match row.value(name, image).and_then(|value| u8::try_from(value.number).ok()) {
             None if row.lob_column == Some(name.as_bytes()) => "is changed piece by piece",
             None => {
-                let sql = logging::log_columns(self.dialect, &self.owner, &self.name, &[name], true);
-                return self.not_logged(format!("{tests}, which a change did not log"), &sql);
+                let clause = (self.dialect.spec().logging.log_columns)(&self.name, &[name], true);
+                return self.not_logged(format!("{tests}, which a change did not log"), &clause);
             }
             Some(column::CHUNKED) => "is too large to travel in its row",
             Some(column::UNAVAILABLE) => "is not in the log",
@@ -261,7 +262,8 @@ impl TablePlan {
             .remedy("Replace the rule with one that tests other columns, and skip this transaction")
     }
 
-    fn not_logged(&self, cause: String, sql: &str) -> Error {
+    fn not_logged(&self, cause: String, clause: &str) -> Error {
+        let sql = logging::alter_table(&self.owner, &self.name, clause);
         Error::new(Class::FailedPrecondition, Reason::ColumnNotLogged, cause).remedy(format!(
             "Run `{sql}` for later changes. What is already in the log stays as it is: skip this transaction, and \
              copy {}.{} again",

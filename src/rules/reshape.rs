@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{names, row::Image};
 use crate::{
+    dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::wire,
     proto::{
@@ -140,11 +141,11 @@ pub fn require_columns(steps: &[Step], table: &TableDefinition) -> Result<()> {
         let seen: FxHashSet<&str> =
             present.iter().filter(|(image, _)| touches(step, *image)).flat_map(|(_, names)| names).copied().collect();
         if let Some(missing) = named_columns(step).iter().find(|name| !seen.contains(name.as_str())) {
-            let (table, missing_name) = (names::of_table(table), names::quote(missing));
+            let (table, missing_name) = (names::of_table(table), quote(missing));
             let cause = format!("a transformation names the column {missing_name}, which {table} lacks at that step");
             return Err(Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause).remedy(
                 names::nearest(missing, seen)
-                    .map_or("Give the column's exact name".to_owned(), |name| format!("Try {}", names::quote(name))),
+                    .map_or("Give the column's exact name".to_owned(), |name| format!("Try {}", quote(name))),
             ));
         }
         let step = std::slice::from_ref(step);
@@ -184,8 +185,7 @@ impl ColumnMap {
         let mut taken = FxHashSet::default();
         let mut results = traced.iter().filter_map(|(_, name)| *name).chain(added(steps, image).map(|(name, _)| name));
         if let Some(name) = results.find(|name| !taken.insert(*name)) {
-            let cause =
-                format!("the transformations give {} two columns {}", names::of_table(table), names::quote(name));
+            let cause = format!("the transformations give {} two columns {}", names::of_table(table), quote(name));
             return Err(Error::new(Class::InvalidArgument, Reason::DuplicateColumn, cause)
                 .remedy("Choose another name, or delete the other column first"));
         }
@@ -230,21 +230,18 @@ pub fn definition(steps: &[Step], table: &TableDefinition) -> TableDefinition {
 }
 
 fn define((name, value): (&str, &Value), dialect: Dialect) -> ColumnDefinition {
-    let (kind, oracle, postgres) = match value {
-        Value::Number(_) => (ValueKind::Number, "NUMBER", "numeric"),
-        Value::Raw(_) => (ValueKind::Raw, "RAW", "bytea"),
-        Value::Timestamp(_) => (ValueKind::Timestamp, "TIMESTAMP", "timestamp without time zone"),
-        Value::ZonedTimestamp(_) => (ValueKind::ZonedTimestamp, "TIMESTAMP WITH TIME ZONE", "timestamp with time zone"),
-        Value::Interval(text) if text.contains(['D', 'T']) => {
-            (ValueKind::Interval, "INTERVAL DAY TO SECOND", "interval")
-        }
-        Value::Interval(_) => (ValueKind::Interval, "INTERVAL YEAR TO MONTH", "interval"),
-        Value::BinaryFloat(_) => (ValueKind::BinaryFloat, "BINARY_FLOAT", "real"),
-        Value::BinaryDouble(_) => (ValueKind::BinaryDouble, "BINARY_DOUBLE", "double precision"),
-        Value::Boolean(_) => (ValueKind::Boolean, "BOOLEAN", "boolean"),
-        Value::Typed(typed) => (ValueKind::Typed, &*typed.type_name, &*typed.type_name),
-        _ => (ValueKind::Text, "VARCHAR2", "text"),
+    let kind = match value {
+        Value::Number(_) => ValueKind::Number,
+        Value::Raw(_) => ValueKind::Raw,
+        Value::Timestamp(_) => ValueKind::Timestamp,
+        Value::ZonedTimestamp(_) => ValueKind::ZonedTimestamp,
+        Value::Interval(_) => ValueKind::Interval,
+        Value::BinaryFloat(_) => ValueKind::BinaryFloat,
+        Value::BinaryDouble(_) => ValueKind::BinaryDouble,
+        Value::Boolean(_) => ValueKind::Boolean,
+        Value::Typed(_) => ValueKind::Typed,
+        _ => ValueKind::Text,
     };
-    let type_name = if dialect == Dialect::Postgresql { postgres } else { oracle }.to_owned();
+    let type_name = (dialect.spec().type_name)(value).to_owned();
     ColumnDefinition { name: name.to_owned(), type_name, kind: kind.into(), ..Default::default() }
 }

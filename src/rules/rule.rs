@@ -8,6 +8,7 @@ use super::{
     reshape::{self, Step},
 };
 use crate::{
+    dialect::{Support, Unsupported},
     error::{Class, Error, Reason, Result},
     proto::{Dialect, Rule, RuleKind, RuleLevel},
 };
@@ -66,7 +67,7 @@ impl CompiledRule {
         let source = normalize(rule.clone());
         check_shape(&source, dialect)?;
         let scope = Scope { dialect, kind: source.kind(), table: None };
-        let condition = parse(&source.condition, scope, refusal_in_condition).map_err(|error| error.at("condition"))?;
+        let condition = parse(&source.condition, scope, support_in_condition).map_err(|error| error.at("condition"))?;
         let subset = parse_subset(&source.subset, dialect)?;
         if source.encoded_len() > MAX_RULE_BYTES {
             return Err(Error::invalid(format!("the rule is larger than the limit of {MAX_RULE_BYTES} bytes")));
@@ -76,7 +77,7 @@ impl CompiledRule {
         let sees_tagged = source.include_tagged
             || source.negative
             || condition.as_ref().is_some_and(|condition| condition.names(Variable::Tag));
-        let untagged_only = dialect == Dialect::Postgresql && !sees_tagged;
+        let untagged_only = dialect.spec().tags.is_ok() && !sees_tagged;
         Ok(Self { source, condition, subset, steps, untagged_only })
     }
 
@@ -105,7 +106,7 @@ fn check_shape(rule: &Rule, dialect: Dialect) -> Result<()> {
     if rule.kind() == RuleKind::Unspecified {
         return refuse("the rule's kind is not known", "Give RULE_KIND_DML or RULE_KIND_DDL");
     }
-    if !rule.negative && names::is_system_schema(dialect, &rule.object_owner) {
+    if !rule.negative && (dialect.spec().is_system_schema)(&rule.object_owner) {
         let cause = format!("changes in the schema {} are never captured", rule.object_owner);
         return Err(
             Error::new(Class::InvalidArgument, Reason::SystemSchema, cause).remedy("Move the table to another schema")
@@ -121,22 +122,21 @@ fn check_shape(rule: &Rule, dialect: Dialect) -> Result<()> {
 }
 
 pub fn parse_subset(text: &str, dialect: Dialect) -> Result<Option<Condition>> {
-    let refusal = |operand: &Operand, _: Scope<'_>| match operand.value {
-        Value::Column(_, None) => None,
-        _ => Some(("a subset can name only plain columns", "Put this part in the rule's condition")),
+    let support = |operand: &Operand, _: Scope<'_>| match operand.value {
+        Value::Column(_, None) => Ok(()),
+        _ => unsupported("a subset can name only plain columns", "Put this part in the rule's condition"),
     };
-    parse(text, Scope { dialect, kind: RuleKind::Dml, table: None }, refusal).map_err(|error| error.at("subset"))
+    parse(text, Scope { dialect, kind: RuleKind::Dml, table: None }, support).map_err(|error| error.at("subset"))
 }
 
-/// Why a column or a variable cannot stand where it does, and the remedy.
-type Refusal = Option<(&'static str, &'static str)>;
+fn unsupported(cause: &'static str, remedy: &'static str) -> Support {
+    Err(Unsupported { cause, remedy })
+}
 
-fn parse(text: &str, scope: Scope<'_>, refusal: fn(&Operand, Scope<'_>) -> Refusal) -> Result<Option<Condition>> {
+fn parse(text: &str, scope: Scope<'_>, support: fn(&Operand, Scope<'_>) -> Support) -> Result<Option<Condition>> {
     let Some(parsed) = Condition::parse(text, scope.dialect)? else { return Ok(None) };
     for operand in &parsed.references {
-        if let Some((cause, remedy)) = refusal(operand, scope) {
-            return Err(condition::invalid(operand.at, cause).remedy(remedy));
-        }
+        support(operand, scope).map_err(|why| condition::invalid(operand.at, why.cause).remedy(why.remedy))?;
     }
     match parsed.bind(scope).faults().into_iter().find(|fault| fault.reason() != Reason::UnknownColumn) {
         Some(fault) => Err(fault.clone()),
@@ -144,22 +144,19 @@ fn parse(text: &str, scope: Scope<'_>, refusal: fn(&Operand, Scope<'_>) -> Refus
     }
 }
 
-fn refusal_in_condition(operand: &Operand, scope: Scope<'_>) -> Refusal {
-    let (is_ddl, is_postgres) = (scope.kind == RuleKind::Ddl, scope.dialect == Dialect::Postgresql);
-    Some(match operand.value {
+fn support_in_condition(operand: &Operand, scope: Scope<'_>) -> Support {
+    let is_ddl = scope.kind == RuleKind::Ddl;
+    let spec = scope.dialect.spec();
+    match operand.value {
         Value::Column(..) if is_ddl => {
-            ("a DDL rule has no columns to test", "Start a variable with a colon, as in :command_type")
+            unsupported("a DDL rule has no columns to test", "Start a variable with a colon, as in :command_type")
         }
-        Value::Variable(Variable::ObjectType) if !is_ddl => ("only DDL has an :object_type", "Use a DDL rule"),
-        Value::Variable(Variable::Tag) if !is_postgres => {
-            ("tags cannot be read from Oracle's redo", "Test :user_name or :transaction_name instead")
+        Value::Variable(Variable::ObjectType) if !is_ddl => {
+            unsupported("only DDL has an :object_type", "Use a DDL rule")
         }
-        Value::Variable(Variable::TransactionName) if is_postgres => {
-            ("PostgreSQL's transactions have no names", "Test :tag instead")
-        }
-        Value::Variable(Variable::UserName) if is_postgres && !is_ddl => {
-            ("PostgreSQL's log does not say who changed a row", "Test :tag instead")
-        }
-        _ => return None,
-    })
+        Value::Variable(Variable::Tag) => spec.tags,
+        Value::Variable(Variable::TransactionName) => spec.transaction_names,
+        Value::Variable(Variable::UserName) if !is_ddl => spec.row_users,
+        _ => Ok(()),
+    }
 }

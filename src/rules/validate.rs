@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    check,
+    Catalog, check,
     condition::{Doubt, Facts, Variable},
     ddl_facts,
     logging::Need,
@@ -13,7 +13,7 @@ use super::{
     rule::CompiledRule,
 };
 use crate::{
-    dictionary::Catalog,
+    dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::{Operation, Session},
     proto::{Dialect, Finding, Rule, RuleKind, RuleLevel, TableDefinition},
@@ -25,7 +25,7 @@ const MAX_WARNINGS: usize = 20;
 pub fn validate(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Result<Vec<String>> {
     let compiled = Arc::new(CompiledRule::new(rule, dialect)?);
     let rule = &compiled.source;
-    if names::is_system_schema(dialect, &rule.object_owner) {
+    if (dialect.spec().is_system_schema)(&rule.object_owner) {
         return Ok(vec![format!("the rule is not needed: changes in {} are never captured", rule.object_owner)]);
     }
     let mut warnings = Vec::from_iter(check_scope(rule, catalog)?);
@@ -74,7 +74,7 @@ fn covered_tables(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Vec<A
     }
     let covers = |owner: &str| match rule.level() {
         RuleLevel::Schema => owner == rule.object_owner,
-        _ => !names::is_system_schema(dialect, owner) && !names::is_component_schema(dialect, owner),
+        _ => !(dialect.spec().is_system_schema)(owner) && !dialect.spec().component_schemas.contains(&owner),
     };
     catalog.tables().into_iter().filter(|table| covers(&table.object_owner)).collect()
 }
@@ -152,7 +152,7 @@ pub(super) fn fault(rule: &BoundRule, table: &TableDefinition) -> Option<Error> 
         }
     }
     if let Some(lob) = table.columns.iter().find(|column| column.lob && rule.subset.is_some()) {
-        let (table, lob) = (names::of_table(table), names::quote(&lob.name));
+        let (table, lob) = (names::of_table(table), quote(&lob.name));
         let cause = format!("{table} cannot have a subset: an update does not log its LOB column {lob}");
         return Some(Error::new(Class::FailedPrecondition, Reason::SubsetOnLobTable, cause).remedy(
             "If rows never move in or out of the subset, use a condition instead; otherwise capture the whole table",
@@ -180,16 +180,15 @@ fn check_table(rule: &BoundRule, dialect: Dialect, table: &TableDefinition) -> R
         if !table.unsupported_reason.is_empty() {
             return Ok(findings);
         }
-        // A PostgreSQL source says itself what it does with a table that has no identity.
-        if dialect != Dialect::Postgresql {
+        if !dialect.spec().logging.is_read_live {
             findings
                 .extend(Need::of_primary_key(table).finding(dialect, table).or_else(|| check::keyless(dialect, table)));
         }
     }
     for need in Need::of_rule(rule, dialect, table) {
         match need.finding(dialect, table) {
-            // Oracle's dictionary may be older than the log group; PostgreSQL's is the database as it is now.
-            Some(finding) if dialect == Dialect::Postgresql => {
+            // A dictionary from a snapshot may be older than the log group, so only a live one is proof.
+            Some(finding) if dialect.spec().logging.is_read_live => {
                 return Err(Error::new(Class::FailedPrecondition, Reason::ReplicaIdentityTooNarrow, finding.message)
                     .remedy(format!("Run `{}` first", finding.sql)));
             }

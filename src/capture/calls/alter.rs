@@ -60,8 +60,7 @@ impl Capture {
     fn alter(self: &Arc<Self>, before: &CaptureRecord, change: &Alteration) -> Result<Vec<String>> {
         let mut warnings = self.check_start(before, change)?;
         // What a source admits depends on what it may skip.
-        let admit =
-            |parameters| self.source()?.admit_rules(&self.id, &*self.rules()?, &parameters::tolerance(parameters));
+        let admit = |parameters| self.source.admit_rules(&self.id, &*self.rules()?, &parameters::tolerance(parameters));
         let must_admit = before.parameters.keyless_inserts_only != change.parameters.keyless_inserts_only
             || before.parameters.skip_unsupported != change.parameters.skip_unsupported
             || before.parameters.skipped_tables != change.parameters.skipped_tables;

@@ -6,9 +6,9 @@ use prost::Message;
 
 use crate::{
     capture::{Capture, Service, conventions::MAX_REPLY_BYTES},
-    dictionary::Catalog,
     error::{Error, Reason, Result},
     proto::{CheckCaptureRequest, CheckCaptureResponse, Finding, PreparationState, Severity},
+    rules::Catalog,
 };
 
 impl Service {

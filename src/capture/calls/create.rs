@@ -22,7 +22,7 @@ use crate::{
     error::{Error, Result},
     proto::{
         self, CaptureStatus, CreateCaptureRequest, CreateCaptureResponse, CreateSourceRequest, CreateSourceResponse,
-        DictionarySnapshot, Rule, source::Kind,
+        DictionarySnapshot, Rule,
     },
     store::Batch,
 };
@@ -78,7 +78,7 @@ impl Service {
         let _admin = source.administer()?;
         let (capture, plan) = self.add_capture(&source, new, request.rules)?;
         self.uploads.use_up(request.dictionary.as_ref());
-        let mut warnings = [source.warnings(), plan.warnings].concat();
+        let mut warnings = [source.record().kind()?.warnings(), plan.warnings].concat();
         warnings.extend(capture.idle_warning().filter(|_| request.start));
         Ok(CreateCaptureResponse { capture: Some(capture.status()), warnings: brief(warnings) })
     }
@@ -108,16 +108,14 @@ impl Service {
         dictionary: Option<&DictionarySnapshot>,
     ) -> Result<Arc<SourceEntry>> {
         let kind = source_entry::checked(&self.shared, wanted.kind)?;
-        let snapshot = match (&kind, dictionary) {
-            (Kind::Oracle(_), _) => self.uploads.read(dictionary)?,
-            (Kind::Postgres(_), None) => Default::default(),
-            (Kind::Postgres(_), Some(_)) => return Err(Error::invalid("a PostgreSQL source takes no `dictionary`")),
-        };
+
         let (name, create_time) = (wanted.name, Some(records::now()));
         let settings = proto::Source { name, kind: Some(kind), create_time, ..Default::default() };
         let record = SourceRecord { id: records::new_id()?, settings, revision: 1, provisional: true };
+        record.kind()?.check_snapshot(dictionary)?;
+        let snapshot = self.uploads.read(dictionary)?;
         self.shared.store.commit(Batch::default().put(SOURCES, &record.id, record.encode_to_vec()))?;
-        let created = source_entry::create(&self.shared, &record, &snapshot);
+        let created = record.kind()?.create(&snapshot, &self.shared.access, self.shared.store.source_state(&record.id));
         let source = SourceEntry::new(record, created);
         if let Err(error) = source.get() {
             self.discard(Leftover { capture_id: None, source: Some(source) });

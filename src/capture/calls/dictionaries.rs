@@ -11,7 +11,7 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{
-        Dialect, ListDictionaryVersionsRequest, ListDictionaryVersionsResponse, ListTablesRequest, ListTablesResponse,
+        ListDictionaryVersionsRequest, ListDictionaryVersionsResponse, ListTablesRequest, ListTablesResponse,
         LoadDictionaryRequest, LoadDictionaryResponse, PruneDictionaryRequest, PruneDictionaryResponse,
         TableDefinition,
     },
@@ -20,13 +20,15 @@ use crate::{
 impl Service {
     pub fn load_dictionary(&self, request: LoadDictionaryRequest) -> Result<LoadDictionaryResponse> {
         let entry = self.registry.source(&request.source)?;
-        if entry.dialect() == Dialect::Postgresql {
-            return Err(Error::invalid("a PostgreSQL source reads its dictionary from the database"));
-        }
         let _admin = entry.administer()?;
-        let (source, snapshot) = (entry.get()?, self.uploads.read(request.dictionary.as_ref())?);
+        let source = entry.get()?;
+        let loader = source.snapshot_loader().ok_or_else(|| {
+            Error::invalid(format!("a {} source reads its dictionary from the database", entry.dialect().spec().name))
+        })?;
+        entry.record().kind()?.check_snapshot(request.dictionary.as_ref())?;
+        let snapshot = self.uploads.read(request.dictionary.as_ref())?;
         // A run learns of snapshots when it begins.
-        let scn = self.while_source_halted(&entry, || source.load_dictionary(&snapshot))?;
+        let scn = self.while_source_halted(&entry, || loader.load_dictionary(&snapshot))?;
         entry.refresh();
         self.uploads.use_up(request.dictionary.as_ref());
         Ok(LoadDictionaryResponse { scn })

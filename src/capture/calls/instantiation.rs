@@ -11,17 +11,17 @@ use crate::{
         Capture, Service,
         conventions::{check_identifier, not_found},
         page::{Page, table_key},
-        preparations::{Scope, data_pump_command},
+        preparations::Scope,
         process::{Durable, Edit},
         records::PreparationRecord,
     },
-    dictionary::Catalog,
     error::{Error, Reason, Result},
     lcr::Scn,
     proto::{
         self, CaptureState, Dialect, ListPreparationsRequest, ListPreparationsResponse, Preparation, PreparationState,
         PrepareInstantiationRequest, PrepareInstantiationResponse,
     },
+    rules::Catalog,
 };
 
 /// How long a reply waits for a running capture to finish a prepare, so that it usually holds the SCN.
@@ -127,8 +127,8 @@ impl PreparationView {
             Some((record, _)) => {
                 preparation.set_state(PreparationState::Ready);
                 preparation.prepared_scn = record.prepared_scn.max(durable.record.start_scn).max(self.deleted_scn);
-                if self.dialect == Dialect::Oracle {
-                    preparation.data_pump_command = data_pump_command(&scope, preparation.prepared_scn);
+                if let Some(command) = self.dialect.spec().export_command {
+                    preparation.data_pump_command = command(&scope.owner, &scope.name, preparation.prepared_scn);
                 }
             }
         }

@@ -92,7 +92,7 @@ impl Service {
 impl Capture {
     /// Removes what the capture has in its source, and marks it for removal here. Returns warnings.
     fn withdraw(&self, force: bool) -> Result<Vec<String>> {
-        let warnings = match self.source().and_then(|source| source.remove_capture(&self.id)) {
+        let warnings = match self.source.remove_capture(&self.id) {
             Ok(()) => Vec::new(),
             Err(error) if force => vec![format!(
                 "what the capture set up in the source is still there, under names that hold {}. A replication slot \

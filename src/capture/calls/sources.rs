@@ -17,8 +17,8 @@ use crate::{
     },
     error::{Class, Error, Reason, Result},
     proto::{
-        self, DeleteSourceRequest, DeleteSourceResponse, Dialect, GetSourceRequest, GetSourceResponse,
-        ListSourcesRequest, ListSourcesResponse, UpdateSourceRequest, UpdateSourceResponse,
+        self, DeleteSourceRequest, DeleteSourceResponse, GetSourceRequest, GetSourceResponse, ListSourcesRequest,
+        ListSourcesResponse, UpdateSourceRequest, UpdateSourceResponse,
     },
     store::Batch,
 };
@@ -49,7 +49,7 @@ impl Service {
         {
             return Err(Error::invalid("a source's kind of database cannot be changed").remedy("Create another source"));
         }
-        let mutable = if entry.dialect() == Dialect::Postgresql { "postgres" } else { "oracle" };
+        let mutable = before.kind_field();
         let mut settings = apply_mask("tailrace.v1.Source", &[mutable], &before.settings, &patch, request.update_mask)?;
         settings.kind = Some(source_entry::checked(&self.shared, settings.kind)?);
         if settings != before.settings {
@@ -61,7 +61,7 @@ impl Service {
     /// The captures stop first, because two open copies of one source would each write its dictionary.
     fn reopen_source(&self, entry: &SourceEntry, record: SourceRecord) -> Result<()> {
         self.while_source_halted(entry, || {
-            let source = source_entry::open(&self.shared, &record)?;
+            let source = record.open(&self.shared)?;
             self.shared.store.commit(Batch::default().put(SOURCES, &record.id, record.encode_to_vec()))?;
             entry.replace(record, source);
             Ok(())
@@ -108,6 +108,7 @@ impl Service {
         let mut source = proto::Source {
             captures: self.registry.captures_of(entry).iter().map(|capture| capture.name.clone()).collect(),
             etag: etag(&record.id, record.revision),
+            capabilities: Some(entry.capabilities()),
             ..record.settings
         };
         match entry.get().map(|source| source.database()) {

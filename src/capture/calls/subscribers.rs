@@ -30,7 +30,9 @@ impl Capture {
             let stored = subscribers.get(&request.subscriber).unwrap_or_default().instantiations;
             self.check_prepared(&new, stored.iter().chain(&request.instantiations))?;
         }
-        subscribers.subscribe(request)
+        let mut stream = subscribers.subscribe(request)?;
+        stream.source = Some(self.source.capabilities());
+        Ok(stream)
     }
 
     /// Judges each captured table for which one of `new` is the most specific of `all`.

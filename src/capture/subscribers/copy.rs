@@ -11,12 +11,11 @@ use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 
 use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations};
 use crate::{
-    dictionary::Catalog,
     error::{Class, Error, IoContext, Reason, Result},
     lcr::{Scn, wire},
     pipeline::{CopyRequest, Source},
     proto::{CopyCompletion, CopyTablesRequest, Instantiation, TableName},
-    rules::Rules,
+    rules::{Catalog, Rules},
 };
 
 /// With the largest LCR after it, a response is under 4 MiB.
@@ -80,7 +79,8 @@ impl Subscribers {
             let (subscribers, outlet) =
                 (Arc::clone(self), Outlet { connection: Arc::clone(&connection), sender, runtime: runtime.clone() });
             let work = move || {
-                let scn = source.copy(&copy, &mut |run| outlet.send(&run))?;
+                let scn =
+                    source.copier().ok_or_else(|| cannot_copy(&*source))?.copy(&copy, &mut |run| outlet.send(&run))?;
                 instantiations.iter_mut().for_each(|entry| entry.scn = entry.scn.min(scn));
                 if request.client_keeps_instantiations {
                     subscribers.remember(&request.subscriber, &instantiations)?;
@@ -100,6 +100,11 @@ impl Subscribers {
             Ok(stream)
         })
     }
+}
+
+fn cannot_copy(source: &dyn Source) -> Error {
+    Error::new(Class::FailedPrecondition, Reason::CopyUnsupported, "Tailrace reads only this source's logs")
+        .remedy(source.database().dialect.spec().instead_of_copy)
 }
 
 struct Outlet {

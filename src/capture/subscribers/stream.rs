@@ -14,7 +14,7 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Position,
-    proto::{Heartbeat, SubscribeRequest},
+    proto::{Heartbeat, SourceCapabilities, SubscribeRequest},
     queue::{Cursor, Visible},
 };
 
@@ -34,6 +34,8 @@ pub enum Delivery<T> {
 }
 
 pub struct Stream {
+    /// For its heartbeats.
+    pub source: Option<SourceCapabilities>,
     subscribers: Arc<Subscribers>,
     connection: Arc<Connection>,
     visible: watch::Receiver<Visible>,
@@ -98,6 +100,7 @@ impl Subscribers {
                 failure: None,
             };
             Ok(Stream {
+                source: None,
                 subscribers: Arc::clone(self),
                 // Last, so that a request that is refused leaves an open stream alone.
                 connection: self.connect(name)?,
@@ -132,7 +135,12 @@ impl Stream {
                     self.heartbeat_due = Some(Instant::now() + HEARTBEAT_INTERVAL);
                     self.owes_state = !at_end;
                     let (epoch, capture_id) = (self.subscribers.epoch, self.subscribers.capture_id.clone());
-                    return Ok(Delivery::Other(Heartbeat { epoch, capture_id, ..reader.heartbeat(&visible, state) }));
+                    return Ok(Delivery::Other(Heartbeat {
+                        epoch,
+                        capture_id,
+                        source: self.source,
+                        ..reader.heartbeat(&visible, state)
+                    }));
                 }
                 Some(due) if at_end => tokio::select! {
                     _ = self.visible.changed() => {}

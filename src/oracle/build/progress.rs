@@ -6,7 +6,6 @@ use prost_types::Timestamp;
 
 use super::{Builder, transactions::Transaction};
 use crate::{
-    dictionary::Catalog,
     error::Result,
     lcr::Scn,
     oracle::{
@@ -17,6 +16,7 @@ use crate::{
     },
     pipeline::{Checkpoint, Output, Progress},
     proto::{ReadProgress, ThreadProgress},
+    rules::Catalog,
 };
 
 pub fn timestamp(unix_time: Option<u32>) -> Option<Timestamp> {

@@ -10,7 +10,7 @@ use super::{
     sys::{Sys, obj},
     table::Built,
 };
-use crate::{dictionary::Catalog, oracle::value::Charset, proto::TableDefinition};
+use crate::{oracle::value::Charset, proto::TableDefinition, rules::Catalog};
 
 impl Dictionary {
     pub(super) fn new(settings: Settings, rows: Rows) -> Self {

@@ -10,7 +10,7 @@ mod thread;
 pub use self::{
     batch::{Batch, Cursor},
     file::LogFile,
-    finder::{Finder, Identity, Locations, PathCheck},
+    finder::{Finder, Identity, Locations},
     reader::{LogReader, Origin, ReaderSettings},
     thread::{Address, Group, ThreadStatus},
 };

@@ -11,13 +11,13 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    dictionary::Catalog,
     error::Result,
     lcr::{Scn, position},
     pgclient::connection::spell_lsn,
     pipeline::{Builder, Checkpoint, Header, Output, Progress, StateWrite, add_counters},
     postgres::{dictionary::Dictionary, stored},
     proto::ReadProgress,
+    rules::Catalog,
 };
 
 pub struct StreamBuilder<'a> {

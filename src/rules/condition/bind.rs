@@ -10,6 +10,7 @@ use super::{
     time::Time,
 };
 use crate::{
+    dialect::quote,
     error::{Class, Error, Reason, Result},
     proto::{ColumnDefinition, Dialect, RuleKind, TableDefinition, ValueKind},
     rules::names,
@@ -95,7 +96,7 @@ impl<'a> Scope<'a> {
         let columns = self.table.map_or(&[][..], |table| &table.columns);
         columns.iter().find(|column| column.name == name).ok_or_else(|| {
             let table = self.table.map_or("the table".into(), names::of_table);
-            let cause = format!("at character {at}: {table} has no column {}", names::quote(name));
+            let cause = format!("at character {at}: {table} has no column {}", quote(name));
             let error = Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause);
             let variable = Variable::ALL.map(Variable::name).into_iter().find(|variable| {
                 let word = &variable[1..];
@@ -103,7 +104,7 @@ impl<'a> Scope<'a> {
             });
             match (names::nearest(name, columns.iter().map(|column| column.name.as_str())), variable) {
                 (_, Some(variable)) => error.remedy(format!("Try {variable}")),
-                (Some(nearest), _) => error.remedy(format!("Try {}", names::quote(nearest))),
+                (Some(nearest), _) => error.remedy(format!("Try {}", quote(nearest))),
                 _ => error.remedy("Name one of its columns. Text goes in single quotes"),
             }
         })
@@ -117,24 +118,25 @@ impl<'a> Scope<'a> {
             side.operand.case.is_some() || side.column.is_some_and(|column| column.type_name == "text")
         };
         let mut named = [&left, &right].into_iter().filter(|side| !side.is_literal());
-        let blank_padded = match self.dialect {
-            Dialect::Postgresql => named.any(|side| self.is_padded(side)) && !(is_text(&left) || is_text(&right)),
-            _ => named.all(|side| self.is_padded(side)) && matches!(lead.domain, None | Some(Domain::Text)),
+        let trims_char = self.dialect.spec().comparisons.trims_char;
+        let blank_padded = if trims_char {
+            named.any(|side| self.is_padded(side)) && !(is_text(&left) || is_text(&right))
+        } else {
+            named.all(|side| self.is_padded(side)) && matches!(lead.domain, None | Some(Domain::Text))
         };
         let term = |side| {
             let mut term = self.term(side, lead)?;
             if let Term::Column(column, _) = &mut term {
-                column.is_trimmed = self.dialect == Dialect::Postgresql && side.is_char();
+                column.is_trimmed = trims_char && side.is_char();
             }
             Ok::<_, Error>(term)
         };
         Ok(Test::Compare { left: term(&left)?, comparison, right: term(&right)?, blank_padded })
     }
 
-    /// PostgreSQL's UPPER and LOWER give plain text, and Oracle's keep the type.
     fn is_padded(self, side: &Side<'_>) -> bool {
-        side.is_char()
-            && (self.dialect != Dialect::Postgresql || matches!(side.operand.case, None | Some(Case::Ignored)))
+        let changes_case = !matches!(side.operand.case, None | Some(Case::Ignored));
+        side.is_char() && !(changes_case && self.dialect.spec().comparisons.trims_char)
     }
 
     fn list(self, operand: &'a Operand, list: &'a [Operand]) -> Result<Test> {
@@ -204,17 +206,16 @@ impl<'a> Scope<'a> {
                 datum::plain_decimal(text.trim()).map(|plain| Datum::Number(plain.into_bytes().into()))
             }
             (Value::Number(text) | Value::Text(text), Domain::Float) => {
-                // PostgreSQL widens a real to meet a number; Oracle narrows the number.
                 let narrow = lead.column.is_some_and(|column| column.kind() == ValueKind::BinaryFloat)
-                    && (self.dialect != Dialect::Postgresql || side.domain.is_none());
+                    && (!self.dialect.spec().comparisons.widens_floats || side.domain.is_none());
                 let text = text.trim();
                 if narrow { text.parse::<f32>().map(f64::from) } else { text.parse() }.ok().map(Datum::Float)
             }
             (Value::Text(text), Domain::Text | Domain::Typed) => Some(bytes(self.text(text, side, lead)?.into_bytes())),
             (Value::Raw(raw), Domain::Raw) => Some(bytes(raw.clone())),
-            (Value::Text(text), Domain::Raw) => match (self.dialect, text.strip_prefix("\\x")) {
-                (Dialect::Postgresql, None) => Some(bytes(text.clone().into_bytes())),
-                (_, digits) => hex::decode(digits.unwrap_or(text)).ok().map(bytes),
+            (Value::Text(text), Domain::Raw) => match text.strip_prefix("\\x") {
+                None if self.dialect.spec().comparisons.text_is_bytes => Some(bytes(text.clone().into_bytes())),
+                digits => hex::decode(digits.unwrap_or(text)).ok().map(bytes),
             },
             (Value::Time(value), Domain::LocalTime | Domain::ZonedTime) => time(*value),
             (Value::Text(text), Domain::LocalTime | Domain::ZonedTime) => {
@@ -261,7 +262,7 @@ fn domain_of(column: &ColumnDefinition, at: usize) -> Result<Domain> {
         ValueKind::Typed if column.type_name == "date" => Domain::LocalTime,
         ValueKind::Typed => Domain::Typed,
         ValueKind::Unspecified => {
-            let name = names::quote(&column.name);
+            let name = quote(&column.name);
             return Err(invalid(at, format!("the values of {name} ({}) cannot be captured", column.type_name)));
         }
     })
@@ -306,7 +307,7 @@ impl Side<'_> {
 
     fn describe(&self) -> String {
         match (&self.operand.value, self.column) {
-            (_, Some(column)) => format!("{} ({})", names::quote(&column.name), column.type_name),
+            (_, Some(column)) => format!("{} ({})", quote(&column.name), column.type_name),
             (Value::Variable(variable), _) => variable.name().to_owned(),
             (Value::Number(_), _) => "this number".to_owned(),
             (Value::Text(_), _) => "this text".to_owned(),

@@ -181,7 +181,7 @@ impl<'a> Parser<'a> {
     fn like(&mut self, mut left: Operand, case: Option<Case>) -> Result<Expression> {
         let at = self.peek().at;
         let pattern = self.text("a pattern in single quotes")?;
-        let mut escape = (self.dialect == Dialect::Postgresql).then_some('\\');
+        let mut escape = self.dialect.spec().comparisons.default_like_escape;
         if self.take("ESCAPE") {
             let at = self.peek().at;
             let text = self.text("a character in single quotes")?;
@@ -190,7 +190,7 @@ impl<'a> Parser<'a> {
             }
             escape = text.chars().next();
         }
-        if pattern.is_empty() && self.dialect != Dialect::Postgresql {
+        if pattern.is_empty() && self.dialect.spec().comparisons.empty_text_is_null {
             return Ok(Expression::Compare(left, Comparison::Equal, Operand { value: Value::Null, at, case: None }));
         }
         left.case = case.or(left.case);
@@ -222,7 +222,7 @@ impl<'a> Parser<'a> {
             Kind::Word => self.word(&token)?,
             Kind::Variable => variable(&token)?,
             Kind::Quoted(name) => Value::Column(name.clone(), None),
-            Kind::Text(text) if text.is_empty() && self.dialect != Dialect::Postgresql => Value::Null,
+            Kind::Text(text) if text.is_empty() && self.dialect.spec().comparisons.empty_text_is_null => Value::Null,
             Kind::Text(text) => Value::Text(text.clone()),
             Kind::Hex(digits) => raw(digits, token.at)?,
             Kind::Number(digits) => Value::Number(digits.clone()),
@@ -254,7 +254,7 @@ impl<'a> Parser<'a> {
             }
             _ if token.is("NULL") => Value::Null,
             _ if token.is("TRUE") || token.is("FALSE") => Value::Boolean(token.is("TRUE")),
-            _ => Value::Column(names::fold(self.dialect, token.text), None),
+            _ => Value::Column((self.dialect.spec().fold)(token.text), None),
         })
     }
 
@@ -266,7 +266,7 @@ impl<'a> Parser<'a> {
             _ => return Err(invalid(qualifier.at, "only `old.` or `new.` can stand before a column")),
         };
         let name = match &self.peek().kind {
-            Kind::Word => names::fold(self.dialect, self.peek().text),
+            Kind::Word => (self.dialect.spec().fold)(self.peek().text),
             Kind::Quoted(name) => name.clone(),
             _ => return Err(self.expected("a column")),
         };

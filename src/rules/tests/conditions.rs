@@ -15,7 +15,7 @@ fn truth(dialect: Dialect, type_name: &str, value: &Value, condition: &str) -> R
         Value::Typed(_) => ValueKind::Typed,
         _ => ValueKind::Text,
     };
-    let name = names::fold(dialect, "c");
+    let name = (dialect.spec().fold)("c");
     let table = TableDefinition { columns: vec![define(&name, type_name, kind)], ..orders() };
     let row = RowLcr { new_values: vec![Column { name, value: Some(value.clone()) }], ..change("", "") };
     let matches = |condition: &str| -> Result<bool> {

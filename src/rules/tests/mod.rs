@@ -9,12 +9,9 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::*;
-use crate::{
-    dictionary::Catalog,
-    proto::{
-        Column, ColumnDefinition, CommandType, LogGroup, RowLcr, Transformation, ValueKind, column::Value,
-        transformation::Action,
-    },
+use crate::proto::{
+    Column, ColumnDefinition, CommandType, LogGroup, RowLcr, Transformation, ValueKind, column::Value,
+    transformation::Action,
 };
 
 const ORACLE: Dialect = Dialect::Oracle;

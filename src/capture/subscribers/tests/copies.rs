@@ -1,11 +1,10 @@
 use super::*;
 use crate::{
     capture::subscribers::copy::CopyStream,
-    dictionary::Catalog,
     error::Reason,
-    pipeline::{CopyRequest, Database, Output, Run, Source, Supervisor, Tolerance},
+    pipeline::{Copier, CopyRequest, Database, Output, Run, Source, Supervisor},
     proto::{CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition, TableName},
-    rules::Rules,
+    rules::{Catalog, Rules},
 };
 
 const COPY_SCN: Scn = 20;
@@ -30,27 +29,31 @@ impl Catalog for TwoTables {
     }
 }
 
+impl Copier for TwoTables {
+    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
+        for (_, name) in &request.tables {
+            send(chunk(&transaction(1, vec![row(&name.repeat(900_000)); 5])[..5]).run)?;
+        }
+        if self.fails_at_the_end {
+            Err(Error::new(Class::Unavailable, Reason::PostgresUnavailable, ""))
+        } else {
+            Ok(COPY_SCN)
+        }
+    }
+}
+
 #[rustfmt::skip]
 impl Source for TwoTables {
     fn catalog(&self, _: Option<Scn>) -> Result<Arc<dyn Catalog>> {
         Ok(Arc::new(*self))
     }
 
-    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
-        for (_, name) in &request.tables {
-            send(chunk(&transaction(1, vec![row(&name.repeat(900_000)); 5])[..5]).run)?;
-        }
-        if self.fails_at_the_end { Err(Error::new(Class::Unavailable, Reason::PostgresUnavailable, "")) } else { Ok(COPY_SCN) }
-    }
-
+    fn copier(&self) -> Option<&dyn Copier> { Some(self) }
     fn database(&self) -> Database { unreachable!() }
     fn dictionary_versions(&self) -> Result<Vec<DictionaryVersion>> { unreachable!() }
-    fn load_dictionary(&self, _: &[u8]) -> Result<Scn> { unreachable!() }
     fn prune(&self, _: Scn) -> Result<()> { unreachable!() }
     fn add_capture(&self, _: &str, _: Option<Scn>) -> Result<Scn> { unreachable!() }
-    fn remove_capture(&self, _: &str) -> Result<()> { unreachable!() }
     fn check_start(&self, _: Scn, _: Scn) -> Result<()> { unreachable!() }
-    fn admit_rules(&self, _: &str, _: &Rules, _: &Tolerance) -> Result<Vec<String>> { unreachable!() }
     fn check(&self, _: &str, _: &Rules) -> Result<Vec<Finding>> { unreachable!() }
     fn run(&self, _: Run, _: &mut Output, _: &mut dyn Supervisor) -> Result<()> { unreachable!() }
 }
