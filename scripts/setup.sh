@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the other scripts. Each need_* function installs one thing, unless it is there already. System packages
-# come from apt, Rust goes to ~/.cargo, and everything else to ./.tools.
+# come from apt, Rust goes to ~/.cargo, and everything else to ./.tools, except that root's PostgreSQL goes to /opt.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 tools=$PWD/.tools
@@ -105,6 +105,21 @@ need_postgres() {
     # As root the tests run the server as another user, who may not be able to enter this checkout.
     { apt_install postgresql || conda_install postgresql; } && find_postgres ||
         fail "cannot install PostgreSQL. As root, run: apt-get install postgresql"
+}
+
+# need_postgres_version MAJOR, for the tests that ask for that version. tests/it/postgres/cluster.rs looks in the same
+# places.
+need_postgres_version() {
+    local major=$1 prefix=$tools/pg$1
+    # As root the tests run the server as another user, who may not be able to enter this checkout.
+    [ "$(id -u)" != 0 ] || prefix=/opt/pg$major
+    [ -x "/usr/lib/postgresql/$major/bin/initdb" ] || [ -x "/opt/pg$major/bin/initdb" ] || [ -x "$prefix/bin/initdb" ] && return
+    apt-cache show "postgresql-$major" &>/dev/null && apt_install "postgresql-$major" && return
+    say "Installing PostgreSQL $major from conda-forge"
+    have micromamba &&
+        micromamba create --quiet --yes --always-copy --override-channels -c conda-forge -p "$prefix" "postgresql=$major" >&2 &&
+        chmod -R a+rX "$prefix" ||
+        fail "cannot install PostgreSQL $major. Put micromamba on PATH, or install postgresql-$major from apt.postgresql.org"
 }
 
 # librdkafka, which `--features kafka` builds from source.

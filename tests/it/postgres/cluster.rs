@@ -1,6 +1,7 @@
 //! Private PostgreSQL clusters on loopback. The superuser is `postgres`, and every login is trusted.
 //!
 //! The programs come from `TAILRACE_TEST_PG_BIN`, else PATH, else the newest in /usr/lib/postgresql.
+//! A test that needs version 15 or 18 asks for it with [`Cluster::start_version`].
 
 use std::{
     env, fs,
@@ -11,7 +12,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::LazyLock,
+    sync::{LazyLock, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -39,23 +40,36 @@ static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
     chosen.expect("PostgreSQL is not installed: install it, or set TAILRACE_TEST_PG_BIN")
 });
 
+/// The programs of one major version, wherever Debian or scripts/setup.sh has put them.
+fn programs_of(major: u32) -> PathBuf {
+    let places = [
+        format!("/usr/lib/postgresql/{major}/bin"),
+        format!("/opt/pg{major}/bin"),
+        format!("{}/.tools/pg{major}/bin", env!("CARGO_MANIFEST_DIR")),
+    ];
+    let found = places.into_iter().map(PathBuf::from).find(|dir| dir.join("initdb").exists());
+    found.unwrap_or_else(|| panic!("PostgreSQL {major} is not installed: run the tests with scripts/test"))
+}
+
 /// A fresh data directory, made once for each build of PostgreSQL and copied for each cluster.
-static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let version = Command::new(BIN.join("postgres")).arg("--version").output().unwrap().stdout;
-    let build = crc32fast::hash(&[BIN.as_os_str().as_encoded_bytes(), &version].concat());
+fn template(bin: &Path) -> PathBuf {
+    static MAKING: Mutex<()> = Mutex::new(());
+    let _making = MAKING.lock();
+    let version = Command::new(bin.join("postgres")).arg("--version").output().unwrap().stdout;
+    let build = crc32fast::hash(&[bin.as_os_str().as_encoded_bytes(), &version].concat());
     let template = env::temp_dir().join(format!("tailrace-initdb-{}-{build:08x}", geteuid().as_raw()));
     if !template.exists() {
         let scratch = owned_dir();
-        initdb(&scratch.path().join("data"));
+        initdb(bin, &scratch.path().join("data"), &[]);
         // Fails if another test run was quicker, whose directory is as good.
         let _ = fs::rename(scratch.path().join("data"), &template);
     }
     template
-});
+}
 
-fn initdb(dir: &Path) {
+fn initdb(bin: &Path, dir: &Path, more_flags: &[&str]) {
     let flags = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"];
-    succeed(as_owner(BIN.join("initdb")).args(flags).arg(dir));
+    succeed(as_owner(bin.join("initdb")).args(flags).args(more_flags).arg(dir));
 }
 
 fn as_owner(program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -91,6 +105,7 @@ pub fn free_port() -> u16 {
 }
 
 pub struct Cluster {
+    bin: PathBuf,
     dir: TempDir,
     port: u16,
     postmaster: Option<Child>,
@@ -103,8 +118,16 @@ impl Cluster {
 
     /// `settings` are lines of postgresql.conf.
     pub fn start_with(settings: &[&str]) -> Self {
-        let mut cluster = Self { dir: owned_dir(), port: free_port(), postmaster: None };
-        succeed(as_owner("cp").arg("-Rp").arg(&*TEMPLATE).arg(cluster.data_dir()));
+        Self::start_from(BIN.clone(), settings)
+    }
+
+    pub fn start_version(major: u32, settings: &[&str]) -> Self {
+        Self::start_from(programs_of(major), settings)
+    }
+
+    fn start_from(bin: PathBuf, settings: &[&str]) -> Self {
+        let mut cluster = Self { bin, dir: owned_dir(), port: free_port(), postmaster: None };
+        succeed(as_owner("cp").arg("-Rp").arg(template(&cluster.bin)).arg(cluster.data_dir()));
         let defaults = "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nwal_level = logical\nfsync = off\n\
             shared_buffers = 16MB\nmax_connections = 50\nmax_wal_size = 256MB\ndynamic_shared_memory_type = mmap\njit = off";
         cluster.write_file("postgresql.conf", &format!("{defaults}\n{}\n", settings.join("\n")));
@@ -131,7 +154,7 @@ impl Cluster {
 
     /// A client program, such as `pgbench` or `psql`, aimed at the database `postgres`.
     pub fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(BIN.join(name));
+        let mut command = Command::new(self.bin.join(name));
         command.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string());
         command.env("PGUSER", "postgres").env("PGDATABASE", "postgres");
         command
@@ -186,7 +209,7 @@ impl Cluster {
         self.stop();
         let settings = fs::read_to_string(self.data_dir().join("postgresql.conf")).unwrap();
         fs::remove_dir_all(self.data_dir()).unwrap();
-        initdb(&self.data_dir());
+        initdb(&self.bin, &self.data_dir(), &[]);
         self.write_file("postgresql.conf", &settings);
         self.restart();
     }
@@ -218,7 +241,7 @@ impl Cluster {
             // It exits at once while processes of a killed predecessor are still around.
             if self.postmaster.as_mut().is_none_or(|postmaster| postmaster.try_wait().unwrap().is_some()) {
                 let log = fs::File::options().create(true).append(true).open(self.dir.path().join("log")).unwrap();
-                let mut postgres = as_owner(BIN.join("postgres"));
+                let mut postgres = as_owner(self.bin.join("postgres"));
                 postgres.arg("-D").arg(self.data_dir()).args(["-p", &self.port.to_string()]);
                 self.postmaster = Some(postgres.stdout(Stdio::null()).stderr(log).spawn().unwrap());
             }
@@ -311,4 +334,9 @@ fn a_killed_cluster_comes_back_with_its_rows() {
     assert!(Session::open(&cluster.url()).is_err());
     cluster.restart();
     assert_eq!(cluster.sql("TABLE t"), ["1|NULL"]);
+}
+
+#[test]
+fn a_cluster_has_the_version_that_was_asked_for() {
+    assert_eq!([15, 18].map(|major| Cluster::start_version(major, &[]).major_version()), [15, 18]);
 }
