@@ -248,7 +248,7 @@ impl Connection {
             };
             let mut content = Cursor::new(&self.inbox, content);
             match kind {
-                b'D' => on_row(content.rest())?,
+                b'D' | b'd' => on_row(content.rest())?,
                 b'E' => outcome = outcome.and(Err(server_error(content))),
                 b'S' => match (content.string()?, String::from_utf8_lossy(content.string()?)) {
                     (b"server_encoding", name) => self.server_encoding = name.into_owned(),
@@ -265,7 +265,7 @@ impl Connection {
         }
     }
 
-    /// Gives `on_row` the content of each DataRow message. If that fails, the connection is of no further use.
+    /// Gives `on_row` the content of each DataRow or CopyData message. If that fails, the connection is of no further use.
     pub fn each_row(&mut self, sql: &str, on_row: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.send(|out| frontend::query(sql, out))?;
         self.finish(on_row)

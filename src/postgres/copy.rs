@@ -149,24 +149,42 @@ impl Table<'_> {
         let layout = Layout::new((root, root), &Shape::of(root), definition, plan);
         let layout = layout.ok_or_else(|| Error::internal("a table does not have its own columns"))?;
 
-        let columns: Vec<_> = root.sent_columns().map(|column| escape_identifier(&column.name)).collect();
-        // A partition can be attached despite the lock, with rows that are older than the snapshot.
-        let leaves: Vec<_> = dictionary.leaves(root.id).map(|leaf| leaf.id.to_string()).collect();
-        let filter =
-            if root.partitioned { format!("WHERE tableoid = ANY ('{{{}}}')", leaves.join(",")) } else { String::new() };
-        let select = format!(
-            "SET client_encoding = {}; SELECT {} FROM {} {filter}; SET client_encoding = '{}'",
+        let (form, statements) = self.reading_sql(connection)?;
+        let sql = format!(
+            "SET client_encoding = {}; {statements}; SET client_encoding = '{}'",
             escape_literal(&charset.name),
-            columns.join(", "),
-            target(root),
             if connection.server_encoding == "SQL_ASCII" { "SQL_ASCII" } else { "UTF8" },
         );
         let (mut formatter, mut counters, mut bodies) =
             (Formatter::new(Arc::clone(charset)), Counters::default(), Vec::new());
-        connection.each_row(&select, &mut |bytes| {
-            let row = Row { scn, form: Form::Selected, bytes, layout: &layout, verdict, session: &session };
+        connection.each_row(&sql, &mut |bytes| {
+            let row = Row { scn, form, bytes, layout: &layout, verdict, session: &session };
             formatter.format(&row, &mut counters, &mut bodies, &mut |_, _, body| runs.push(body).map(|()| body.clear()))
         })
+    }
+
+    /// The statements that read the table's rows, and the form in which those come.
+    fn reading_sql(&self, connection: &mut Connection) -> Result<(Form, String)> {
+        let columns: Vec<_> = self.root.sent_columns().map(|column| escape_identifier(&column.name)).collect();
+        let columns = columns.join(", ");
+        let leaves = || self.dictionary.leaves(self.root.id);
+        let mut select = format!("SELECT {columns} FROM {}", target(self.root));
+        if self.root.partitioned {
+            // A partition can be attached despite the lock, with rows that are older than the snapshot.
+            let ids: Vec<_> = leaves().map(|leaf| leaf.id.to_string()).collect();
+            select.push_str(&format!(" WHERE tableoid = ANY ('{{{}}}')", ids.join(",")));
+        }
+        // The planner inlines the SQL functions in a table's indexes and constraints, and fails on one that relies on
+        // the application's search_path. COPY, which pg_dump uses, plans nothing.
+        match connection.query(&format!("SAVEPOINT planning; {select} LIMIT 0; RELEASE planning")) {
+            Ok(_) => Ok((Form::Selected, select)),
+            Err(error) if error.reason() == Reason::PostgresError => {
+                connection.query("ROLLBACK TO planning; RELEASE planning")?;
+                let copies = leaves().map(|leaf| format!("COPY {} ({columns}) TO STDOUT", leaf.quoted()));
+                Ok((Form::Copied, copies.collect::<Vec<_>>().join("; ")))
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -93,6 +93,8 @@ pub enum Form {
     Tuples(Operation),
     /// A DataRow message.
     Selected,
+    /// A line of COPY's text format.
+    Copied,
     /// The text of a composite value: `(1,"a b",)`.
     Record,
 }
@@ -199,7 +201,8 @@ impl Formatter {
                     });
                 }
             }
-            Form::Record if width == 0 => {}
+            Form::Record | Form::Copied if width == 0 => {}
+            Form::Copied => read_copied(row.bytes, &mut self.unquoted, &mut self.new),
             Form::Record => read_record(row.bytes, &mut self.unquoted, &mut self.new)?,
         }
         let main = if row.form.operation() == Operation::Delete { &self.old } else { &self.new };
@@ -212,7 +215,7 @@ impl Formatter {
     /// Appends an encoded `RowLcr`.
     fn write(&self, row: &Row<'_>, out: &mut Vec<u8>) -> Result<()> {
         let operation = row.form.operation();
-        let bytes = if row.form == Form::Record { &self.unquoted } else { row.bytes };
+        let bytes = if matches!(row.form, Form::Record | Form::Copied) { &self.unquoted } else { row.bytes };
         wire::put_uint(out, field::row::COMMAND_TYPE, operation as u64);
         out.extend_from_slice(&row.layout.names);
         // A key-only tuple has NULL in its other columns. An update that keeps its key has no old tuple at all.
@@ -262,6 +265,34 @@ pub fn read_tuple(cursor: &mut Cursor<'_>, values: &mut Vec<Datum>) -> Result<()
         });
     }
     Ok(())
+}
+
+/// COPY TO writes no octal or hexadecimal escapes.
+fn read_copied(line: &[u8], unescaped: &mut Vec<u8>, values: &mut Vec<Datum>) {
+    unescaped.clear();
+    for field in line.strip_suffix(b"\n").unwrap_or(line).split(|byte| *byte == b'\t') {
+        if field == b"\\N" {
+            values.push(Datum::Null);
+            continue;
+        }
+        let start = unescaped.len();
+        let mut bytes = field.iter().copied();
+        while let Some(byte) = bytes.next() {
+            unescaped.push(match byte {
+                b'\\' => match bytes.next().unwrap_or(byte) {
+                    b'b' => 0x08,
+                    b'f' => 0x0C,
+                    b'n' => b'\n',
+                    b'r' => b'\r',
+                    b't' => b'\t',
+                    b'v' => 0x0B,
+                    itself => itself,
+                },
+                _ => byte,
+            });
+        }
+        values.push(Datum::Text(start..unescaped.len()));
+    }
 }
 
 fn read_record(text: &[u8], unquoted: &mut Vec<u8>, values: &mut Vec<Datum>) -> Result<()> {

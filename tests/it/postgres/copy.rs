@@ -131,3 +131,23 @@ fn a_copy_beyond_the_limit_is_refused_until_the_others_end() {
     copiers.into_iter().for_each(assert_whole);
     assert_whole(copy(16));
 }
+
+#[test]
+fn a_table_whose_index_relies_on_the_search_path_is_copied() {
+    let rig = Rig::on(Cluster::start_version(15, &[]), "postgres");
+    rig.db.each(&[
+        "CREATE EXTENSION unaccent",
+        "CREATE FUNCTION plain(text) RETURNS text LANGUAGE sql IMMUTABLE AS 'SELECT unaccent($1)'",
+        "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE INDEX ON t (plain(v))",
+        r"INSERT INTO t VALUES (1, E'é\t\n\r\b\f\013\\N'), (2, NULL), (3, '\N'), (4, '')",
+        "CREATE TABLE whole (id int PRIMARY KEY, v text) PARTITION BY LIST (id); CREATE INDEX ON whole (plain(v))",
+        "CREATE TABLE part (v text, id int NOT NULL); ALTER TABLE whole ATTACH PARTITION part DEFAULT",
+        "INSERT INTO whole VALUES (5, 'a')",
+    ]);
+    rig.capture(&rig.cluster.url(), &[], PUBLIC);
+    let mut copied = lines(&rig.subscribe("copier", &["--copy"]).succeeded().json_values());
+    copied.retain(|line| line.starts_with("INSERT"));
+    let escapes = "INSERT t id=1 v=é\t\n\r\x08\x0c\x0b\\N";
+    let others = ["INSERT t id=2 v=NULL", r"INSERT t id=3 v=\N", "INSERT t id=4 v=", "INSERT whole id=5 v=a"];
+    assert_eq!(copied, [&[escapes][..], &others].concat());
+}
