@@ -39,6 +39,7 @@ mod queue;
 mod rules;
 mod simulator;
 mod store;
+mod text;
 
 #[cfg(not(fuzzing))]
 #[doc(hidden)]

@@ -72,9 +72,7 @@ pub fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wanted, as `head` does. A socket that broke is a failure.
-        Err(error) if error.reason() == Reason::BrokenPipe && error.cause().contains("standard output") => {
-            ExitCode::SUCCESS
-        }
+        Err(error) if error.reason() == Reason::OutputClosed => ExitCode::SUCCESS,
         Err(error) => {
             print::aside(format_args!("error: {error}"));
             ExitCode::FAILURE

@@ -6,12 +6,19 @@ use prost::Message;
 use prost_reflect::DynamicMessage;
 
 use crate::{
-    error::{Error, IoContext, Result},
+    error::{Class, Error, Reason, Result},
     proto::{Column, TypedText, UndecodableText, column::Value, descriptor_pool},
 };
 
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
-    writeln!(io::stdout().lock(), "{text}").doing(|| "write to standard output")
+    writeln!(io::stdout().lock(), "{text}").map_err(output_error)
+}
+
+pub fn output_error(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Error::new(Class::Unavailable, Reason::OutputClosed, "standard output was closed"),
+        _ => Error::io("write to standard output", &error),
+    }
 }
 
 /// For standard error, whose failure there is nowhere to report.

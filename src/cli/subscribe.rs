@@ -12,7 +12,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connect::ClientArgs, print::aside, spec::values::Interval};
+use super::{
+    connect::ClientArgs,
+    print::{aside, output_error},
+    spec::values::Interval,
+};
 use crate::{
     client::{Connection, CopyFrame, Frame, Subscription},
     error::{Error, IoContext, Result},
@@ -156,7 +160,7 @@ impl Printer {
         self.0.clear();
         json::write_lines(run, &mut self.0)?;
         let mut out = io::stdout().lock();
-        out.write_all(&self.0).and_then(|()| out.flush()).doing(|| "write to standard output")
+        out.write_all(&self.0).and_then(|()| out.flush()).map_err(output_error)
     }
 }
 

@@ -2,16 +2,23 @@
 
 use std::time::Duration;
 
-const SHORTEST: Duration = Duration::from_millis(50);
-const LONGEST: Duration = Duration::from_secs(5);
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// Doubles each time, with jitter so that the clients of a restarted server do not all return at once.
-#[derive(Default)]
-pub(crate) struct Backoff(Duration);
+const SHORTEST: Duration = Duration::from_millis(25);
+/// Jitter adds up to as much again, so that the clients of a restarted server do not all return at once.
+const LONGEST: Duration = Duration::from_millis(2500);
+
+pub(crate) struct Backoff(ExponentialBackoff);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        let pauses = ExponentialBuilder::new().with_min_delay(SHORTEST).with_max_delay(LONGEST);
+        Self(pauses.with_jitter().without_max_times().build())
+    }
+}
 
 impl Backoff {
     pub(crate) async fn wait(&mut self) {
-        self.0 = (self.0 * 2).clamp(SHORTEST, LONGEST);
-        tokio::time::sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        tokio::time::sleep(self.0.next().unwrap_or(LONGEST)).await;
     }
 }

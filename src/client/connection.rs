@@ -16,6 +16,7 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus,
 use tower::Service;
 
 use super::{Error, ErrorKind, error::root_cause};
+use crate::text;
 
 const DEFAULT_PORT: u16 = 7521;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,15 +59,17 @@ impl Connection {
 
     /// Presents a certificate chain and its private key, both as PEM text.
     pub fn client_certificate(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let key = without_bom(key.as_ref());
-        PrivateKeyDer::from_pem_slice(key).map_err(|_| invalid("the client key is not an unencrypted PEM key"))?;
+        let key = pem_text(key.as_ref());
+        PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| invalid("the client key is not an unencrypted PEM key"))?;
         self.identity = Some(Identity::from_pem(certificates(chain.as_ref(), "client certificate")?, key));
         Ok(self)
     }
 
     /// Sends a bearer token with every call. Space around it is ignored.
     pub fn token(mut self, token: &str) -> Result<Self, Error> {
-        let token = token.trim_start_matches('\u{feff}').trim();
+        let token = text::decode(token.as_bytes()).unwrap_or_default();
+        let token = token.trim();
         let header = HeaderValue::try_from(format!("Bearer {token}")).ok();
         let mut header = header
             .filter(|_| !token.is_empty() && token.is_ascii())
@@ -90,12 +93,11 @@ impl Connection {
             }
         }
         standby.ok_or_else(|| {
-            // What `openssl req -x509` makes unless told otherwise.
-            let remedy = if failures.iter().any(|failure| failure.contains("CaUsedAsEndEntity")) {
-                "The server's certificate is that of an authority: give it one with basicConstraints=CA:FALSE"
-            } else {
-                "Check that `tailrace serve` runs there, and that both sides agree on TLS"
-            };
+            let mut remedy = "Check that `tailrace serve` runs there, and that both sides agree on TLS".to_owned();
+            if self.ca_certificate.is_some() {
+                // `openssl req -x509` marks a certificate as an authority's unless told otherwise.
+                remedy.push_str(". The server's certificate needs basicConstraints=CA:FALSE");
+            }
             Error::new(ErrorKind::Unreachable, format!("cannot reach {}. {remedy}.", failures.join(" or ")))
         })
     }
@@ -168,16 +170,17 @@ fn complete(endpoint: &str, encrypted: bool) -> Result<Uri, Error> {
     }
 }
 
-fn certificates<'a>(pem: &'a [u8], what: &str) -> Result<&'a [u8], Error> {
-    let pem = without_bom(pem);
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+fn certificates(pem: &[u8], what: &str) -> Result<String, Error> {
+    let pem = pem_text(pem);
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(pem),
         _ => Err(invalid(format!("the {what} is not a PEM certificate"))),
     }
 }
 
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+/// Empty if it is not text, which the PEM parser then refuses.
+fn pem_text(pem: &[u8]) -> String {
+    text::decode(pem).unwrap_or_default().into_owned()
 }
 
 fn invalid(message: impl Into<String>) -> Error {

@@ -26,6 +26,7 @@ pub enum Reason {
     MissingLog,
     PositionNotRetained,
     QueueDamaged,
+    OutputClosed,
     RowTooLarge,
     SourceStateDamaged,
     Stopped,

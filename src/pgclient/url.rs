@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use percent_encoding::percent_decode_str;
+
 use crate::error::{Error, Result};
 
 /// Settings that make a value's text exact and the same on every server, and keep a server's own time limits from
@@ -224,14 +226,14 @@ fn parse_ssl_mode(value: &str) -> Result<SslMode> {
 }
 
 fn decode(text: &str) -> Result<String> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let escape = part.split_at_checked(2).and_then(|(digits, rest)| Some((hex::decode(digits).ok()?, rest)));
-        let (byte, rest) = escape.ok_or_else(|| invalid("has a '%' without two hexadecimal digits"))?;
-        bytes.extend(byte.iter().chain(rest.as_bytes()));
+    // The decoder would take a stray '%' as itself, where libpq refuses it.
+    if !text.split('%').skip(1).all(|escape| escape.get(..2).is_some_and(|digits| hex::decode(digits).is_ok())) {
+        return Err(invalid("has a '%' without two hexadecimal digits"));
     }
-    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| invalid("encodes invalid text"))
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
+        _ => Err(invalid("encodes invalid text")),
+    }
 }
 
 /// Never quotes the URL, which may hold a password.

@@ -10,6 +10,7 @@ use std::{
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use crate::{
+    cli::print::output_error,
     error::{Error, IoContext, Result},
     lcr::json,
     pipeline::{Chunk, Sink},
@@ -48,7 +49,7 @@ impl Printer {
                     let _ = spare.try_send(run);
                     // The thread before has failed, and reports why.
                     let Ok(mut out) = turn.recv() else { break };
-                    out.write_all(&lines).doing(|| WRITING)?;
+                    out.write_all(&lines).map_err(output_error)?;
                     let _ = next_turn.send(out);
                 }
                 Ok(())
@@ -69,13 +70,11 @@ impl Printer {
     }
 }
 
-const WRITING: &str = "write to standard output";
-
 struct Direct(File);
 
 impl Sink for Direct {
     fn write(&mut self, chunk: &mut Chunk) -> Result<()> {
-        self.0.write_all(&chunk.run).doing(|| WRITING)
+        self.0.write_all(&chunk.run).map_err(output_error)
     }
 
     /// What is printed cannot be taken back; the missing commit and the exit status tell.
@@ -95,7 +94,7 @@ impl Sink for Dealer {
         let run = std::mem::replace(&mut chunk.run, self.spares.try_recv().unwrap_or_default());
         let input = &self.inputs[self.next];
         self.next = (self.next + 1) % self.inputs.len();
-        input.send(run).map_err(|_| Error::internal(format!("cannot {WRITING}")))
+        input.send(run).map_err(|_| Error::internal("cannot write to standard output"))
     }
 
     fn discard_unsealed(&mut self) -> Result<()> {

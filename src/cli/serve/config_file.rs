@@ -22,11 +22,7 @@ fn parse(bytes: &[u8]) -> Result<Options> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::invalid("the file is larger than 16 MiB"));
     }
-    // A byte order mark, such as that of PowerShell's UTF-16, overrides the encoding.
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') {
-        return Err(Error::invalid("the file is not UTF-8").remedy("Save it as UTF-8"));
-    }
+    let text = crate::text::decode(bytes)?;
     // The parser's own display would quote the line, which may hold a password that someone put there.
     toml::from_str(&text).map_err(|error| {
         let explained =

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use prost::Message;
 use prost_types::FieldMask;
 use ring::digest::{SHA256, digest};
@@ -27,8 +28,10 @@ use crate::{
 
 /// Marks the rules that the file owns, among those added by calls.
 const RULE_PREFIX: &str = "config-";
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(10))
+    .without_max_times();
 
 #[derive(Default)]
 pub struct Declared {
@@ -56,10 +59,11 @@ impl Declared {
             return Err(mistake);
         }
         let retry = move || {
-            let mut pause = FIRST_RETRY;
-            while !self.sources.is_empty() || !self.captures.is_empty() {
+            for pause in RETRIES.build() {
+                if self.sources.is_empty() && self.captures.is_empty() {
+                    break;
+                }
                 thread::sleep(pause);
-                pause = LONGEST_RETRY.min(pause * 2);
                 self.attempt(&service).iter().for_each(|error| tracing::error!(%error, "cannot apply the config file"));
             }
         };

@@ -1,6 +1,6 @@
 //! Recognising a caller by bearer token or client certificate.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use http::HeaderValue;
 use parking_lot::RwLock;
@@ -13,7 +13,10 @@ use x509_cert::{
 };
 
 use super::{Caller, Role};
-use crate::error::{Error, IoContext, Result};
+use crate::{
+    error::{Error, Result},
+    text,
+};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -28,21 +31,13 @@ impl Hidden {
     /// Without the byte order mark and line end that editors add.
     pub fn read(&self) -> Result<String> {
         let text = match self {
-            Self::File(path) => {
-                let bytes = fs::read(path).doing(|| format!("read {}", path.display()))?;
-                // A byte order mark, such as that of PowerShell's UTF-16, overrides the encoding.
-                let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-                if malformed || text.contains('\0') {
-                    return Err(Error::invalid(format!("{} is not UTF-8", path.display())).remedy("Save it as UTF-8"));
-                }
-                text.into_owned()
-            }
+            Self::File(path) => text::read(path)?,
             // The error of `var` would quote the value.
             Self::Variable(name) => std::env::var(name).map_err(|_| {
                 Error::invalid(format!("the server's environment variable {name} is not set, or is not UTF-8"))
             })?,
         };
-        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+        Ok(text::decode(text.as_bytes())?.trim_end_matches(['\r', '\n']).to_owned())
     }
 }
 
@@ -169,7 +164,7 @@ mod tests {
 
     fn read(bytes: &[u8]) -> Result<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, bytes).unwrap();
+        std::fs::write(&file, bytes).unwrap();
         Hidden::File(file.path().to_owned()).read()
     }
 

@@ -1,7 +1,6 @@
 //! The server's TLS settings, which follow their files.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,7 +13,10 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::error::{Error, IoContext, Result};
+use crate::{
+    error::{Error, Result},
+    text,
+};
 
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -100,8 +102,7 @@ impl TlsFiles {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = fs::read(path).doing(|| format!("read {}", path.display()))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    text::read(path).map(String::into_bytes)
 }
 
 fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
