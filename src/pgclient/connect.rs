@@ -58,9 +58,8 @@ fn configure(url: &Url, address: &Address, encrypted: bool, password: Option<&st
     if url.addresses.len() > 1 {
         config.target_session_attrs(config::TargetSessionAttrs::ReadWrite);
     }
-    if let Some(password) = url.password.as_deref().or(password) {
-        config.password(password);
-    }
+    // Without any, the driver gives up with an error that cannot be told from one of TLS.
+    config.password(url.password.as_deref().or(password).unwrap_or_default());
     config
 }
 
@@ -71,11 +70,11 @@ fn describe(error: &tokio_postgres::Error) -> Error {
     let source = std::error::Error::source(error);
     let cause = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
     match source.and_then(|source| source.downcast_ref::<io::Error>()) {
-        Some(io) if io.to_string().contains("SCRAM") => super::failure::scram_failed(io),
-        // rustls and the protocol's parser also report their refusals as I/O errors.
-        Some(io) if !matches!(io.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput) => {
-            super::failure::unavailable(cause)
+        Some(io) if matches!(io.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Other) => {
+            super::failure::scram_failed(io)
         }
+        // rustls reports its refusals as invalid data.
+        Some(io) if io.kind() != io::ErrorKind::InvalidData => super::failure::unavailable(cause),
         None if error.is_closed() => super::failure::unavailable(cause),
         _ => Error::new(Class::FailedPrecondition, Reason::PostgresConnectionRefused, cause)
             .remedy("Check the password, and the URL's sslmode and sslrootcert"),

@@ -39,20 +39,14 @@ pub fn from_server(code: &str, message: &str) -> Error {
 }
 
 pub fn scram_failed(error: &std::io::Error) -> Error {
-    let failure = Error::new(Class::FailedPrecondition, Reason::PostgresLoginFailed, format!("SCRAM failed: {error}"));
-    // postgres-protocol has a limit that libpq does not.
-    match error.to_string().contains("iteration count") {
-        true => failure.remedy("Set the user's password again, with scram_iterations at 100000 or less"),
-        false => failure,
-    }
+    // postgres-protocol has a limit on iterations that libpq does not.
+    Error::new(Class::FailedPrecondition, Reason::PostgresLoginFailed, format!("the login failed: {error}"))
+        .remedy("Check the password, which must have been set with scram_iterations at 100000 or less")
 }
 
-/// Of the failures of several tries at connecting, keeps the first that is not just a server without TLS.
+/// Of the failures of several tries at connecting, keeps the first that got past TLS.
 pub fn keep_most_telling(kept: &mut Option<Error>, error: Error) {
-    if kept
-        .as_ref()
-        .is_none_or(|kept| kept.reason() == Reason::PostgresConnectionRefused && kept.cause().contains("TLS"))
-    {
+    if kept.as_ref().is_none_or(|kept| kept.reason() == Reason::PostgresConnectionRefused) {
         *kept = Some(error);
     }
 }

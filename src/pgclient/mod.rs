@@ -6,4 +6,5 @@ pub mod failure;
 pub mod link;
 pub mod message;
 mod tls;
+mod trust;
 pub mod url;

@@ -1,16 +1,13 @@
 //! TLS that checks what libpq checks for each `sslmode`.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 
+use openssl::x509::X509VerifyResult;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use x509_cert::{
@@ -19,17 +16,16 @@ use x509_cert::{
     spki::SubjectPublicKeyInfoOwned,
 };
 
-use super::url::{SslMode, Url};
-use crate::error::{Class, Error, Reason, Result};
+use super::{
+    trust::{Trust, unreadable},
+    url::Url,
+};
+use crate::error::{Error, Result};
 
 pub fn client_config(url: &Url) -> Result<ClientConfig> {
     #[allow(deprecated, reason = "ring is the one provider in this program")]
     let provider = Arc::new(crypto::ring::default_provider());
-    let trusted = trusted_certificates(url)?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    let checks_name = url.ssl_mode == SslMode::VerifyFull;
-    let verifier = Verifier { trusted, roots, checks_name, algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier { trust: Trust::of(url)?, algorithms: provider.signature_verification_algorithms };
     let keys = provider.key_provider;
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -53,34 +49,9 @@ pub fn client_config(url: &Url) -> Result<ClientConfig> {
     }
 }
 
-/// Empty if any certificate will do.
-fn trusted_certificates(url: &Url) -> Result<Vec<CertificateDer<'static>>> {
-    let default = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".postgresql/root.crt")).filter(|p| p.exists());
-    let trusted = match url.ssl_root_cert.clone().or_else(default) {
-        _ if url.ssl_mode == SslMode::Disable => Vec::new(),
-        _ if url.trusts_system_roots() => rustls_native_certs::load_native_certs().certs,
-        Some(path) => certificates(&path)?,
-        None => Vec::new(),
-    };
-    if trusted.is_empty() && url.ssl_mode >= SslMode::VerifyCa {
-        return Err(Error::invalid("there is no root certificate to verify the PostgreSQL server with")
-            .remedy("Add sslrootcert=FILE to the URL, or sslrootcert=system for the machine's own roots"));
-    }
-    Ok(trusted)
-}
-
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     read.ok().filter(|all| !all.is_empty()).ok_or_else(|| unreadable(path, "certificate"))
-}
-
-fn unreadable(path: &Path, what: &str) -> Error {
-    Error::new(
-        Class::FailedPrecondition,
-        Reason::TlsFileUnusable,
-        format!("cannot read a {what} from {}", path.display()),
-    )
-    .remedy("Name a readable PEM file, on the machine that connects to PostgreSQL")
 }
 
 /// The `tls-server-end-point` of RFC 5929, if the certificate's signature algorithm has one.
@@ -99,28 +70,14 @@ pub fn end_point(certificate: &[u8]) -> Option<Vec<u8>> {
 
 #[derive(Debug)]
 struct Verifier {
-    trusted: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
-    checks_name: bool,
+    trust: Option<Trust>,
     algorithms: WebPkiSupportedAlgorithms,
-}
-
-fn parse(certificate: &[u8]) -> Result<Certificate, rustls::Error> {
-    Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding.into())
 }
 
 /// Signatures are checked by the bare key, since webpki cannot read the version 1 certificates that many servers have.
 fn public_key(certificate: &[u8]) -> Result<SubjectPublicKeyInfoOwned, rustls::Error> {
-    Ok(parse(certificate)?.tbs_certificate.subject_public_key_info)
-}
-
-/// libpq falls back on the common name of a certificate that has no alternative names.
-fn has_common_name(certificate: &Certificate, name: &ServerName<'_>) -> bool {
-    let content = &certificate.tbs_certificate;
-    let has_others = content.extensions.iter().flatten().any(|e| e.extn_id == db::rfc5280::ID_CE_SUBJECT_ALT_NAME);
-    let mut attributes = content.subject.0.iter().flat_map(|part| part.0.iter());
-    let common = attributes.find(|attribute| attribute.oid == db::rfc4519::CN);
-    !has_others && common.is_some_and(|common| common.value.value().eq_ignore_ascii_case(name.to_str().as_bytes()))
+    let certificate = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(certificate.tbs_certificate.subject_public_key_info)
 }
 
 impl ServerCertVerifier for Verifier {
@@ -130,29 +87,18 @@ impl ServerCertVerifier for Verifier {
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp: &[u8],
-        now: UnixTime,
+        _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.trusted.iter().any(|trusted| trusted == own) {
-            // A self-signed server certificate that is its own root, which webpki would refuse.
-            let validity = parse(own)?.tbs_certificate.validity;
-            let [from, to] = [validity.not_before, validity.not_after].map(|time| time.to_unix_duration().as_secs());
-            if !(from..=to).contains(&now.as_secs()) {
-                return Err(CertificateError::Expired.into());
+        let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
+        let host = name.to_str();
+        match trust.verify(own, chain.iter().map(AsRef::as_ref), &host) {
+            Ok(X509VerifyResult::OK) => Ok(ServerCertVerified::assertion()),
+            Ok(fault) => {
+                let refusal = Error::invalid(format!("the certificate is not valid for name {host:?}: {fault}"));
+                Err(OtherError(Arc::new(refusal)).into())
             }
-        } else if !self.trusted.is_empty() {
-            let own = ParsedCertificate::try_from(own)?;
-            rustls::client::verify_server_cert_signed_by_trust_anchor(
-                &own,
-                &self.roots,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
+            Err(_) => Err(CertificateError::BadEncoding.into()),
         }
-        if self.checks_name && !has_common_name(&parse(own)?, name) {
-            rustls::client::verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -70,6 +70,7 @@ pub struct Url {
     pub ssl_mode: SslMode,
     /// A file, or `system`.
     pub ssl_root_cert: Option<PathBuf>,
+    pub ssl_crl: Option<PathBuf>,
     pub ssl_cert: Option<PathBuf>,
     pub ssl_key: Option<PathBuf>,
     pub channel_binding: ChannelBinding,
@@ -108,6 +109,7 @@ impl Url {
             database: decode(database)?,
             ssl_mode: SslMode::Prefer,
             ssl_root_cert: None,
+            ssl_crl: None,
             ssl_cert: None,
             ssl_key: None,
             channel_binding: ChannelBinding::Prefer,
@@ -147,6 +149,7 @@ impl Url {
             "password" => self.password = Some(value),
             "dbname" => self.database = value,
             "sslrootcert" => self.ssl_root_cert = Some(value.into()),
+            "sslcrl" => self.ssl_crl = Some(value.into()),
             "sslcert" => self.ssl_cert = Some(value.into()),
             "sslkey" => self.ssl_key = Some(value.into()),
             "application_name" => self.application_name = value,
@@ -167,8 +170,8 @@ impl Url {
             "target_session_attrs" if matches!(value.as_str(), "any" | "primary" | "read-write") => {}
             _ => {
                 return Err(invalid(&format!("has the unsupported parameter {key:?}")).remedy(
-                    "Use only host, port, user, dbname, sslmode, sslrootcert, sslcert, sslkey, channel_binding, \
-                     connect_timeout, application_name and options",
+                    "Use only host, port, user, dbname, sslmode, sslrootcert, sslcrl, sslcert, sslkey, \
+                     channel_binding, connect_timeout, application_name and options",
                 ));
             }
         }

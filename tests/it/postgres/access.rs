@@ -20,7 +20,7 @@ use super::{
 };
 use crate::support::{Server, run, tailrace};
 
-fn authority() -> CertifiedIssuer<'static, KeyPair> {
+pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
     let mut parameters = CertificateParams::default();
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
@@ -76,7 +76,7 @@ fn tls_and_scram_check_what_the_url_asks_for() {
 }
 
 /// As `openssl x509 -req` made them before OpenSSL 3.2.
-fn version_1_certificate(name: &str, key: &KeyPair, issuer: &CertifiedIssuer<'_, KeyPair>) -> String {
+pub fn version_1_certificate(name: &str, key: &KeyPair, issuer: &CertifiedIssuer<'_, KeyPair>) -> String {
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
     let mut certificate = Certificate::from_der(parameters.signed_by(key, issuer).unwrap().der()).unwrap();

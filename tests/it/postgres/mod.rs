@@ -1,6 +1,7 @@
 //! PostgreSQL as a source, through a running server and against private clusters.
 
 mod access;
+mod certificates;
 pub mod cluster;
 mod copy;
 mod coverage;
