@@ -9,12 +9,11 @@ mod rule;
 mod server;
 mod source;
 mod subscriber;
+mod upload;
 
 use std::path::Path;
 
-use indicatif::{ProgressIterator, ProgressStyle};
 use prost::Message;
-use tokio::io::AsyncReadExt;
 use tonic::{Response, Status};
 
 use super::{
@@ -24,11 +23,10 @@ use super::{
 };
 use crate::{
     client::{self, Channel},
-    error::{Error, IoContext, Result},
+    error::Result,
     proto::{
-        Capture, Dialect, DictionarySnapshot, GetCaptureRequest, GetSourceRequest, UploadDictionaryRequest,
-        capture_service_client::CaptureServiceClient, dictionary_snapshot::Content,
-        lcr_service_client::LcrServiceClient, source::Kind,
+        Capture, Dialect, DictionarySnapshot, GetCaptureRequest, GetSourceRequest,
+        capture_service_client::CaptureServiceClient, lcr_service_client::LcrServiceClient, source::Kind,
     },
 };
 
@@ -115,23 +113,6 @@ pub fn dialect_of(kind: Option<&Kind>) -> Dialect {
     if matches!(kind, Some(Kind::Postgres(_))) { Dialect::Postgresql } else { Dialect::Oracle }
 }
 
-/// A dictionary file as the requests that upload it. It is read first, so that a failure cannot pass for its end.
-async fn dictionary_pieces(path: &Path) -> Result<Vec<UploadDictionaryRequest>> {
-    const PIECE_BYTES: u64 = 1 << 20;
-    const MOST_PIECES: usize = 2048;
-    let reading = || format!("read the dictionary {}", path.display());
-    let mut file = tokio::fs::File::open(path).await.doing(reading)?;
-    let mut pieces = Vec::new();
-    while pieces.len() <= MOST_PIECES {
-        let mut data = Vec::new();
-        if (&mut file).take(PIECE_BYTES).read_to_end(&mut data).await.doing(reading)? == 0 {
-            return Ok(pieces);
-        }
-        pieces.push(UploadDictionaryRequest { data });
-    }
-    Err(Error::invalid(format!("{} is larger than the 2 GiB that a dictionary may be", path.display())))
-}
-
 struct Admin {
     captures: CaptureServiceClient<Channel>,
     lcrs: LcrServiceClient<Channel>,
@@ -169,12 +150,7 @@ impl Admin {
 
     async fn upload(&mut self, dictionary: Option<&Path>) -> Result<Option<DictionarySnapshot>> {
         let Some(path) = dictionary else { return Ok(None) };
-        let pieces = dictionary_pieces(path).await?.into_iter();
-        // Drawn only on a terminal.
-        let style = ProgressStyle::with_template("Uploading the dictionary {wide_bar} {pos}/{len} MiB");
-        let pieces = pieces.progress().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let upload = reply(self.captures.upload_dictionary(tokio_stream::iter(pieces)).await)?;
-        Ok(Some(DictionarySnapshot { content: Some(Content::UploadId(upload.upload_id)) }))
+        upload::upload(&mut self.captures, path).await.map(Some)
     }
 }
 
