@@ -10,6 +10,9 @@ use crate::{
     proto::{Column, TypedText, UndecodableText, column::Value, descriptor_pool},
 };
 
+const LINE_SEPARATOR: char = '\u{2028}';
+const PARAGRAPH_SEPARATOR: char = '\u{2029}';
+
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
     writeln!(io::stdout().lock(), "{text}").map_err(output_error)
 }
@@ -21,14 +24,14 @@ pub fn output_error(error: io::Error) -> Error {
     }
 }
 
-/// For standard error, whose failure there is nowhere to report.
+/// For standard error, whose failure there is nowhere to report. Always one line, since it often ends up in a log.
 pub fn aside(text: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr().lock(), "{text}");
+    let _ = writeln!(io::stderr().lock(), "{}", printable(&text.to_string()));
 }
 
 pub fn warnings(warnings: &[String]) {
     for warning in warnings {
-        aside(format_args!("warning: {}", printable(warning)));
+        aside(format_args!("warning: {warning}"));
     }
 }
 
@@ -49,7 +52,11 @@ pub fn to_json(message: &impl Message) -> Result<serde_json::Value> {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
-        if letter.is_control() { shown.extend(letter.escape_default()) } else { shown.push(letter) }
+        if letter.is_control() || matches!(letter, LINE_SEPARATOR | PARAGRAPH_SEPARATOR) {
+            shown.extend(letter.escape_default())
+        } else {
+            shown.push(letter)
+        }
     }
     shown
 }

@@ -1,11 +1,23 @@
 //! The server's log, on standard error.
 
-use std::io::{self, IsTerminal};
+use std::{
+    fmt::Debug,
+    io::{self, IsTerminal},
+};
 
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use tracing::{Level, field::Field};
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{
+        self,
+        format::{Writer, debug_fn},
+    },
+    prelude::*,
+};
+
+use crate::cli::print::printable;
 
 #[derive(ValueEnum, Clone, Copy, Default)]
 pub enum LogFormat {
@@ -61,12 +73,22 @@ pub fn start(format: LogFormat, level: LogLevel) {
     let layer = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let layer = match format {
         LogFormat::Text => {
-            layer.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).boxed()
+            let is_coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+            layer.with_ansi(is_coloured).fmt_fields(debug_fn(write_field).delimited(" ")).boxed()
         }
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(layer).with(targets).init();
     if let LogFormat::Json = format {
         std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a thread panicked")));
+    }
+}
+
+/// Escaped, so that a line end in a table's name cannot forge a line of the log.
+fn write_field(out: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
+    let value = printable(&format!("{value:?}"));
+    match field.name() {
+        "message" => out.write_str(&value),
+        name => write!(out, "{name}={value}"),
     }
 }
