@@ -1,11 +1,13 @@
 //! Finding the server that owns the captures, and presenting credentials to it.
 
 use std::{
-    fmt,
+    error::Error as _,
+    fmt, io, iter,
     task::{Context, Poll},
     time::Duration,
 };
 
+use backon::{ConstantBuilder, Retryable};
 use http::{HeaderValue, Uri, header::AUTHORIZATION};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tonic::{
@@ -26,6 +28,9 @@ const STREAM_WINDOW: u32 = 8 << 20;
 const CONNECTION_WINDOW: u32 = 3 * STREAM_WINDOW;
 const LARGEST_FRAME: u32 = 1 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// A server that was started a moment ago does not listen yet.
+const UNTIL_LISTENING: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20);
 
 /// Where a Tailrace service is and how to authenticate to it. Making one opens nothing.
 #[derive(Clone)]
@@ -104,7 +109,12 @@ impl Connection {
 
     /// Also says whether the server is serving. The question shows up a TLS mismatch, which connecting does not.
     async fn open(&self, endpoint: &Endpoint) -> Result<(Channel, bool), String> {
-        let inner = endpoint.connect().await.map_err(|error| root_cause(&error))?;
+        let connect = || endpoint.connect();
+        let inner = connect
+            .retry(UNTIL_LISTENING)
+            .when(|error| self.endpoints.len() == 1 && is_refused(error))
+            .await
+            .map_err(|error| root_cause(&error))?;
         let channel = Channel { inner, authorization: self.authorization.clone() };
         let serving = match HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await {
             Ok(health) => health.get_ref().status() == ServingStatus::Serving,
@@ -150,6 +160,12 @@ impl fmt::Debug for Connection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Connection").field("endpoints", &self.endpoints).finish_non_exhaustive()
     }
+}
+
+fn is_refused(error: &transport::Error) -> bool {
+    let mut causes = iter::successors(error.source(), |cause| (*cause).source());
+    causes
+        .any(|cause| cause.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::ConnectionRefused))
 }
 
 /// Adds the default scheme and port.

@@ -62,6 +62,7 @@ pub enum Reason {
     PositionBeyondEnd,
     PreparePending,
     Refused,
+    RequestTooLarge,
     Restricted,
     RuleExists,
     RuleNotFound,

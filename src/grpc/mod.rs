@@ -7,6 +7,7 @@ mod capture_service;
 mod lcr_service;
 mod listener;
 pub mod monitoring;
+mod request_size;
 mod server;
 mod status;
 

@@ -13,6 +13,7 @@ use super::{
     capture_service::CaptureService,
     lcr_service::LcrService,
     listener,
+    request_size::MAX_REQUEST_BYTES,
 };
 use crate::{
     capture::Service,
@@ -22,15 +23,14 @@ use crate::{
 
 const HEALTH_NAMES: [&str; 3] = ["", "tailrace.v1.CaptureService", "tailrace.v1.LcrService"];
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
-const MAX_REQUEST_BYTES: usize = 16 << 20;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// These windows pace uploads. A subscription is paced by its client's.
 const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 8 << 20;
 const LARGEST_FRAME: u32 = 1 << 20;
 /// A peer that has vanished is dropped, with its streams, after the sum of these.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(60);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(50);
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Server {

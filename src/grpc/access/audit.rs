@@ -10,14 +10,13 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame};
 use parking_lot::Mutex;
-use prost_reflect::{DynamicMessage, MessageDescriptor, Value};
+use prost_reflect::{DynamicMessage, Value};
 use tonic::{Code, Status, body::Body};
 
-use crate::proto::descriptor_pool;
+use crate::grpc::request_size::{GRPC_PREFIX_BYTES, method_at};
 
 /// Enough of a request to hold the names in it.
 const KEPT_BYTES: usize = 4096;
-const GRPC_PREFIX_BYTES: usize = 5;
 /// The only fields that are logged, because others may hold column values, as a rule's condition does.
 const NAMING_FIELDS: [&str; 6] = ["name", "source", "capture", "subscriber", "rule", "restricted"];
 
@@ -51,7 +50,7 @@ impl Audit {
     }
 
     fn resource(&self) -> Option<String> {
-        let mut message = DynamicMessage::new(request_type(&self.path)?);
+        let mut message = DynamicMessage::new(method_at(&self.path)?.input());
         // A request that was cut short still yields the fields before the cut.
         let _ = prost::Message::merge(&mut message, self.request.lock().get(GRPC_PREFIX_BYTES..)?);
         Some(names(&message, "").join(" "))
@@ -69,12 +68,6 @@ impl Drop for Audit {
             outcome = ?self.outcome,
         );
     }
-}
-
-fn request_type(path: &str) -> Option<MessageDescriptor> {
-    let (service, method) = path.strip_prefix('/')?.split_once('/')?;
-    let service = descriptor_pool().get_service_by_name(service)?;
-    service.methods().find(|candidate| candidate.name() == method).map(|method| method.input())
 }
 
 fn names(message: &DynamicMessage, prefix: &str) -> Vec<String> {

@@ -67,3 +67,14 @@ fn too_many_rules_and_too_large_parameters_or_requests_change_nothing() {
     let capture = rig.show("c");
     assert_eq!((capture.rule_count, capture.subscriber_count), (1, 0));
 }
+
+#[test]
+fn a_small_request_that_would_decode_into_gigabytes_is_refused() {
+    let rig = Rig::new(ORDERS);
+    rig.create("c", &[schema_rule()]);
+    let rule = Rule { transformations: vec![Default::default(); 1_000_000], ..schema_rule() };
+    for rules in [vec![Rule::default(); 600_000], vec![rule]] {
+        assert_eq!(refused(rig.add_rules("c", &rules), Code::OutOfRange).0, "REQUEST_TOO_LARGE");
+    }
+    assert_eq!(rig.show("c").rule_count, 1);
+}

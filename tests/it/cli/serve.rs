@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tonic::Code;
 
 use super::{ROWS, all_rows, json, say, start_orders, words, workplace};
-use crate::support::{Process, Server, arg, run, tailrace, wait_until};
+use crate::support::{Process, Proxy, Server, arg, run, tailrace, wait_until};
 
 #[test]
 fn grpcurl_needs_only_reflection() {
@@ -146,4 +146,52 @@ fn metrics_agree_with_the_status() {
     }
     assert!(server.http_get("/readyz").starts_with("HTTP/1.1 200"));
     assert!(server.http_get("/other").starts_with("HTTP/1.1 404"));
+}
+
+#[test]
+fn a_client_that_starts_with_the_server_waits_for_it() {
+    let dir = TempDir::new().unwrap();
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let _server = Process::spawn(tailrace().args(["serve", "--listen", &address, "--data", &arg(dir.path())]));
+    wait_until("the port", || std::net::TcpStream::connect(&address).is_ok());
+    run(tailrace().args(["capture", "list", "--endpoint", &address])).succeeded();
+}
+
+#[test]
+fn a_line_end_in_a_name_cannot_forge_a_line_of_the_text_log() {
+    let server = Server::start_in(workplace(&[]), &[], &[]);
+    let forged = "logs\nFORGED ERROR";
+    fs::create_dir(server.dir().join(forged)).unwrap();
+    server.cli(&["capture", "create", "c", "--dictionary", "db/dictionary.json", "--archive-dir", forged]);
+    say(&server, "rule add c --table app.orders");
+    for log in fs::read_dir(server.dir().join("db/redo")).unwrap().map(Result::unwrap) {
+        let mut bytes = fs::read(log.path()).unwrap();
+        bytes[1500] ^= 1;
+        fs::write(server.dir().join(forged).join(log.file_name()), bytes).unwrap();
+    }
+    server.try_cli(&words("capture start c"));
+    wait_until("the name in the log", || server.log().contains("FORGED"));
+    assert!(server.log().contains("logs\\nFORGED") && !server.log().contains("\nFORGED"), "{}", server.log());
+}
+
+#[test]
+fn both_ends_give_up_a_silent_subscription_and_the_subscriber_comes_back() {
+    let server = Server::start_in(workplace(&[]), &[], &[]);
+    super::create_orders(&server);
+    say(&server, "rule add orders --table app.orders");
+    let proxy = Proxy::to(server.address());
+    let endpoint = format!("127.0.0.1:{}", proxy.port());
+    let subscribe = |name| {
+        Process::spawn(&mut server.command(&["subscribe", "orders", "--subscriber", name, "--endpoint", &endpoint]))
+    };
+    let connected = || say(&server, "subscriber list orders --json").matches("\"connected\"").count();
+    let (survivor, mut vanished) = (subscribe("survivor"), subscribe("vanished"));
+    wait_until("both streams", || connected() == 2);
+
+    proxy.swallow_open_connections();
+    vanished.kill();
+    say(&server, "capture start orders");
+    wait_until("the rows", || survivor.stdout().matches("\"row\":").count() == ROWS);
+    assert!(survivor.stderr().contains("trying again"), "{}", survivor.stderr());
+    wait_until("the server to drop the other", || connected() == 1);
 }

@@ -1,6 +1,7 @@
 //! What the tests share: the program, the corpus and a running server.
 
 mod process;
+mod proxy;
 mod server;
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 
 pub use self::{
     process::{Outcome, Process, run},
+    proxy::Proxy,
     server::Server,
 };
 
