@@ -1,11 +1,24 @@
 //! Compiles `proto/` with protox, so that building needs no system protoc.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::{
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use prost::Message;
 
+const CORPUS: &str = "../shared/corpus";
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
+    // The tests that read the corpus of real Oracle bytes are ignored where it is absent.
+    println!("cargo::rustc-check-cfg=cfg(corpus)");
+    if Path::new(CORPUS).is_dir() {
+        println!("cargo::rustc-cfg=corpus");
+        println!("cargo::rerun-if-changed={CORPUS}");
+    }
     let mut files: Vec<PathBuf> =
         fs::read_dir("proto/tailrace/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
     files.retain(|path| path.extension().is_some_and(|extension| extension == "proto"));

@@ -14,7 +14,7 @@ use super::{
 
 /// Each line of a corpus file, with its bytes.
 fn samples(name: &str) -> Vec<(Value, Vec<u8>)> {
-    let file = String::from_utf8(corpus_file(name).unwrap_or_default()).unwrap();
+    let file = String::from_utf8(corpus_file(name)).unwrap();
     let sample = |line| {
         let sample: Value = serde_json::from_str(line).unwrap();
         let bytes = hex::decode(sample["hex"].as_str().unwrap()).unwrap();
@@ -24,6 +24,7 @@ fn samples(name: &str) -> Vec<(Value, Vec<u8>)> {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn a_locator_gives_its_true_length_or_is_refused_as_compressed() {
     for (sample, stored) in samples("values.jsonl").iter().filter(|(sample, _)| sample["type"] == "LOB_LOCATOR") {
         let (id, facts) = (&sample["id"], &sample["value"]);
@@ -42,6 +43,7 @@ fn a_locator_gives_its_true_length_or_is_refused_as_compressed() {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn block_images_and_lob_markers_are_read() {
     for (sample, record) in samples("records.jsonl") {
         let (id, facts) = (sample["id"].as_str().unwrap(), &sample["asserted"]);

@@ -62,8 +62,9 @@ fn duration(sql: &str) -> String {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn values_that_oracle_stored_read_as_it_meant_them() {
-    let Some(file) = corpus_file("values.jsonl") else { return };
+    let file = corpus_file("values.jsonl");
     let mut checked = 0;
     for line in str::from_utf8(&file).unwrap().lines() {
         let case: Json = serde_json::from_str(line).unwrap();

@@ -15,8 +15,9 @@ fn read_json(path: impl AsRef<Path>) -> Value {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn every_case_gives_its_expected_changes() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let cases = ["real", "written"].iter().flat_map(|folder| fs::read_dir(corpus.join(folder)).unwrap());
     let cases: Vec<_> = cases.map(|entry| entry.unwrap().path()).chain([corpus.join("oracle-23-free")]).collect();
     assert!(cases.len() >= 33);
@@ -29,8 +30,9 @@ fn every_case_gives_its_expected_changes() {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn inspect_agrees_with_the_census() {
-    let Some(case) = corpus().map(|corpus| corpus.join("oracle-23-free")) else { return };
+    let case = corpus().join("oracle-23-free");
     let census = read_json(case.join("census.json"));
     for (name, expected) in census["files"].as_object().unwrap() {
         let (dictionary, log) = (arg(case.join("dictionary.json")), arg(case.join("redo").join(name)));
@@ -45,8 +47,9 @@ fn inspect_agrees_with_the_census() {
 
 /// The peer printed every row of every object without a dictionary, so each gets one of RAW columns here.
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn every_row_change_agrees_with_the_peer() {
-    let Some(case) = corpus().map(|corpus| corpus.join("oracle-23-free")) else { return };
+    let case = corpus().join("oracle-23-free");
     let mut expected = Vec::new();
     for line in fs::read_to_string(case.join("peer-all-rows.jsonl")).unwrap().lines() {
         let message: Value = serde_json::from_str(line).unwrap();

@@ -10,8 +10,9 @@ use super::rig::{CAPTURE, Rig, assert_refused, assert_same, call, request};
 use crate::support::{Process, Server, arg, corpus, wait_for};
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn the_real_oracle_row_reaches_grpcurl_by_reflection() {
-    let Some(case) = corpus().map(|corpus| corpus.join("oracle-23-free")) else { return };
+    let case = corpus().join("oracle-23-free");
     let server = Server::start();
     let (dictionary, redo) = (arg(case.join("dictionary.json")), arg(case.join("redo")));
     server.cli(&["capture", "create", "real", "--dictionary", &dictionary, "--archive-dir", &redo]);

@@ -7,7 +7,6 @@ mod server;
 use std::{
     env,
     ffi::OsStr,
-    io::Write,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -34,13 +33,8 @@ pub fn tailrace() -> Command {
 }
 
 /// The corpus of real Oracle bytes, which is kept beside the repository.
-pub fn corpus() -> Option<PathBuf> {
-    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus");
-    if !path.is_dir() {
-        // Straight to the descriptor, since the harness hides what a passing test prints.
-        let _ = std::io::stderr().write_all(b"SKIPPED: no corpus in ../shared/corpus\n");
-    }
-    path.is_dir().then_some(path)
+pub fn corpus() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus")
 }
 
 /// A program on PATH, or one that `scripts/test` has installed.

@@ -4,18 +4,13 @@ mod following;
 mod history;
 mod snapshots;
 
-use std::{io::Write, path::Path};
+use std::path::Path;
 
 use super::{Object, Table};
 
-/// `None`, with a note that the test harness does not swallow, where there is no corpus.
-pub fn corpus_file(name: &str) -> Option<Vec<u8>> {
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus");
-    if !corpus.is_dir() {
-        writeln!(std::io::stderr(), "SKIPPED: no corpus in ../shared/corpus").unwrap();
-        return None;
-    }
-    Some(std::fs::read(corpus.join(name)).unwrap())
+/// A file of the corpus of real Oracle bytes, which is kept beside the repository.
+pub fn corpus_file(name: &str) -> Vec<u8> {
+    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus").join(name)).unwrap()
 }
 
 fn show(object: Object) -> String {

@@ -56,8 +56,9 @@ fn the_script_the_grants_and_the_parser_agree() {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn the_script_selects_only_columns_that_oracle_23_has() {
-    let Some(file) = corpus_file(REAL_CHECKPOINT) else { return };
+    let file = corpus_file(REAL_CHECKPOINT);
     let dictionary = Snapshot::parse(&file, "").unwrap().dictionary;
     for sys in Sys::ALL.into_iter().filter(|sys| *sys != Sys::Ind) {
         let id = dictionary.rows.objects_named(0, sys.layout().name).next().unwrap().subject();
@@ -70,8 +71,9 @@ fn the_script_selects_only_columns_that_oracle_23_has() {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn a_real_checkpoint_is_read() {
-    let Some(file) = corpus_file(REAL_CHECKPOINT) else { return };
+    let file = corpus_file(REAL_CHECKPOINT);
     let Snapshot { facts, dictionary } = Snapshot::parse(&file, "zhs16gbk").unwrap();
     assert_eq!((facts.scn, facts.container_id, facts.dbid), (2266634, 3, None));
     assert_eq!([facts.database_name, facts.source_database], ["FREE", "FREEPDB1"]);
