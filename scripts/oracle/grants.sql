@@ -29,6 +29,7 @@ GRANT SELECT, FLASHBACK ON sys.tabsubpart$ TO &grantee;
 GRANT SELECT, FLASHBACK ON sys.lobfrag$ TO &grantee;
 GRANT SELECT, FLASHBACK ON sys.lobcomppart$ TO &grantee;
 GRANT SELECT, FLASHBACK ON sys.ind$ TO &grantee;
+GRANT SELECT, FLASHBACK ON sys.seg$ TO &grantee;
 
 GRANT SELECT ON sys.v_$database TO &grantee;
 GRANT SELECT ON sys.v_$database_incarnation TO &grantee;
@@ -37,8 +38,9 @@ GRANT SELECT ON sys.v_$parameter TO &grantee;
 GRANT SELECT ON sys.v_$thread TO &grantee;
 GRANT SELECT ON sys.gv_$transaction TO &grantee;
 
--- Release 11 neither has nor needs this view, so ORA-00942 is expected there.
+-- Release 11 neither has nor needs these views, so ORA-00942 is expected there.
 WHENEVER SQLERROR CONTINUE
+GRANT SELECT ON sys.v_$containers TO &grantee;
 GRANT SELECT ON sys.dba_supplemental_logging TO &grantee;
 
 EXIT SUCCESS

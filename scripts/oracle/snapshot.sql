@@ -16,6 +16,7 @@ SET TERMOUT OFF
 SPOOL tailrace-dictionary.txt
 
 COLUMN container_id NEW_VALUE container_id NOPRINT
+COLUMN container_uid NEW_VALUE container_uid NOPRINT
 COLUMN container_name NEW_VALUE container_name NOPRINT
 COLUMN container_logging NEW_VALUE container_logging NOPRINT
 COLUMN guard_id NEW_VALUE guard_id NOPRINT
@@ -25,6 +26,8 @@ COLUMN snapshot_scn NEW_VALUE scn NOPRINT
 
 -- Release 11 has neither containers nor guard columns.
 SELECT DECODE(major, '11.', '0', q'[SYS_CONTEXT('USERENV', 'CON_ID')]') container_id,
+       DECODE(major, '11.', 'NULL',
+              q'[(SELECT con_uid FROM v$containers WHERE con_id = SYS_CONTEXT('USERENV', 'CON_ID'))]') container_uid,
        DECODE(major, '11.', 'NULL', q'[SYS_CONTEXT('USERENV', 'CON_NAME')]') container_name,
        DECODE(major, '11.', 'NULL',
               q'[(SELECT minimal || ',' || primary_key || ',' || unique_index || ',' || foreign_key || ',' || ]'
@@ -46,6 +49,7 @@ SELECT 'FACT|DATABASE_NAME|' || name || '|;' FROM v$database;
 SELECT 'FACT|DBID|' || dbid || '|;' FROM v$database;
 SELECT 'FACT|RESETLOGS_ID|' || resetlogs_id || '|;' FROM v$database_incarnation WHERE status = 'CURRENT';
 SELECT 'FACT|CONTAINER_ID|' || &container_id || '|;' FROM dual;
+SELECT 'FACT|CONTAINER_UID|' || &container_uid || '|;' FROM dual;
 SELECT 'FACT|CONTAINER_NAME|' || &container_name || '|;' FROM dual;
 SELECT 'FACT|LOG_MODE|' || log_mode || '|;' FROM v$database;
 SELECT 'FACT|FORCE_LOGGING|' || force_logging || '|;' FROM v$database;
@@ -111,6 +115,14 @@ SELECT 'DEFAULT|' || ROWIDTOCHAR(e.ROWID) || '|' || p.first_byte || '|'
   FROM sys.ecol$ AS OF SCN &scn e, (SELECT LEVEL * 1000 - 999 first_byte FROM dual CONNECT BY LEVEL <= 33) p
  WHERE p.first_byte <= DBMS_LOB.GETLENGTH(e.binarydefval)
  ORDER BY p.first_byte;
+
+-- Tables and partitions whose segment is compressed: bit 11 of SEG$.SPARE1. DEFERRED_STG$ has those without a segment.
+SELECT 'COMPRESSED|' || o.obj# || '|' || s.spare1 || '|;'
+  FROM (SELECT obj#, ts#, file#, block# FROM sys.tab$ AS OF SCN &scn
+        UNION ALL SELECT obj#, ts#, file#, block# FROM sys.tabpart$ AS OF SCN &scn
+        UNION ALL SELECT obj#, ts#, file#, block# FROM sys.tabsubpart$ AS OF SCN &scn) o,
+       sys.seg$ AS OF SCN &scn s
+ WHERE s.ts# = o.ts# AND s.file# = o.file# AND s.block# = o.block# AND BITAND(s.spare1, 2048) <> 0;
 
 SELECT 'COUNT|USER$|' || COUNT(*) || '|;' FROM sys.user$ AS OF SCN &scn;
 SELECT 'COUNT|OBJ$|' || COUNT(*) || '|;' FROM sys.obj$ AS OF SCN &scn;

@@ -101,13 +101,17 @@ impl History {
     /// The facts of the latest snapshot that was loaded at or below `scn`, or else of the first. Once versions are
     /// folded into a snapshot, it has the SCN of the last of them and no longer knows the oldest open transaction.
     pub fn facts(&self, scn: Scn) -> Facts {
-        self.header(scn).facts
+        self.read_header(scn, |header| header.facts.clone())
     }
 
     fn header(&self, scn: Scn) -> Header {
+        self.read_header(scn, Header::clone)
+    }
+
+    fn read_header<T: Default>(&self, scn: Scn, read: impl FnOnce(&Header) -> T) -> T {
         let headers = self.headers.lock();
         let base = headers.range(..=scn).next_back().or(headers.first_key_value());
-        base.map(|(_, header)| header.clone()).unwrap_or_default()
+        base.map(|(_, header)| read(header)).unwrap_or_default()
     }
 
     /// The version that holds the commits up to `scn`, or else the oldest.
@@ -268,14 +272,16 @@ impl History {
 fn check_same_database(held: &Facts, new: &Facts) -> Result<()> {
     let describe = |facts: &Facts| {
         let dbid = facts.dbid.map(|dbid| format!("DBID {dbid}, ")).unwrap_or_default();
+        let uid = facts.container_uid.map(|uid| format!("CON_UID {uid}, ")).unwrap_or_default();
         let Facts { source_database, database_name, container_id, resetlogs_id, .. } = facts;
         format!(
-            "{source_database} (database {database_name}, {dbid}container {container_id}, RESETLOGS id {resetlogs_id})"
+            "{source_database} (database {database_name}, {dbid}container {container_id}, {uid}RESETLOGS id {resetlogs_id})"
         )
     };
     let same = held.database_name.eq_ignore_ascii_case(&new.database_name)
         && held.source_database.eq_ignore_ascii_case(&new.source_database)
         && held.dbid.zip(new.dbid).is_none_or(|(held, new)| held == new)
+        && held.container_uid.zip(new.container_uid).is_none_or(|(held, new)| held == new)
         && (held.container_id, held.resetlogs_id) == (new.container_id, new.resetlogs_id);
     if same {
         return Ok(());

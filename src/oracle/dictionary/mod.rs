@@ -46,6 +46,9 @@ pub struct Facts {
     pub resetlogs_id: u32,
     /// 0 outside a container database.
     pub container_id: u16,
+    /// CON_UID, as in record headers. A container id is given out again once its pluggable database is gone.
+    #[serde(default)]
+    pub container_uid: Option<u32>,
     /// The pluggable database's name, or else the database's.
     pub source_database: String,
     /// The enabled redo threads.
@@ -100,6 +103,8 @@ pub struct Table {
     pub cluster_columns: u16,
     /// ROWDEPENDENCIES: each stored row holds an SCN before its columns.
     pub has_row_scn: bool,
+    /// The snapshot marks it, or one of its partitions, as compressed.
+    pub is_compressed: bool,
     /// The block size of each LOB column's tablespace, by SEGCOL#.
     pub lob_block_sizes: Vec<(u16, u32)>,
 }

@@ -3,7 +3,7 @@
 use super::{
     row::Row,
     rows::Rows,
-    sys::{DATA_OBJECT, PARENT, Sys, ind, lob, lob_comp_part, lob_frag, obj, tab},
+    sys::{DATA_OBJECT, PARENT, Sys, deferred_stg, ind, lob, lob_comp_part, lob_frag, obj, tab},
 };
 
 /// Values of OBJ$.TYPE#.
@@ -27,6 +27,9 @@ const LOB_INDEX: u8 = 8;
 /// Bits of TAB$.PROPERTY.
 pub const INDEX_ORGANIZED: u32 = 6;
 pub const IOT_OVERFLOW: u32 = 9;
+
+/// A bit of DEFERRED_STG$.FLAGS_STG.
+const COMPRESSED: u32 = 2;
 
 /// What an object holds of its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +77,11 @@ impl Rows {
 
     pub fn is_table(&self, id: u32) -> bool {
         self.one(Sys::Obj, id).is_some_and(|object| object.get(obj::TYPE) == Some(TABLE))
+    }
+
+    /// Whether a table or partition that has no segment yet will get a compressed one.
+    pub fn awaits_compressed_segment(&self, id: u32) -> bool {
+        self.one(Sys::DeferredStg, id).is_some_and(|row| row.bit(deferred_stg::FLAGS, COMPRESSED))
     }
 
     /// A partition has the name of its table or index.

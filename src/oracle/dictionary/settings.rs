@@ -1,5 +1,7 @@
 //! What a snapshot holds besides rows. It is the same for every version that follows the snapshot.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
@@ -16,6 +18,9 @@ pub struct Header {
     /// The only schemas described. `None` if the snapshot has every row of the SYS tables.
     pub scope: Option<Vec<String>>,
     pub highest_object_id: u32,
+    /// The tables that have a compressed segment, or will have once they get one. SEG$ is not followed.
+    #[serde(default)]
+    pub compressed_tables: BTreeSet<u32>,
 }
 
 /// Supplemental logging beyond the minimal.

@@ -239,6 +239,9 @@ pub mod ecol {
     pub const INTCOL: usize = 1;
     pub const GUARD_ID: usize = 2;
 }
+pub mod deferred_stg {
+    pub const FLAGS: usize = 1;
+}
 pub mod lob_frag {
     pub const PARENT: usize = 1;
     pub const INDEX: usize = 2;

@@ -91,9 +91,19 @@ impl Dictionary {
             columns: columns.stored,
             has_row_scn: storage.as_ref().is_some_and(|row| row.bit(tab::FLAGS, ROW_DEPENDENCIES)),
             cluster_columns: storage.and_then(|row| row.get(tab::CLUCOLS)).unwrap_or(0),
+            is_compressed: self.is_compressed(id),
             lob_block_sizes,
         });
         Some(if sys.is_some() { Built::System(table) } else { Built::User(table) })
+    }
+
+    fn is_compressed(&self, id: u32) -> bool {
+        self.settings.header.compressed_tables.contains(&id) || self.rows.awaits_compressed_segment(id)
+    }
+
+    /// The users' tables that are marked as compressed.
+    pub fn compressed_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.keys().filter(|id| self.is_compressed(**id)).filter_map(|id| self.user_table(*id))
     }
 
     fn unsupported_reason(&self, storage: Option<&Row>, has_all_columns: bool) -> &'static str {

@@ -33,6 +33,7 @@ struct Properties {
     context: String,
     #[serde(default)]
     con_id: i32,
+    db_id: Option<u32>,
     #[serde(default)]
     con_name: String,
     db_timezone: String,
@@ -80,6 +81,7 @@ pub fn read(file: &[u8]) -> Result<(Header, Rows)> {
         database_name: properties.context,
         resetlogs_id: properties.resetlogs,
         container_id,
+        container_uid: properties.db_id.filter(|uid| *uid != 0 && container_id != 0),
         minimal_supplemental_logging: (logging.primary_key || logging.all).then_some(true),
         block_checksums: properties.db_block_checksum.as_deref().and_then(super::checksums_are_on),
         ..Facts::default()
@@ -91,7 +93,7 @@ pub fn read(file: &[u8]) -> Result<(Header, Rows)> {
         time_zone: properties.db_timezone,
         logging,
         scope: Some(properties.users),
-        highest_object_id: 0,
+        ..Header::default()
     };
     Ok((header, content.loader.finish()))
 }

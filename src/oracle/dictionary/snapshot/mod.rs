@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use super::{
     Dictionary, Facts,
+    objects::Part,
     rows::Rows,
     settings::{Header, Settings},
     sys::Sys,
@@ -39,6 +40,10 @@ impl Snapshot {
             _ => spool::read(&file, charset_override)?,
         };
         header.highest_object_id = rows.subjects(Sys::Obj).next_back().unwrap_or(0);
+        // The file marks segments, which can be those of partitions, indexes and LOBs.
+        let deferred = rows.subjects(Sys::DeferredStg).filter(|id| rows.awaits_compressed_segment(*id));
+        let homes = header.compressed_tables.iter().copied().chain(deferred).filter_map(|id| rows.home(id));
+        header.compressed_tables = homes.filter(|(_, part)| *part == Part::Rows).map(|(table, _)| table).collect();
         Ok(Self::new(header, rows, charset_override))
     }
 

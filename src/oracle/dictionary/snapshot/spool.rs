@@ -3,7 +3,10 @@
 //! A record is a line of fields between `|`, ended by `|;`. Other lines are SQL*Plus's own. The counts at the end
 //! prove that no record was mistaken for one of those.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
 
 use super::invalid;
 use crate::{
@@ -60,6 +63,7 @@ struct Spool<'a> {
     charset: Option<Charset>,
     facts: BTreeMap<&'a str, &'a str>,
     threads: Vec<u16>,
+    compressed: BTreeSet<u32>,
     loader: Loader,
     /// ECOL$ rows, which wait for the pieces of their values, with the lengths that those must reach.
     defaults: BTreeMap<RowId, (Row<'static>, usize)>,
@@ -83,7 +87,9 @@ impl<'a> Spool<'a> {
     /// Returns whether the line is a record.
     fn line(&mut self, tag: &str, rest: &'a str) -> Result<bool, String> {
         let sys = Sys::named(tag.as_bytes());
-        if sys.is_none() && !matches!(tag, "TAILRACE_SNAPSHOT" | "FACT" | "THREAD" | "DEFAULT" | "COUNT" | "END") {
+        if sys.is_none()
+            && !matches!(tag, "TAILRACE_SNAPSHOT" | "FACT" | "THREAD" | "DEFAULT" | "COMPRESSED" | "COUNT" | "END")
+        {
             return Ok(false);
         }
         let rest = rest.strip_suffix("|;").ok_or("it is cut short or wrapped")?;
@@ -108,6 +114,7 @@ impl<'a> Spool<'a> {
                 }
                 value.extend(unhex(piece)?);
             }
+            ("COMPRESSED", [object, _flags]) => drop(self.compressed.insert(parsed(object, "the object id")?)),
             ("COUNT", [table, count]) => {
                 let sys = Sys::named(table.as_bytes()).ok_or("it counts an unknown table")?;
                 self.rows_counted[sys as usize] = Some(parsed(count, "the count")?);
@@ -186,6 +193,9 @@ impl<'a> Spool<'a> {
         let [minimal, primary_key, unique_keys, foreign_keys, all] = [0, 1, 2, 3, 4]
             .map(|index| settings.iter().any(|list| matches!(list.split(',').nth(index), Some("YES" | "IMPLICIT"))));
         let container_id = self.number("CONTAINER_ID")?;
+        // Snapshots that release 0.1.0's script took lack it.
+        let has_uid = container_id != 0 && self.fact("CONTAINER_UID").is_ok_and(|uid| !uid.is_empty());
+        let container_uid = has_uid.then(|| self.number("CONTAINER_UID")).transpose()?;
         let database_name = self.fact("DATABASE_NAME")?;
         let naming_fact = if container_id == 0 { "DATABASE_NAME" } else { "CONTAINER_NAME" };
         let source_database = self.fact(naming_fact)?;
@@ -201,6 +211,7 @@ impl<'a> Spool<'a> {
             dbid: Some(self.number("DBID")?),
             resetlogs_id: self.number("RESETLOGS_ID")?,
             container_id,
+            container_uid,
             source_database: source_database.to_owned(),
             threads: Some(self.threads.clone()),
             oldest_open_scn: Some(self.number("OLDEST_OPEN_SCN")?),
@@ -218,6 +229,7 @@ impl<'a> Spool<'a> {
             logging: Logging { primary_key, unique_keys, foreign_keys, all },
             scope: None,
             highest_object_id: 0,
+            compressed_tables: self.compressed.clone(),
         })
     }
 }

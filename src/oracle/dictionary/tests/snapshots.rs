@@ -52,7 +52,10 @@ fn the_script_the_grants_and_the_parser_agree() {
         assert!(GRANTS.contains(&format!("GRANT SELECT ON sys.{} TO", view.replace('$', "_$"))), "{view}");
     }
     let spooled: BTreeSet<_> = SCRIPT.split("'FACT|").skip(1).map(|rest| rest.split_once('|').unwrap().0).collect();
-    assert_eq!(spooled, FACTS.split(' ').map(|fact| fact.split_once('=').unwrap().0).chain(["SCN"]).collect());
+    assert_eq!(
+        spooled,
+        FACTS.split(' ').map(|fact| fact.split_once('=').unwrap().0).chain(["SCN", "CONTAINER_UID"]).collect()
+    );
 }
 
 #[test]
@@ -143,6 +146,7 @@ fn a_spool_is_read_through_what_tools_do_to_it() {
             dbid: Some(4_000_000_000),
             resetlogs_id: 7,
             container_id: 3,
+            container_uid: None,
             source_database: "PDB1".into(),
             threads: Some(vec![1, 2]),
             oldest_open_scn: Some(90),
@@ -154,6 +158,20 @@ fn a_spool_is_read_through_what_tools_do_to_it() {
         };
         assert_eq!(facts, expected);
     }
+}
+
+#[test]
+fn a_snapshot_marks_the_tables_that_have_a_compressed_segment_or_await_one() {
+    let mut db = Database::new();
+    db.create(100, 2000, "PARTED", "ID").object(100, 2001, 19, "PARTED");
+    db.insert(Sys::TabPart, "OBJ#=2001 DATAOBJ#=2001 BO#=2000");
+    db.create(100, 3000, "DEFERRED", "ID").insert(Sys::DeferredStg, "OBJ#=3000 FLAGS_STG=4");
+    db.create(100, 4000, "PLAIN", "ID").insert(Sys::DeferredStg, "OBJ#=4000 FLAGS_STG=3");
+    let spool = db.spool().replace("COUNT|USER$", "COMPRESSED|2001|2048|;\nFACT|CONTAINER_UID|77|;\nCOUNT|USER$");
+    let Snapshot { facts, dictionary } = Snapshot::parse(spool.as_bytes(), "").unwrap();
+    let names: Vec<_> = dictionary.compressed_tables().map(|table| &table.definition.object_name).collect();
+    assert_eq!(names, ["PARTED", "DEFERRED"]);
+    assert_eq!(facts.container_uid, Some(77));
 }
 
 #[test]
