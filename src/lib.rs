@@ -17,8 +17,6 @@ pub use {prost, prost_types, tonic};
 
 // Instrumented builds are slow, so they leave out what no fuzz target reaches.
 #[cfg(not(fuzzing))]
-mod apply;
-#[cfg(not(fuzzing))]
 mod capture;
 #[cfg(not(fuzzing))]
 mod cli;
@@ -28,14 +26,14 @@ mod error;
 mod fuzzing;
 #[cfg(not(fuzzing))]
 mod grpc;
-#[cfg(all(feature = "kafka", not(fuzzing)))]
-mod kafka;
 mod lcr;
 mod oracle;
 mod pgclient;
 mod pipeline;
 mod postgres;
 mod queue;
+#[cfg(not(fuzzing))]
+mod replicate;
 mod rules;
 mod simulator;
 mod store;

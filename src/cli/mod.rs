@@ -10,6 +10,7 @@ mod inspect;
 mod kafka;
 mod mine;
 mod print;
+mod replicate;
 mod serve;
 mod simulate;
 mod spec;

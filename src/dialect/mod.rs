@@ -36,6 +36,19 @@ pub struct Spec {
     pub type_name: fn(&Value) -> &str,
     pub comparisons: Comparisons,
     pub logging: Logging,
+    pub tables: Tables,
+}
+
+/// What a replica has to know of a database's table definitions.
+pub struct Tables {
+    /// Names that need no quotes are stored in upper case.
+    pub has_upper_case_names: bool,
+    /// Type names are PostgreSQL's, and a value's text is what that type prints.
+    pub has_postgres_types: bool,
+    /// A column's number is never given to another column of its table.
+    pub keeps_column_numbers: bool,
+    /// Within one statement, two rows can have the same key even if it is not deferrable.
+    pub checks_keys_at_statement_end: bool,
 }
 
 pub type Support = Result<(), Unsupported>;
@@ -63,6 +76,8 @@ pub struct Comparisons {
 pub struct Logging {
     pub has_whole_deleted_row: bool,
     pub has_whole_new_row: bool,
+    /// A table's one log group identifies its rows, and is all that old values hold.
+    pub has_replica_identity: bool,
     /// The dictionary is the database as it is now, so a column that it shows as unlogged is not logged. Such a source
     /// also decides itself what to do with a table that has no key.
     pub is_read_live: bool,

@@ -1,6 +1,6 @@
 //! Oracle's dialect.
 
-use super::{Comparisons, Logging, Spec, Unsupported, quote};
+use super::{Comparisons, Logging, Spec, Tables, Unsupported, quote};
 use crate::{lcr::Scn, proto::column::Value};
 
 pub static SPEC: Spec = Spec {
@@ -26,9 +26,16 @@ pub static SPEC: Spec = Spec {
         widens_floats: false,
         text_is_bytes: false,
     },
+    tables: Tables {
+        has_upper_case_names: true,
+        has_postgres_types: false,
+        keeps_column_numbers: false,
+        checks_keys_at_statement_end: true,
+    },
     logging: Logging {
         has_whole_deleted_row: true,
         has_whole_new_row: false,
+        has_replica_identity: false,
         is_read_live: false,
         always_logged: "in an unconditional log group",
         logged_together: "together in a log group",

@@ -1,6 +1,6 @@
 //! PostgreSQL's dialect.
 
-use super::{Comparisons, Logging, Spec, Unsupported};
+use super::{Comparisons, Logging, Spec, Tables, Unsupported};
 use crate::proto::column::Value;
 
 pub static SPEC: Spec = Spec {
@@ -31,9 +31,16 @@ pub static SPEC: Spec = Spec {
         widens_floats: true,
         text_is_bytes: true,
     },
+    tables: Tables {
+        has_upper_case_names: false,
+        has_postgres_types: true,
+        keeps_column_numbers: true,
+        checks_keys_at_statement_end: false,
+    },
     logging: Logging {
         has_whole_deleted_row: false,
         has_whole_new_row: true,
+        has_replica_identity: true,
         is_read_live: true,
         always_logged: "in its replica identity",
         logged_together: "in its replica identity",

@@ -2,10 +2,12 @@
 
 mod client;
 mod crashes;
+pub mod engine;
 mod oracle;
 mod postgres;
 pub mod replica;
 pub mod script;
 mod stops;
 mod subscribe;
+mod upgrade;
 mod values;

@@ -248,3 +248,25 @@ fn tables_whose_names_collide_in_kafka_get_a_topic_each() {
     let owners: Vec<Vec<Json>> = play.broker.topics("names.").iter().map(owners).collect();
     assert_eq!(owners, [["A.B"; 2], ["A"; 2], ["A_B"; 2]]);
 }
+
+#[test]
+fn messages_have_the_bytes_that_version_0_1_0_wrote() {
+    let play = Play::new("bytes");
+    let odd = insert(&[id(2), ("N", Value::Number("NaN".into())), text("V", "\"\\\n\u{1}é😀")]);
+    let moved = update(&[id(1), ("N", Value::Null(true))], &[id(3)]);
+    play.stage.commit([Kind::Table(definition()), row(1, "a"), odd, update(&[id(2)], &[text("V", "b")]), moved]);
+    play.stage.commit([delete(&[id(2)]), notice(NoticeKind::TableTruncated)]);
+    play.publish(&[]).succeeded();
+    let line = |record: &Record| {
+        let [key, value] = [&record.key, &record.value].map(|part| String::from_utf8(part.clone().unwrap_or_default()));
+        let now = record.json()["payload"]["ts_ms"].to_string();
+        let value = value.unwrap().replace(&format!("\"ts_ms\":{now}"), "\"ts_ms\":0");
+        let value = value.replace(concat!("\"version\":\"", env!("CARGO_PKG_VERSION")), "\"version\":\"0.1.0");
+        format!("{} {value} {:?}\n", key.unwrap(), record.headers)
+    };
+    let lines: String = play.records().iter().map(line).collect();
+    assert_eq!(
+        lines,
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/envelope-0.1.0.txt")).unwrap()
+    );
+}

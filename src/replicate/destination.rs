@@ -1,0 +1,162 @@
+//! What the engine asks of the place that it writes to.
+
+use std::time::Duration;
+
+use super::{NamedTable, StreamName};
+use crate::{
+    error::Result,
+    lcr::Scn,
+    proto::{CopyCompletion, Heartbeat, Lcr, Notice, RowLcr, TableDefinition},
+};
+
+/// A transactional store of changes, with its own record of how far it is.
+///
+/// Nothing that a method changes, rows or state, may last unless [`Self::commit`] follows. After any error the
+/// destination is dropped, and the next session opens another.
+pub trait Destination {
+    /// What the log says that the program is doing, such as "applying".
+    const ACTIVITY: &str;
+    /// The highest level that makes a difference to it.
+    const MOST_CARE: Care = Care::Normal;
+
+    /// `None` until [`Self::start`], on a first run.
+    fn checkpoint(&self) -> Option<Checkpoint>;
+
+    fn first_copy(&self) -> FirstCopy;
+
+    /// What the stored state says of a table. The empty name asks about all tables at once.
+    fn table(&self, name: &StreamName) -> TableState;
+
+    /// The tables in [`Phase::AwaitsCopy`].
+    fn awaited_tables(&self) -> Vec<StreamName>;
+
+    /// Takes note of the stream's first heartbeat. Without a checkpoint, that becomes it, and the first copy is due.
+    async fn start(&mut self, heartbeat: &Heartbeat) -> Result<()>;
+
+    /// Records that the user has loaded one table, or all, as of an SCN.
+    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<()>;
+
+    /// Makes a table that the stream has not defined await a copy.
+    fn await_copy(&mut self, name: &StreamName);
+
+    /// Makes a table await a copy that replaces its rows. Gives its name, and the phase that it had.
+    fn await_recopy(&mut self, table: &NamedTable) -> Result<(StreamName, Phase)>;
+
+    /// Writes the next LCR of a copy.
+    async fn load(&mut self, lcr: Lcr) -> Result<()>;
+
+    /// Records that the tables of a copy are whole.
+    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()>;
+
+    /// Records that the first copy was made as of an SCN, or is not going to be.
+    fn end_first_copy(&mut self, scn: Option<Scn>);
+
+    /// Writes a row change or a piece of one, which no copy holds and no option skips. `lcr` lacks its `kind`.
+    async fn change(&mut self, lcr: Lcr, row: RowLcr) -> Result<()>;
+
+    /// Follows a definition, also one that a copy covers: it still says which table has which name.
+    async fn define(&mut self, lcr: &Lcr, definition: &TableDefinition) -> Result<()>;
+
+    /// Finishes what precedes a notice, so that an earlier failure is not put down to it.
+    async fn before_notice(&mut self, lcr: &Lcr) -> Result<()>;
+
+    /// Follows a truncate, a drop or a rename as far as `verdict` allows. Other notices come only if they do not stop.
+    async fn notice(&mut self, lcr: &Lcr, notice: &Notice, verdict: Verdict) -> Result<()>;
+
+    /// Whether it can go on although the stream lacks changes of a table.
+    fn tolerates_gap(&self, name: &StreamName) -> bool;
+
+    /// Takes a DDL statement, or the end of a source transaction.
+    async fn event(&mut self, lcr: &Lcr) -> Result<()>;
+
+    /// How to bring a table level with its source again, as a remedy. `None` if no option does that.
+    fn reload_advice(&self, name: &StreamName) -> Option<String>;
+
+    /// A table as the destination's flags name it.
+    fn label(&self, name: &StreamName) -> String;
+
+    /// Whether a batch of this age and size should end at the next commit of the source, although more is waiting.
+    fn is_full(&self, age: Duration, lcr_count: usize) -> bool;
+
+    /// Chooses how the next batch is written.
+    fn set_care(&mut self, _: Care) {}
+
+    /// Makes all that was written durable, together with the state and the position.
+    async fn commit(&mut self, position: &str) -> Result<()>;
+}
+
+/// The circumstances of a session, for the function that opens its destination.
+#[derive(Clone, Copy)]
+pub struct Opening {
+    /// No earlier session has reached both sides, so warnings about the setup have not been given.
+    pub is_first: bool,
+    /// The stored state is to be forgotten.
+    pub starts_over: bool,
+}
+
+/// How far a destination is, and in which stream.
+#[derive(Clone, Debug, Default)]
+pub struct Checkpoint {
+    pub capture_id: String,
+    pub epoch: u64,
+    pub position: String,
+}
+
+impl From<&Heartbeat> for Checkpoint {
+    fn from(heartbeat: &Heartbeat) -> Self {
+        Self { capture_id: heartbeat.capture_id.clone(), epoch: heartbeat.epoch, position: heartbeat.position.clone() }
+    }
+}
+
+/// The copy of all tables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FirstCopy {
+    Due,
+    /// Tables that come into the stream later are copied too.
+    Made,
+    Declined,
+}
+
+#[derive(Clone, Copy)]
+pub struct TableState {
+    pub phase: Phase,
+    /// A copy, or the user's own load, holds the table's commits up to here.
+    pub loaded_scn: Option<Scn>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Unknown,
+    Following,
+    /// Its changes are left out, since the copy will hold them.
+    AwaitsCopy,
+}
+
+/// Whether a notice is to be acted on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Due,
+    /// The table was loaded as of a later SCN.
+    Covered,
+    /// The table is going to be copied.
+    AwaitsCopy,
+    /// By `--skip` or `--skip-transaction`.
+    Skipped,
+    /// By `--ignore-notice`.
+    Ignored,
+}
+
+/// How much speed a destination gives up to find the change that makes a transaction fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Care {
+    #[default]
+    Normal,
+    /// The change that failed before is written alone, so that its row can be looked at.
+    Pinpoint,
+}
+
+impl Care {
+    pub fn more(self) -> Self {
+        Self::Pinpoint
+    }
+}

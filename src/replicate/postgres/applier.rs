@@ -1,0 +1,274 @@
+//! PostgreSQL's side of the engine's [`Destination`].
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use super::{
+    Options,
+    copy::Copy,
+    database::Database,
+    failure::reload_advice,
+    names::TableName,
+    renames::Renames,
+    rows::RowWriter,
+    state::{self, State, Table},
+    statement::Change,
+    target::Target,
+};
+use crate::{
+    error::{Error, Reason, Result},
+    lcr::Scn,
+    proto::{CopyCompletion, Dialect, Heartbeat, Lcr, Notice, RowLcr, TableDefinition, lcr::Kind},
+    replicate::{
+        NamedTable, StreamName,
+        destination::{Care, Checkpoint, Destination, FirstCopy, Opening, Phase, TableState, Verdict},
+        failure::{or_else, ways_past},
+        source::Source,
+        stream_name,
+    },
+};
+
+/// While more is waiting, a batch ends at the first commit past either limit.
+const BATCH_LCRS: usize = 10_000;
+const BATCH_TIME: Duration = Duration::from_millis(500);
+/// Flags name tables as the destination does, and under this dialect a name is the same on both sides.
+const OWN_DIALECT: Dialect = Dialect::Postgresql;
+
+pub struct Applier<'a> {
+    pub(super) options: &'a Options,
+    pub(super) database: Database,
+    pub(super) state: State,
+    pub(super) source: Source,
+    pub(super) rows: RowWriter,
+    pub(super) renames: Renames,
+    pub(super) copy: Copy,
+    /// The destination's transaction holds the strong locks of DDL.
+    pub(super) ran_ddl: bool,
+}
+
+impl<'a> Applier<'a> {
+    pub async fn open(options: &'a Options, opening: Opening, suspect: Rc<RefCell<String>>) -> Result<Self> {
+        let mut database = Database::open(options, opening.is_first, suspect).await?;
+        let state = State::load(&mut database, &options.stream, opening.starts_over).await?;
+        let mut source = Source::default();
+        state.tables().values().for_each(|table| source.learn_from_definition(&table.definition));
+        Ok(Self {
+            options,
+            database,
+            state,
+            source,
+            rows: RowWriter::default(),
+            renames: Renames::default(),
+            copy: Copy::default(),
+            ran_ddl: false,
+        })
+    }
+
+    /// The destination's table for changes to `name`, which is followed from now on if it was unknown.
+    pub(super) async fn target(&mut self, name: &StreamName) -> Result<Rc<Target>> {
+        let definition = match self.state.tables().get(name) {
+            Some(Table { target: Some(target), .. }) => return Ok(target.clone()),
+            Some(table) => table.definition.clone(),
+            None => {
+                let names = self.names_only(name).await?;
+                self.state.put(Table::new(names.clone(), state::Phase::Following));
+                names
+            }
+        };
+        let target = Rc::new(Target::require(&mut self.database, &definition).await?);
+        self.state.set_target(name, target.clone());
+        Ok(target)
+    }
+
+    /// Stands in for a definition. If the dialect is not known, the name that the destination has decides.
+    pub(super) async fn names_only(&mut self, name: &StreamName) -> Result<TableDefinition> {
+        if self.source.dialect.is_none() {
+            let exact = names_only(name, OWN_DIALECT);
+            if Target::read(&mut self.database, &exact).await?.is_some() {
+                return Ok(exact);
+            }
+        }
+        Ok(names_only(name, self.dialect()))
+    }
+
+    fn dialect(&self) -> Dialect {
+        self.source.dialects()[0]
+    }
+
+    fn table_name(&self, name: &StreamName) -> TableName {
+        match self.state.tables().get(name) {
+            Some(table) => TableName::of(&table.definition),
+            None => TableName::new(self.dialect(), &name.0, &name.1),
+        }
+    }
+
+    /// Called for each LCR that is not a row.
+    async fn end_rows(&mut self, lcr: &Lcr) -> Result<()> {
+        self.rows.finish(&mut self.database).await?;
+        let departed = match lcr.kind {
+            Some(Kind::Commit(_)) => self.renames.finish(),
+            _ => self.renames.advance(lcr.scn),
+        };
+        self.forget(departed);
+        Ok(())
+    }
+}
+
+impl Destination for Applier<'_> {
+    const ACTIVITY: &'static str = "applying";
+    const MOST_CARE: Care = Care::Pinpoint;
+
+    fn checkpoint(&self) -> Option<Checkpoint> {
+        self.state.checkpoint.clone()
+    }
+
+    fn first_copy(&self) -> FirstCopy {
+        self.state.first_copy
+    }
+
+    fn table(&self, name: &StreamName) -> TableState {
+        let table = self.state.tables().get(name);
+        let phase = match table.map(|table| table.phase) {
+            None => Phase::Unknown,
+            Some(state::Phase::Following) => Phase::Following,
+            Some(state::Phase::Uncopied | state::Phase::Stale) => Phase::AwaitsCopy,
+        };
+        let own_copy_scn = table.map(|table| table.copy_scn).filter(|scn| *scn > 0);
+        let instantiation_scn = self.state.instantiation_scn(|| self.table_name(name));
+        TableState { phase, loaded_scn: self.state.copy_scn.max(own_copy_scn).max(instantiation_scn) }
+    }
+
+    fn awaited_tables(&self) -> Vec<StreamName> {
+        let awaited = self.state.tables().iter().filter(|(_, table)| table.phase != state::Phase::Following);
+        awaited.map(|(name, _)| name.clone()).collect()
+    }
+
+    async fn start(&mut self, heartbeat: &Heartbeat) -> Result<()> {
+        self.source.learn_from_heartbeat(heartbeat);
+        self.state.checkpoint.get_or_insert_with(|| heartbeat.into());
+        Ok(())
+    }
+
+    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<()> {
+        let (schema, table) = table.map(|table| table.resolve(OWN_DIALECT)).transpose()?.unwrap_or_default();
+        self.state.instantiate(TableName { schema, table }, scn);
+        Ok(())
+    }
+
+    fn await_copy(&mut self, name: &StreamName) {
+        let dialect = self.source.dialect.unwrap_or(OWN_DIALECT);
+        self.state.put(Table::new(names_only(name, dialect), state::Phase::Uncopied));
+    }
+
+    fn await_recopy(&mut self, table: &NamedTable) -> Result<(StreamName, Phase)> {
+        let (schema, name) = table.resolve(OWN_DIALECT)?;
+        let wanted = TableName { schema, table: name };
+        let table = match self.state.tables().values().find(|table| TableName::of(&table.definition) == wanted) {
+            Some(table) => table.clone(),
+            // Without a first copy, a table is known only once the stream has named it.
+            None if self.state.copy_scn.is_none() => {
+                let dialect = self.source.dialect.unwrap_or(OWN_DIALECT);
+                Table::new(names_only(&table.resolve(dialect)?, dialect), state::Phase::Stale)
+            }
+            None => {
+                return Err(Error::invalid(format!("--recopy names {wanted}, which this subscriber does not have")));
+            }
+        };
+        let name = stream_name(&table.definition);
+        let earlier = self.table(&name).phase;
+        self.state.put(Table { phase: state::Phase::Stale, ..table });
+        Ok((name, earlier))
+    }
+
+    async fn load(&mut self, lcr: Lcr) -> Result<()> {
+        self.load_copied(lcr).await
+    }
+
+    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
+        self.record_copy(completion.scn).await
+    }
+
+    fn end_first_copy(&mut self, scn: Option<Scn>) {
+        self.state.end_first_copy(scn);
+    }
+
+    async fn change(&mut self, lcr: Lcr, row: RowLcr) -> Result<()> {
+        let name = (row.object_owner.clone(), row.object_name.clone());
+        let Lcr { position, transaction_id, .. } = lcr;
+        let target = self.target(&name).await.map_err(|error| match error.reason() {
+            Reason::TableMissing => {
+                let ways = ways_past(&position, &transaction_id, self.reload_advice(&name));
+                or_else(error.at(format!("at position {position}")), &ways)
+            }
+            _ => error,
+        })?;
+        let change = Change {
+            position,
+            transaction_id,
+            row,
+            target,
+            substitutes: self.options.substitutes,
+            can_copy: self.source.can_copy,
+        };
+        self.rows.write(&mut self.database, change).await
+    }
+
+    async fn define(&mut self, lcr: &Lcr, definition: &TableDefinition) -> Result<()> {
+        self.end_rows(lcr).await?;
+        // An earlier row's failure is not to be put down to this.
+        self.database.settle().await?;
+        self.source.learn_from_definition(definition);
+        self.follow_definition(lcr, definition.clone()).await.map_err(|error| {
+            let name = TableName::of(definition);
+            let position = &lcr.position;
+            let reload = reload_advice(self.source.can_copy, &name);
+            let error = error.at(format!("cannot follow the definition of {name} at position {position}"));
+            or_else(error, &format!("change the table by hand and give --skip {position}; or {reload}"))
+        })
+    }
+
+    async fn before_notice(&mut self, lcr: &Lcr) -> Result<()> {
+        self.end_rows(lcr).await?;
+        self.database.settle().await
+    }
+
+    async fn notice(&mut self, _: &Lcr, notice: &Notice, verdict: Verdict) -> Result<()> {
+        self.follow_notice((notice.object_owner.clone(), notice.object_name.clone()), notice.kind(), verdict).await
+    }
+
+    /// The destination does not have the table, and will get it only by a copy.
+    fn tolerates_gap(&self, name: &StreamName) -> bool {
+        self.state.copy_scn.is_some() && !name.1.is_empty() && !self.state.tables().contains_key(name)
+    }
+
+    /// Definitions and notices say what DDL did to tables, so its text is never run.
+    async fn event(&mut self, lcr: &Lcr) -> Result<()> {
+        self.end_rows(lcr).await
+    }
+
+    fn reload_advice(&self, name: &StreamName) -> Option<String> {
+        Some(reload_advice(self.source.can_copy, &self.table_name(name)))
+    }
+
+    fn label(&self, name: &StreamName) -> String {
+        self.table_name(name).to_string()
+    }
+
+    fn is_full(&self, age: Duration, lcr_count: usize) -> bool {
+        self.ran_ddl || lcr_count >= BATCH_LCRS || age >= BATCH_TIME
+    }
+
+    async fn commit(&mut self, position: &str) -> Result<()> {
+        self.state.save(&mut self.database, position).await?;
+        self.ran_ddl = false;
+        self.database.commit().await.map_err(|error| error.at(format!("cannot commit up to position {position}")))
+    }
+}
+
+fn names_only((owner, name): &StreamName, dialect: Dialect) -> TableDefinition {
+    TableDefinition {
+        object_owner: owner.clone(),
+        object_name: name.clone(),
+        dialect: dialect.into(),
+        ..Default::default()
+    }
+}

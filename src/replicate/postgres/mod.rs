@@ -1,0 +1,37 @@
+//! `tailrace apply`: PostgreSQL as a destination.
+
+mod applier;
+mod copy;
+mod database;
+mod definitions;
+mod failure;
+mod names;
+mod renames;
+mod rows;
+mod schema;
+
+mod state;
+mod statement;
+mod target;
+mod types;
+mod value;
+
+use std::{cell::RefCell, rc::Rc};
+
+use tokio_util::sync::CancellationToken;
+
+use self::applier::Applier;
+pub use self::value::Substitutes;
+use crate::{error::Result, replicate};
+
+pub struct Options {
+    pub stream: replicate::Options,
+    pub url: String,
+    pub password: Option<String>,
+    pub substitutes: Substitutes,
+}
+
+pub async fn run(options: &Options, stop: &CancellationToken) -> Result<()> {
+    let suspect = Rc::<RefCell<String>>::default();
+    replicate::run(&options.stream, async |opening| Applier::open(options, opening, suspect.clone()).await, stop).await
+}

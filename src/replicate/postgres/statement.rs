@@ -1,0 +1,313 @@
+//! The SQL for one row change. It holds names from the destination's catalog only, and every value is a parameter.
+
+use std::rc::Rc;
+
+use prost::Message;
+use tokio_postgres::error::SqlState;
+
+use super::{
+    failure::reload_advice,
+    target::{Target, TargetColumn},
+    value::{Parameter, Storage, Substitutes},
+};
+use crate::{
+    error::{Error, Reason, Result},
+    proto::{Column, CommandType, RowLcr, ValueKind, column::Value},
+    replicate::failure::{broken_stream, or_else, stop, ways_past},
+};
+
+/// The temporary table in which the pieces of large values wait for their row.
+pub const PIECES: &str = "pg_temp.tailrace_pieces";
+const LONGEST_KEY_SHOWN: usize = 64;
+
+#[derive(Default)]
+pub struct Sql {
+    pub text: String,
+    pub parameters: Vec<Parameter>,
+}
+
+impl Sql {
+    pub fn bind(&mut self, parameter: Parameter) -> String {
+        self.parameters.push(parameter);
+        format!("${}", self.parameters.len())
+    }
+}
+
+/// The number under which the pieces of a value are staged.
+pub fn slot(is_old: bool, place: usize) -> u64 {
+    2 * place as u64 + u64::from(is_old)
+}
+
+pub struct Change {
+    /// Empty in a copy.
+    pub position: String,
+    pub transaction_id: String,
+    pub row: RowLcr,
+    pub target: Rc<Target>,
+    pub substitutes: Substitutes,
+    pub can_copy: bool,
+}
+
+/// A value of the row, and the place of its column in the destination.
+#[derive(Clone, Copy)]
+struct Cell<'a> {
+    place: usize,
+    is_old: bool,
+    value: &'a Value,
+}
+
+impl Change {
+    pub fn size(&self) -> usize {
+        self.row.encoded_len()
+    }
+
+    /// A statement that counts one row if the change is applied, and none if it is in conflict.
+    pub fn statement(&self) -> Result<Sql> {
+        let (mut sql, table) = (Sql::default(), &self.target.only);
+        sql.text = match self.row.command_type() {
+            CommandType::Insert => self.insert(&mut sql)?,
+            CommandType::Delete => format!("DELETE FROM {table} WHERE {}", self.condition(&mut sql)?),
+            CommandType::Update => match self.assignments(&mut sql)? {
+                none if none.is_empty() => format!("SELECT FROM {table} WHERE {}", self.condition(&mut sql)?),
+                assignments => format!("UPDATE {table} SET {assignments} WHERE {}", self.condition(&mut sql)?),
+            },
+            _ => format!("UPDATE {table} SET {} WHERE {}", self.lob_operation(&mut sql)?, self.condition(&mut sql)?),
+        };
+        Ok(sql)
+    }
+
+    /// A statement that counts the rows with this change's key, if it has one.
+    pub fn probe(&self) -> Option<Sql> {
+        let key = self.key(&self.identifying().ok()?).filter(|_| self.row.command_type() != CommandType::Insert)?;
+        let mut sql = Sql::default();
+        let terms = key.iter().map(|cell| self.equality(*cell, &mut sql)).collect::<Result<Vec<_>>>().ok()?;
+        sql.text = format!("SELECT FROM {} WHERE {}", self.target.only, terms.join(" AND "));
+        Some(sql)
+    }
+
+    pub fn miss_without_key(&self) -> &'static str {
+        match self.row.command_type() {
+            CommandType::Insert => "a trigger or rule of the destination dropped the row",
+            _ => "the row is missing: no row has its old values, or several that differ in other columns do",
+        }
+    }
+
+    /// Adds the table, the key, the position and the ways on.
+    pub fn blame(&self, error: Error) -> Error {
+        let Self { position, transaction_id, target, .. } = self;
+        let command = self.row.command_type().as_str_name().trim_start_matches("COMMAND_TYPE_");
+        let mut place = format!("{command} on {}", target.name);
+        if let Some(key) = self.identifying().ok().and_then(|cells| self.key(&cells)) {
+            let parts = key.iter().map(|cell| format!("{} = {}", self.column(*cell).name, show(cell.value)));
+            place += &format!(", key ({})", parts.collect::<Vec<_>>().join(", "));
+        } else if !self.row.row_id.is_empty() {
+            place += &format!(", ROWID {}", self.row.row_id);
+        }
+        if position.is_empty() {
+            return error.at(place);
+        }
+        let mut ways = ways_past(position, transaction_id, Some(reload_advice(self.can_copy, &target.name)));
+        if self.row.command_type() == CommandType::Update && error.sqlstate() == Some(SqlState::UNIQUE_VIOLATION.code())
+        {
+            ways.insert_str(
+                0,
+                "make the destination's key DEFERRABLE, if one statement moved keys past each other; or ",
+            );
+        }
+        or_else(error.at(format!("{place}, at position {position}")), &ways)
+    }
+
+    fn insert(&self, sql: &mut Sql) -> Result<String> {
+        let (mut names, mut values) = (Vec::new(), Vec::new());
+        for cell in self.cells(&self.row.new_values, false)? {
+            if !self.column(cell).generated {
+                names.push(self.column(cell).quoted.as_str());
+                values.push(self.operand(cell, sql)?);
+            }
+        }
+        let (table, names, values) = (self.target.name.sql(), names.join(", "), values.join(", "));
+        Ok(match names.is_empty() {
+            true => format!("INSERT INTO {table} DEFAULT VALUES"),
+            false => format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE VALUES ({values})"),
+        })
+    }
+
+    fn assignments(&self, sql: &mut Sql) -> Result<String> {
+        let key = self.key(&self.identifying()?).unwrap_or_default();
+        let mut assignments = Vec::new();
+        for cell in self.cells(&self.row.new_values, false)? {
+            // An identity column refuses even the value that it has.
+            let is_same_key = key.iter().any(|old| (old.place, old.value) == (cell.place, cell.value));
+            if !self.column(cell).generated && !is_same_key {
+                assignments.push(format!("{} = {}", self.column(cell).quoted, self.operand(cell, sql)?));
+            }
+        }
+        Ok(assignments.join(", "))
+    }
+
+    fn lob_operation(&self, sql: &mut Sql) -> Result<String> {
+        let RowLcr { lob_column, lob_offset, lob_operation_size, .. } = &self.row;
+        let place = self.target.place(lob_column)?.ok_or_else(|| broken_stream("an uncaptured LOB has changes"))?;
+        let column = &self.target.columns[place];
+        let is_text = column.source.as_ref().map(|source| source.kind() == ValueKind::Text);
+        let (empty, filler): (&str, fn(&str) -> String) = match (column.storage, is_text) {
+            (Storage::Text, None | Some(true)) => ("''", |count| format!("repeat(' ', {count})")),
+            (Storage::Bytes, None | Some(false)) => ("''::bytea", |n| format!("decode(repeat('00', {n}), 'hex')")),
+            _ => {
+                let cause = format!("a part of {} cannot be changed, as it is {}", column.quoted, column.base_type);
+                return Err(stop(Reason::ValueUnusable, cause).remedy("Use text for a CLOB, and bytea for a BLOB"));
+            }
+        };
+        let (name, mut number) = (&column.quoted, |number| sql.bind(Parameter::number(number)) + "::integer");
+        let changed = match self.row.command_type() {
+            CommandType::LobTrim => format!("substr({name}, 1, {})", number(*lob_operation_size)),
+            CommandType::LobErase => {
+                let (from, size) = (number(*lob_offset), number((*lob_operation_size).min(i32::MAX as u64)));
+                let blanks = filler(&format!("least({size}, length({name}) - {from} + 1)"));
+                format!("overlay({name} PLACING {blanks} FROM {from})")
+            }
+            _ => {
+                let from = number(*lob_offset);
+                let value = piece(&self.row)?;
+                let piece = self.operand(Cell { place, is_old: false, value }, sql)?;
+                let padding = filler(&format!("{from} - 1 - coalesce(length({name}), 0)"));
+                format!("overlay(coalesce({name}, {empty}) || {padding} PLACING {piece} FROM {from})")
+            }
+        };
+        Ok(format!("{name} = {changed}"))
+    }
+
+    /// Finds the one row that has the key and every other old value.
+    fn condition(&self, sql: &mut Sql) -> Result<String> {
+        let cells = self.identifying()?;
+        let key = self.key(&cells);
+        let mut terms = Vec::new();
+        for cell in &cells {
+            let is_key = key.iter().flatten().any(|part| part.place == cell.place);
+            if is_key {
+                terms.push(self.equality(*cell, sql)?);
+            } else if cell.is_old {
+                terms.push(self.sameness(*cell, sql)?);
+            }
+        }
+        let (table, matches) = (&self.target.only, terms.join(" AND "));
+        // Under a deferrable key, rows can share one while a statement's changes are applied one by one.
+        if key.is_some() && !self.target.indexes.iter().any(|index| index.deferrable) {
+            return Ok(matches);
+        }
+        let is_compared = |place: usize| cells.iter().any(|cell| cell.is_old && cell.place == place);
+        let others = self.target.columns.iter().enumerate().filter(|(place, _)| !is_compared(*place));
+        let others: Vec<_> = others.map(|(_, column)| column).filter(|column| column.source.is_some()).collect();
+        let is_logged = |column: &&TargetColumn| {
+            let named = |old: &Column| column.source.as_ref().is_some_and(|source| source.name == old.name);
+            column.is_lob() || self.row.old_values.iter().any(named)
+        };
+        let is_partial = !self.target.dialect.spec().logging.has_replica_identity && !others.iter().all(is_logged);
+        if key.is_none() && (terms.is_empty() || is_partial) {
+            let cause = "the source logged neither a key nor the whole row, so the row cannot be found";
+            return Err(
+                stop(Reason::KeyNotLogged, cause).remedy("Run `tailrace check` for the SQL that mends later changes")
+            );
+        }
+        // Of identical rows any one will do. Rows that differ where the log is silent cannot be told apart.
+        let one = format!("SELECT tableoid, ctid FROM {table} WHERE {matches} LIMIT 1");
+        let found = format!("(tableoid, ctid) = ({one})");
+        let others: Vec<_> = others.iter().map(|column| column.quoted.as_str()).collect();
+        Ok(match others.join(", ") {
+            none if none.is_empty() => found,
+            others => {
+                format!("{found} AND (SELECT count(DISTINCT ROW({others})::text) FROM {table} WHERE {matches}) = 1")
+            }
+        })
+    }
+
+    /// The values that describe the row as it was: the old ones that can be compared, or else the new ones.
+    fn identifying(&self) -> Result<Vec<Cell<'_>>> {
+        let is_old = !self.row.old_values.is_empty();
+        let mut cells = self.cells(if is_old { &self.row.old_values } else { &self.row.new_values }, is_old)?;
+        cells.retain(|cell| match cell.value {
+            _ if self.column(*cell).is_lob() => false,
+            _ if !is_old && self.target.find(&self.row.lob_column) == Some(cell.place) => false,
+            Value::Unavailable(_) => false,
+            Value::UndecodableText(_) => self.column(*cell).storage == Storage::Bytes,
+            _ => true,
+        });
+        Ok(cells)
+    }
+
+    fn key<'a>(&self, cells: &[Cell<'a>]) -> Option<Vec<Cell<'a>>> {
+        let is_usable = |cell: &&Cell<'_>| !matches!(cell.value, Value::Null(_) | Value::Chunked(_));
+        let find = |place: &usize| cells.iter().find(|cell| cell.place == *place).filter(is_usable).copied();
+        self.target.keys.iter().find_map(|key| key.iter().map(find).collect())
+    }
+
+    /// A condition that the key's index serves.
+    fn equality(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
+        Ok(format!("{} {}", self.column(cell).equals, self.comparand(cell, sql)?))
+    }
+
+    /// A condition that is the same text for NULL, so that one prepared statement serves every row.
+    fn sameness(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
+        let (TargetColumn { quoted, equals, .. }, value) = (self.column(cell), self.comparand(cell, sql)?);
+        Ok(match self.column(cell).exactly_equal {
+            true => format!("({equals} {value} OR {quoted} IS NULL AND {value} IS NULL)"),
+            false => format!("{quoted}::text IS NOT DISTINCT FROM {value}::text"),
+        })
+    }
+
+    /// The value as the column would have stored it, rounding included.
+    fn comparand(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
+        let column = self.column(cell);
+        let cast = if column.storage == Storage::Text { &column.base_type } else { &column.declared_type };
+        Ok(format!("{}::{cast}", self.operand(cell, sql)?))
+    }
+
+    fn operand(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
+        let column = self.column(cell);
+        if !matches!(cell.value, Value::Chunked(_)) {
+            return Ok(sql.bind(parameter(column, cell.value, self.substitutes)?));
+        }
+        let slot = slot(cell.is_old, cell.place);
+        let bytes = format!("(SELECT string_agg(piece, '' ORDER BY place) FROM {PIECES} WHERE slot = {slot})");
+        Ok(match column.storage {
+            Storage::Bytes => bytes,
+            _ => format!("convert_from({bytes}, 'UTF8')::{}", column.base_type),
+        })
+    }
+
+    fn cells<'a>(&self, image: &'a [Column], is_old: bool) -> Result<Vec<Cell<'a>>> {
+        let mut cells = Vec::with_capacity(image.len());
+        for column in image {
+            if let (Some(place), Some(value)) = (self.target.place(&column.name)?, &column.value) {
+                cells.push(Cell { place, is_old, value });
+            }
+        }
+        Ok(cells)
+    }
+
+    fn column(&self, cell: Cell<'_>) -> &TargetColumn {
+        &self.target.columns[cell.place]
+    }
+}
+
+pub fn parameter(column: &TargetColumn, value: &Value, substitutes: Substitutes) -> Result<Parameter> {
+    Parameter::new(value, column.storage, substitutes).map_err(|error| error.at(format!("column {}", column.quoted)))
+}
+
+/// What a LOB write writes.
+pub fn piece(write: &RowLcr) -> Result<&Value> {
+    let column = write.new_values.iter().rfind(|column| column.name == write.lob_column);
+    column.and_then(|column| column.value.as_ref()).ok_or_else(|| broken_stream("a LOB write has no piece"))
+}
+
+/// A key's value, for the message that says which row to mend.
+fn show(value: &Value) -> String {
+    let text = match value {
+        Value::Raw(bytes) => hex::encode(bytes),
+        other => match Parameter::new(other, Storage::Text, Substitutes { nul: true, unavailable: true }) {
+            Ok(Parameter::Text(text)) => text,
+            _ => "?".to_owned(),
+        },
+    };
+    text.chars().take(LONGEST_KEY_SHOWN).flat_map(char::escape_debug).collect()
+}

@@ -1,0 +1,196 @@
+//! One connection's worth of replicating: the copies that are due, then the stream in batches.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::time::{timeout, timeout_at};
+
+use super::{
+    Options,
+    copy::Copier,
+    destination::{Checkpoint, Destination},
+    dispatch::Dispatcher,
+    failure::{gap, stream_failure},
+    retry::{Batch, Retry},
+};
+use crate::{
+    client::{Event, Subscription},
+    error::Result,
+    lcr,
+    proto::{Lcr, SubscribeRequest},
+};
+
+/// A transaction outlasts a brief outage, or a long one might never get through a proxy that limits streams. Past
+/// this it is rolled back, to free the destination's locks.
+const LONGEST_WAIT_IN_TRANSACTION: Duration = Duration::from_secs(30);
+/// After a failure, how long the last acknowledgement has to reach the server.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Session<'a, D> {
+    options: &'a Options,
+    destination: D,
+    retry: &'a mut Retry,
+    dispatcher: Dispatcher<'a>,
+    copier: Copier<'a>,
+}
+
+/// Why a session leaves its stream.
+enum Pause {
+    Idle,
+    CopyDue,
+}
+
+impl<'a, D: Destination> Session<'a, D> {
+    pub fn new(options: &'a Options, destination: D, retry: &'a mut Retry) -> Self {
+        Self { options, destination, retry, dispatcher: Dispatcher::new(options), copier: Copier::new(options) }
+    }
+
+    /// Returns when the stream is idle.
+    pub async fn run(mut self) -> Result<()> {
+        loop {
+            // First, so that the server checks the epoch and the position before a copy that would be in vain.
+            let mut subscription = self.subscribe().await?;
+            self.destination.start(subscription.start()).await?;
+            // A copy ends the subscriber's stream.
+            if self.make_copies().await? {
+                subscription = self.subscribe().await?;
+            }
+            subscription.acknowledge(&self.position());
+            let pause = match self.follow(&mut subscription).await {
+                Ok(pause) => pause,
+                Err(error) => {
+                    let _ = timeout(CLOSE_TIMEOUT, subscription.close()).await;
+                    return Err(error);
+                }
+            };
+            subscription.close().await?;
+            if matches!(pause, Pause::Idle) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Carries out the options that change the stored state, once, and the copies that are due. False if it asked the
+    /// server for no copy.
+    async fn make_copies(&mut self) -> Result<bool> {
+        if !self.retry.initialized {
+            for (table, scn) in &self.options.instantiations {
+                self.destination.instantiate(table.as_ref(), *scn)?;
+            }
+            self.copier.copy_first(&mut self.destination).await?;
+            self.copier.recopy(&mut self.destination).await?;
+            self.destination.commit(&self.position()).await?;
+            self.retry.initialized = true;
+        }
+        self.copier.copy_awaited(&mut self.destination).await?;
+        Ok(std::mem::take(&mut self.copier.has_asked))
+    }
+
+    /// Asks for no instantiation SCNs, because they would leave out definitions too.
+    async fn subscribe(&mut self) -> Result<Subscription> {
+        let stored = self.destination.checkpoint();
+        let is_at_beginning = stored.as_ref().is_some_and(|stored| stored.position.is_empty());
+        let Checkpoint { capture_id, epoch, position } = stored.unwrap_or_default();
+        let request = SubscribeRequest {
+            capture: self.options.capture.clone(),
+            subscriber: self.options.subscriber.clone(),
+            after_position: position,
+            create_subscriber: true,
+            epoch,
+            capture_id,
+            ..Default::default()
+        };
+        let subscribed = self.options.connection.subscribe(request).await;
+        // A server that is starting or standing by gives a reason, and is worth waiting for.
+        self.retry.reached |= subscribed.as_ref().err().is_none_or(|error| error.reason().is_some());
+        let subscription = subscribed.map_err(stream_failure)?;
+        // The empty position asks for what follows the acknowledged one, which the server cannot know to be wrong.
+        if is_at_beginning && !subscription.start().position.is_empty() {
+            return Err(gap("someone else has acknowledged for this subscriber, or deleted it"));
+        }
+        Ok(subscription)
+    }
+
+    async fn follow(&mut self, subscription: &mut Subscription) -> Result<Pause> {
+        tracing::info!("{} {} after position {:?}", D::ACTIVITY, self.options.capture, self.position());
+        let mut last_active = Instant::now();
+        let mut is_drained = false;
+        loop {
+            let ready = subscription.next().now_or_never();
+            let is_more = matches!(ready, Some(Ok(Event::Lcr(_))));
+            if let Some(end) = self.due_end(is_more) {
+                self.commit(&end, subscription).await?;
+                last_active = Instant::now();
+                if std::mem::take(&mut self.dispatcher.needs_copy) {
+                    return Ok(Pause::CopyDue);
+                }
+            }
+            let idle_end = self.options.idle_exit.filter(|_| is_drained).and_then(|idle| last_active.checked_add(idle));
+            let event = match (ready, idle_end) {
+                (Some(event), _) => event,
+                (None, None) => subscription.next().await,
+                (None, Some(deadline)) => match timeout_at(deadline.into(), subscription.next()).await {
+                    Ok(event) => event,
+                    Err(_) => return Ok(Pause::Idle),
+                },
+            };
+            let in_batch = self.retry.batch.is_some();
+            match event.map_err(stream_failure)? {
+                Event::Lcr(lcr) => {
+                    self.write(lcr).await?;
+                    last_active = Instant::now();
+                    is_drained = false;
+                }
+                Event::Heartbeat(heartbeat) if heartbeat.end_of_queue && !in_batch => {
+                    self.retry.end_outage();
+                    is_drained = heartbeat.abort_reason.is_empty();
+                    // Only a stored position may be acknowledged, or the queue could drop what follows that one.
+                    if heartbeat.position > self.position() {
+                        self.commit(&heartbeat.position, subscription).await?;
+                    }
+                    if self.copier.is_retry_due() {
+                        return Ok(Pause::CopyDue);
+                    }
+                }
+                Event::Heartbeat(_) => {}
+                Event::Disconnected(error) if in_batch && last_active.elapsed() < LONGEST_WAIT_IN_TRANSACTION => {
+                    tracing::warn!("trying again: {error}");
+                }
+                Event::Disconnected(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    async fn write(&mut self, lcr: Lcr) -> Result<()> {
+        let care = self.retry.care();
+        let batch = self.retry.batch.get_or_insert_with(|| {
+            self.destination.set_care(care);
+            Batch { began: Instant::now(), lcr_count: 0, care, end: None, last_boundary: None }
+        });
+        batch.lcr_count += 1;
+        if batch.end.is_some() {
+            batch.last_boundary = batch.end.take();
+        }
+        batch.end = lcr::closes(&lcr).then(|| lcr.position.clone());
+        self.dispatcher.dispatch(&mut self.destination, lcr).await
+    }
+
+    /// The end of the open batch, if it is time to commit it.
+    fn due_end(&self, is_more: bool) -> Option<String> {
+        let batch = self.retry.batch.as_ref().filter(|batch| batch.end.is_some())?;
+        let is_due =
+            !is_more || self.retry.cuts(batch) || self.destination.is_full(batch.began.elapsed(), batch.lcr_count);
+        if is_due { batch.end.clone() } else { None }
+    }
+
+    async fn commit(&mut self, position: &str, subscription: &Subscription) -> Result<()> {
+        self.destination.commit(position).await?;
+        subscription.acknowledge(position);
+        self.retry.committed(position);
+        Ok(())
+    }
+
+    fn position(&self) -> String {
+        self.destination.checkpoint().unwrap_or_default().position
+    }
+}
