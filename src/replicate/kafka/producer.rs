@@ -1,6 +1,7 @@
 //! The transactional producer. After any failure it is thrown away, so no error has to be recovered from in place.
 
 use std::{
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -26,6 +27,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Within the time that a command has after a signal.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A broker forgets a producer that it has not heard from, by default after a day.
+const KNOWN_FOR: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
@@ -87,6 +90,9 @@ pub struct Producer<'a> {
     reports: Arc<Mutex<Reports>>,
     /// When the open transaction began.
     began: Option<Instant>,
+    /// The partitions of each topic that have confirmed a message since `known_since`.
+    known: HashMap<String, HashSet<i32>>,
+    known_since: Instant,
 }
 
 impl<'a> Producer<'a> {
@@ -102,7 +108,10 @@ impl<'a> Producer<'a> {
             unavailable(format!("cannot reach Kafka at {}: {cause}", options.properties.brokers()))
                 .remedy("Check --brokers, and the properties for TLS and SASL")
         })?;
-        Ok((Self { options, inner, reports, began: None }, metadata))
+        Ok((
+            Self { options, inner, reports, began: None, known: HashMap::new(), known_since: Instant::now() },
+            metadata,
+        ))
     }
 
     /// Fences every earlier publisher of the prefix, and returns once its last transaction is committed or aborted.
@@ -115,6 +124,10 @@ impl<'a> Producer<'a> {
         if self.began.is_none() {
             self.inner.begin_transaction().map_err(|error| self.explain("begin a Kafka transaction", &error))?;
             self.began = Some(Instant::now());
+            if self.known_since.elapsed() > KNOWN_FOR {
+                self.known.clear();
+                self.known_since = Instant::now();
+            }
         }
         let position = Some((POSITION_HEADER, position.as_bytes())).filter(|_| !position.is_empty());
         let headers = position.into_iter().chain(message.header.iter().map(|(key, value)| (*key, value.as_slice())));
@@ -125,7 +138,7 @@ impl<'a> Producer<'a> {
         let mut record = BaseRecord { partition: Some(partition), key, payload, headers, ..BaseRecord::to(topic) };
         loop {
             self.check()?;
-            let Err((error, unsent)) = self.inner.send(record) else { return Ok(()) };
+            let Err((error, unsent)) = self.inner.send(record) else { return self.introduce(topic, partition).await };
             match failure::code(&error) {
                 Some(Code::QueueFull) => record = unsent,
                 Some(Code::MessageSizeTooLarge) => return Err(too_large(self.options.properties.message_bytes())),
@@ -137,6 +150,17 @@ impl<'a> Producer<'a> {
             }
             tokio::time::sleep(POLL).await;
         }
+    }
+
+    /// Waits for a partition's first message. A broker takes any sequence number from a producer that it does not know.
+    /// If it refused the first batch, as a new partition's leader does, and took the second, librdkafka would count
+    /// both as delivered.
+    async fn introduce(&mut self, topic: &str, partition: i32) -> Result<()> {
+        if !self.known.get(topic).is_some_and(|known| known.contains(&partition)) {
+            self.drain().await?;
+            self.known.entry(topic.to_owned()).or_default().insert(partition);
+        }
+        Ok(())
     }
 
     /// After a failure the transaction may have committed all the same. Only the stored position tells.
