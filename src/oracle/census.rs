@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    logs::LogFile,
+    logs::{FileSystem, LogFile},
     redo::{
         Flaw, Parsed, block, ddl,
         group::{self, Damage, Extent, Records},
@@ -97,7 +97,7 @@ struct Tally {
 
 /// The census as far as the log can be read, and the first damage, if there is any.
 pub fn take(path: &Path, checksums: bool) -> Result<(Census, Option<Error>)> {
-    let log = LogFile::open(path, checksums)?;
+    let log = LogFile::open(&FileSystem::default(), path, checksums)?;
     let log =
         log.ok_or_else(|| Error::invalid(format!("{} is an online log that has never been used", path.display())))?;
     let header = &log.header;

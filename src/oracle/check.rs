@@ -61,10 +61,8 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
         add(Severity::Error, Reason::DdlNotFollowed, message, "");
     }
 
-    for error in [finder.refresh().and_then(|()| finder.check_strangers()).err().as_ref(), finder.unreadable()]
-        .into_iter()
-        .flatten()
-    {
+    finder.refresh();
+    for error in finder.check_foreign_logs().err().iter().chain(finder.unreadable()) {
         add(Severity::Error, error.reason(), &error.to_string(), "");
     }
     let logs: BTreeSet<(u16, u32)> = finder.logs().map(|log| (log.thread, log.sequence)).collect();

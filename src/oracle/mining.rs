@@ -1,13 +1,13 @@
 //! One pass over given logs, with no store and no waiting.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 pub use super::build::LeftOut;
 use super::{
     build::{Builder, Start},
     checkpoint::State,
     dictionary::Snapshot,
-    logs::{Finder, Locations, LogReader, Origin, ReaderSettings},
+    logs::{FileSystem, Finder, Locations, LogReader, Origin, ReaderSettings},
     redo::key::POSITION_WIDTH,
     source,
 };
@@ -34,11 +34,11 @@ pub struct Outcome {
 impl Mining {
     /// `logs` are files and directories.
     pub fn new(snapshot: Snapshot, logs: Vec<PathBuf>, checksums: bool) -> Result<Self> {
-        let mut finder = Finder::new(
-            Locations { archives: logs, checksums, ..Locations::default() },
-            source::identity(&snapshot.facts),
-        );
-        finder.refresh()?;
+        let storage = Arc::new(FileSystem::default());
+        let locations = Locations { archives: logs, online: Vec::new(), checksums, storage };
+        let mut finder = Finder::new(locations, source::identity(&snapshot.facts));
+        finder.refresh();
+        finder.check_paths_exist()?;
         Ok(Self { snapshot, finder })
     }
 

@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{dictionary::History, logs::Locations, source::Oracle};
+use super::{
+    dictionary::History,
+    logs::{FileSystem, Locations},
+    source::Oracle,
+};
 use crate::{
     error::{Error, Result},
     pipeline::{AccessPolicy, Source, SourceSettings, SourceState, check_setting_length},
@@ -86,7 +90,7 @@ fn read_settings(settings: &OracleSource, access: &Arc<dyn AccessPolicy>) -> Res
         archives: paths(&settings.archive_dirs),
         online: paths(&settings.online_logs),
         checksums: !settings.no_checksums,
-        check: Some(Arc::new(move |path| access.check_path(path))),
+        storage: Arc::new(FileSystem { check: Some(Arc::new(move |path| access.check_path(path))) }),
     };
     Ok((locations, settings.threads.iter().map(thread).collect::<Result<_>>()?))
 }

@@ -160,7 +160,7 @@ impl Source for Oracle {
         let (dictionary, later) = (self.history.as_of(as_of)?, self.history.after(as_of)?);
 
         let (stored_state, mut finder) = (Arc::clone(&self.state), self.finder()?);
-        finder.refresh()?;
+        finder.refresh();
         let rebuild_sequences = rebuild_sequences(&finder, &self.beginning(self.history.first_scn())?.1);
         let settings = ReaderSettings {
             origin,

@@ -5,11 +5,36 @@ use std::{ops::Range, sync::Arc};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Group, ThreadStatus};
+use super::LogFile;
 use crate::{error::Error, lcr::Scn};
 
 /// With its LCRs, a batch this size stays in a core's cache.
 pub const BATCH_BYTES: usize = 256 << 10;
+
+/// The start of an LWN group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub thread: u16,
+    pub sequence: u32,
+    pub block: u32,
+}
+
+/// An LWN group: what the log writer wrote in one flush.
+#[derive(Clone)]
+pub struct Group {
+    pub log: Arc<LogFile>,
+    pub block: u32,
+    /// Where it is in the buffer that it was read into.
+    pub bytes: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadStatus {
+    pub thread: u16,
+    pub sequence: u32,
+    pub online: bool,
+    pub holds_merge: bool,
+}
 
 /// Where reading can begin again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +66,7 @@ pub struct Batch {
     pub bound: Scn,
     pub threads: Vec<ThreadStatus>,
     pub waiting_for: Option<String>,
+    /// All that the database is known to have written is in this batch or an earlier one.
     pub caught_up: bool,
     /// A later incarnation branched off at this SCN, so nothing from there on ever happened.
     pub branch: Option<(Scn, Error)>,

@@ -1,14 +1,10 @@
 //! One open log file.
 
-use std::{
-    fs::File,
-    io,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
+use super::storage::{LogStorage, StoredLog, passing_fault};
 use crate::{
-    error::{Class, Error, IoContext, Reason, Result},
+    error::{Class, Error, Reason, Result},
     oracle::redo::{
         self,
         block::Blocks,
@@ -17,42 +13,40 @@ use crate::{
     },
 };
 
+const ARCHIVE_EXTENSIONS: [&str; 3] = ["arc", "arch", "dbf"];
+
 pub struct LogFile {
     pub path: PathBuf,
     pub header: Header,
     pub blocks: Blocks,
-    file: File,
+    stored: Box<dyn StoredLog>,
 }
 
 impl LogFile {
     /// `None` for an online log that has never been used.
-    pub fn open(path: &Path, checksums: bool) -> Result<Option<Self>> {
-        let file = File::open(path).doing(|| format!("open {}", path.display()))?;
+    pub fn open(storage: &dyn LogStorage, path: &Path, checksums: bool) -> Result<Option<Self>> {
+        let stored = storage.open(path)?;
         let mut start = [0; header::BYTES];
-        let length = fill(&file, 0, &mut start).doing(|| format!("read {}", path.display()))?;
+        let length = fill(&*stored, path, 0, &mut start)?;
         let start = &start[..length];
         match Header::parse(start, checksums) {
-            Ok(header) => Ok(header.map(|header| {
+            Ok(None) => Ok(None),
+            Ok(Some(header)) => {
                 let blocks = header.blocks(checksums);
-                Self { path: path.to_owned(), header, blocks, file }
-            })),
+                Ok(Some(Self { path: path.to_owned(), header, blocks, stored }))
+            }
             Err(damage) if header::resembles_redo(start) || is_unfinished_copy(path, start) => {
                 Err(damaged(path, damage))
             }
-            Err(_) => Err(Error::new(
-                Class::InvalidArgument,
-                Reason::NotARedoLog,
-                format!("{} is not a redo log", path.display()),
-            )
-            .remedy("Name archived or online redo logs, uncompressed and outside ASM, or a directory of them")),
+            Err(_) => Err(not_a_redo_log(path)),
         }
     }
 
     /// Reads from a block on until `buffer` is full or the file ends, and returns the bytes of the whole blocks.
     pub fn read(&self, block: u32, buffer: &mut [u8]) -> Result<usize> {
         let size = self.header.block_size;
-        let length = fill(&self.file, u64::from(block) * size as u64, buffer);
-        Ok(length.doing(|| format!("read block {block} of {}", self.path.display()))? / size * size)
+        let length = fill(&*self.stored, &self.path, u64::from(block) * size as u64, buffer)?;
+        Ok(length / size * size)
     }
 
     /// The header as it is now; `None` while it is being rewritten.
@@ -63,14 +57,15 @@ impl LogFile {
     }
 
     /// Whether the log has ended and its last block is here. A copy may have its full size before it has its data.
-    pub fn is_whole(&self) -> Result<bool> {
-        let Some(last) = self.header.end.map(|end| end.blocks - 1) else { return Ok(false) };
+    pub fn has_last_block(&self) -> Result<bool> {
+        let Some(end) = self.header.end else { return Ok(false) };
         let mut block = vec![0; self.header.block_size];
-        Ok(self.read(last, &mut block)? == block.len() && block.iter().any(|byte| *byte != 0))
+        let length = self.read(end.blocks - 1, &mut block)?;
+        Ok(length == block.len() && block.iter().any(|byte| *byte != 0))
     }
 
     pub fn length(&self) -> Result<u64> {
-        Ok(self.file.metadata().doing(|| format!("read {}", self.path.display()))?.len())
+        self.stored.length()
     }
 
     pub fn damaged(&self, damage: Damage) -> Error {
@@ -78,25 +73,42 @@ impl LogFile {
     }
 }
 
-fn damaged(path: &Path, (block, flaw): Damage) -> Error {
+pub fn not_a_redo_log(path: &Path) -> Error {
+    Error::new(Class::InvalidArgument, Reason::NotARedoLog, format!("{} is not a redo log", path.display()))
+        .remedy("Name archived or online redo logs, uncompressed and outside ASM, or a directory of them")
+}
+
+pub fn damaged(path: &Path, (block, flaw): Damage) -> Error {
     redo::corrupt(format_args!("{}, block {block},", path.display()), flaw)
 }
 
 /// Empty or all zero, under a name that archives have.
 fn is_unfinished_copy(path: &Path, start: &[u8]) -> bool {
     let extension = path.extension().unwrap_or_default();
-    start.iter().all(|byte| *byte == 0)
-        && ["arc", "arch", "dbf"].iter().any(|usual| extension.eq_ignore_ascii_case(usual))
+    let is_named_as_archive = ARCHIVE_EXTENSIONS.iter().any(|usual| extension.eq_ignore_ascii_case(usual));
+    is_named_as_archive && start.iter().all(|byte| *byte == 0)
 }
 
-fn fill(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+/// Reads until `buffer` is full or the file ends. A network file system can report an end that is none, so an end
+/// counts only if the file's length agrees.
+fn fill(stored: &dyn StoredLog, path: &Path, offset: u64, buffer: &mut [u8]) -> Result<usize> {
     let mut filled = 0;
+    let mut known_length = 0;
     while filled < buffer.len() {
-        match file.read_at(&mut buffer[filled..], offset + filled as u64) {
-            Ok(0) => break,
-            Ok(length) => filled += length,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+        let at = offset + filled as u64;
+        let count = stored.read_at(at, &mut buffer[filled..])?;
+        filled += count;
+        if count > 0 {
+            continue;
+        }
+        if at < known_length {
+            let path = path.display();
+            return Err(passing_fault(format!("cannot read {path}: a read ends at byte {at} of {known_length}")));
+        }
+        // If the file is longer, it may only have grown since the read, so the read is repeated once.
+        known_length = stored.length()?;
+        if at >= known_length {
+            break;
         }
     }
     Ok(filled)

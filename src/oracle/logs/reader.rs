@@ -1,7 +1,4 @@
-//! The pipeline's reader: cuts the redo of all threads into one sequence of batches.
-//!
-//! With one thread, a batch is a stretch of its log. With several, it is a window of SCNs below the lowest bound of
-//! them all, with every group that has a record in the window. Later stages so see one ordered log either way.
+//! The pipeline's reader: cuts the redo of all threads into one sequence of batches, and waits when there is none.
 
 use std::{
     collections::BTreeSet,
@@ -11,19 +8,17 @@ use std::{
 };
 
 use super::{
-    Address, Finder, Group, Identity, ThreadStatus,
-    batch::Spares,
-    batch::{BATCH_BYTES, Batch, Cursor},
-    member::Member,
-    thread::{Lack, missing_log},
+    Address, Finder, Identity, Origin,
+    batch::{Batch, Cursor, Spares},
+    finder::missing_log,
+    merge::{Member, Merge},
+    origin::{self, Joining},
+    thread::{Thread, Wait},
 };
 use crate::{
-    error::Result,
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
-    oracle::redo::{
-        group::Records,
-        header::{FIRST_DATA_BLOCK, Header},
-    },
+    oracle::redo::header::FIRST_DATA_BLOCK,
     pipeline::{Cut, Reader},
 };
 
@@ -31,16 +26,6 @@ const IDLE_BATCH_EVERY: Duration = Duration::from_millis(200);
 const SCAN_EVERY: Duration = Duration::from_millis(200);
 /// How often an online log is looked at, just after it had news and when it has been quiet.
 const POLL: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(16);
-
-pub enum Origin {
-    Cursor(Cursor),
-    /// In each thread, the log that holds this SCN.
-    Scn(Scn),
-    /// As far back from the log that holds this SCN as the logs go without a gap.
-    EarliestBefore(Scn),
-    /// The first log of each thread, whatever it is.
-    Earliest,
-}
 
 type OnIdentity = Box<dyn FnMut(&Identity) -> Result<()> + Send>;
 
@@ -59,17 +44,30 @@ pub struct ReaderSettings {
     pub on_identity: OnIdentity,
 }
 
+/// How long a fault may last before it is no longer taken for a passing one.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    /// A block that is missing from an archive that does not change, or half written in an online log.
+    pub block: Duration,
+    /// Storage that fails, in a run over given files. A server waits for as long as it takes.
+    pub storage: Duration,
+}
+
+const PATIENCE: Patience = Patience { block: Duration::from_secs(60), storage: Duration::from_secs(10) };
+
 pub struct LogReader {
     finder: Finder,
     settings: ReaderSettings,
-    members: Vec<Member>,
+    patience: Patience,
+    merge: Merge,
     cursor: Arc<Cursor>,
-    /// The top of the last window, or with one thread its bound.
-    released_scn: Scn,
     scanned_at: Option<Instant>,
+    /// When the reader last stalled, if it has not moved since.
+    stalled_at: Option<Instant>,
+    /// The reason of the stall, once it has been logged.
+    logged_stall: Option<Reason>,
     pause: Duration,
     spares: Spares,
-    records: Records,
 }
 
 impl Reader for LogReader {
@@ -78,59 +76,107 @@ impl Reader for LogReader {
     fn cut(&mut self) -> Result<Cut<Batch>> {
         let began = Instant::now();
         loop {
-            if self.scanned_at.is_none_or(|at| self.settings.follow && at.elapsed() >= SCAN_EVERY) {
-                self.finder.refresh()?;
+            let may_find_more = self.settings.follow || self.stalled_at.is_some();
+            if self.scanned_at.is_none_or(|at| may_find_more && at.elapsed() >= SCAN_EVERY) {
+                self.finder.refresh();
                 self.scanned_at = Some(Instant::now());
             }
+            let enrolment = self.enrol()?;
             let mut batch = self.empty_batch();
-            let lack = match self.enrol()? {
-                Some(lack) => Some(lack),
-                None if self.members.len() == 1 => self.read_alone(&mut batch)?,
-                None => self.read_merged(&mut batch)?,
+            let wait = match enrolment {
+                Some(wait) => Some(wait),
+                None => self.merge.read(&mut self.finder, &self.settings, &mut batch)?,
             };
-            let Some(lack) = lack else {
+            let Some(wait) = wait else {
+                self.end_stall();
                 self.pause = POLL.start;
                 return Ok(Cut::Batch(self.seal(batch)));
             };
-            self.finder.check_strangers()?;
-            (batch.caught_up, batch.waiting_for) = match lack {
-                Lack::Nothing(_) if !self.settings.follow => return Ok(Cut::End),
-                Lack::Missing(error) if !self.settings.follow => return Err(error),
-                Lack::Nothing(what) => (true, Some(what)),
-                Lack::Missing(error) => (false, Some(format!("a log: {error}"))),
-            };
-            if began.elapsed() >= IDLE_BATCH_EVERY {
+
+            self.finder.check_foreign_logs()?;
+            let is_due = began.elapsed() >= IDLE_BATCH_EVERY;
+            match wait {
+                Wait::Idle(_) | Wait::HeldBack(_) if !self.settings.follow => return Ok(Cut::End),
+                Wait::Idle(what) => {
+                    self.end_stall();
+                    batch.caught_up = true;
+                    batch.waiting_for = Some(what);
+                }
+                Wait::HeldBack(what) => {
+                    self.end_stall();
+                    batch.waiting_for = Some(format!("{what}, before later changes can be put in order"));
+                }
+                Wait::Stalled(error) => {
+                    self.endure(&error)?;
+                    if is_due {
+                        self.log_stall(&error);
+                    }
+                    batch.waiting_for = Some(format!("a log: {error}"));
+                }
+            }
+            if is_due {
                 return Ok(Cut::Batch(self.seal(batch)));
             }
-            let is_online = self.members.iter().any(|member| member.thread.is_online());
-            std::thread::sleep(if is_online { self.pause } else { 4 * self.pause });
-            self.pause = (self.pause + self.pause / 4).min(POLL.end);
-            if self.members.iter().any(|member| member.thread.is_between_logs()) {
-                self.finder.refresh_online();
-            }
+            self.rest();
         }
     }
 }
 
 impl LogReader {
     pub fn new(finder: Finder, settings: ReaderSettings) -> Self {
+        Self::with_patience(finder, settings, PATIENCE)
+    }
+
+    pub(super) fn with_patience(finder: Finder, settings: ReaderSettings, patience: Patience) -> Self {
         let cursor = if let Origin::Cursor(cursor) = &settings.origin { cursor.clone() } else { Cursor::default() };
-        let admitted_above = |thread| cursor.admitted_above.iter().find(|late| late.0 == thread).map(|late| late.1);
-        let mut members: Vec<Member> =
-            cursor.threads.iter().map(|next| Member::new(*next, admitted_above(next.thread))).collect();
-        members
-            .iter_mut()
-            .for_each(|member| member.thread.disabled = cursor.disabled.contains(&member.thread.next.thread));
         Self {
             finder,
             settings,
-            members,
-            released_scn: cursor.floor_scn,
+            patience,
+            merge: Merge::resume(&cursor, |next| Thread::new(next, patience.block)),
             cursor: Arc::new(cursor),
             scanned_at: None,
+            stalled_at: None,
+            logged_stall: None,
             pause: POLL.start,
             spares: Arc::default(),
-            records: Records::default(),
+        }
+    }
+
+    /// Fails if a stall is not to be waited out. A run over given files waits only for storage, and not for long.
+    fn endure(&mut self, stall: &Error) -> Result<()> {
+        let lasted = self.stalled_at.get_or_insert_with(Instant::now).elapsed();
+        let may_pass = self.passing_fault().is_some() || stall.class() == Class::Unavailable;
+        if self.settings.follow || (may_pass && lasted < self.patience.storage) { Ok(()) } else { Err(stall.clone()) }
+    }
+
+    /// A fault of the storage that hides a file or directory for now.
+    fn passing_fault(&self) -> Option<&Error> {
+        self.finder.unreadable().find(|error| error.class() == Class::Unavailable)
+    }
+
+    /// Logs a stall once, and again only if its reason changes.
+    fn log_stall(&mut self, stall: &Error) {
+        let reason = stall.reason();
+        if self.logged_stall != Some(reason) {
+            tracing::warn!(%reason, "waiting for a log: {stall}");
+            self.logged_stall = Some(reason);
+        }
+    }
+
+    fn end_stall(&mut self) {
+        let stalled_at = self.stalled_at.take();
+        if let (Some(_), Some(stalled_at)) = (self.logged_stall.take(), stalled_at) {
+            tracing::info!("reading logs again, after {:.1?}", stalled_at.elapsed());
+        }
+    }
+
+    fn rest(&mut self) {
+        let is_online = self.merge.threads().any(Thread::is_online);
+        std::thread::sleep(if is_online { self.pause } else { 4 * self.pause });
+        self.pause = (self.pause + self.pause / 4).min(POLL.end);
+        if self.merge.threads().any(Thread::is_between_logs) {
+            self.finder.refresh_online();
         }
     }
 
@@ -152,170 +198,72 @@ impl LogReader {
     }
 
     fn seal(&mut self, mut batch: Batch) -> Batch {
-        let is_merged = self.members.len() > 1;
-        let lowest = self.members.iter().map(Member::bound).min();
-        batch.threads = (self.members.iter())
-            .map(|member| ThreadStatus {
-                thread: member.thread.next.thread,
-                sequence: member.thread.next.sequence,
-                online: member.thread.is_online(),
-                holds_merge: is_merged && batch.waiting_for.is_some() && Some(member.bound()) == lowest,
-            })
-            .collect();
-        self.mark();
-        (batch.end, batch.bound) = (Arc::clone(&self.cursor), self.released_scn);
+        self.cursor = Arc::new(self.merge.cursor());
+        batch.end = Arc::clone(&self.cursor);
+        batch.bound = self.merge.released_scn;
+        batch.threads = self.merge.status(batch.waiting_for.is_some());
         batch
     }
 
-    fn mark(&mut self) {
-        let is_disabled = |member: &&Member| member.thread.disabled && member.held.is_empty();
-        self.cursor = Arc::new(Cursor {
-            threads: self.members.iter().map(Member::restart).collect(),
-            disabled: self.members.iter().filter(is_disabled).map(|member| member.thread.next.thread).collect(),
-            admitted_above: self
-                .members
-                .iter()
-                .filter_map(|member| Some((member.thread.next.thread, member.admitted_above?)))
-                .collect(),
-            floor_scn: if self.members.len() > 1 { self.released_scn } else { 0 },
-        });
-    }
-
     /// Finds where each thread begins: all of them before anything is read, and later any that is new.
-    fn enrol(&mut self) -> Result<Option<Lack>> {
-        let is_first = self.members.is_empty();
+    fn enrol(&mut self) -> Result<Option<Wait>> {
+        let joining = if self.merge.members.is_empty() { Joining::AtStart } else { Joining::Late };
         // Looking for new threads walks every log, so it is done only when one has been finished or is awaited.
-        if !is_first && !self.members.iter().any(|member| member.thread.is_between_logs()) {
+        if joining == Joining::Late && !self.merge.threads().any(Thread::is_between_logs) {
             return Ok(None);
         }
+        // Where a thread begins is decided once, so not from a list of logs that a passing fault has cut short.
+        let passing_fault = self.passing_fault().cloned();
+        if let (Joining::AtStart, Some(fault)) = (joining, &passing_fault) {
+            return Ok(Some(Wait::Stalled(fault.clone())));
+        }
+        self.learn_identity()?;
+
+        let mut threads: BTreeSet<u16> = self.finder.logs().map(|log| log.thread).collect();
+        if joining == Joining::AtStart {
+            threads.extend(self.settings.threads.iter().flatten());
+            if threads.is_empty() {
+                let none = missing_log(format!("there is no redo log of this database in {}", self.finder.searched()));
+                return Ok(Some(Wait::Stalled(self.finder.unreadable().next().cloned().unwrap_or(none))));
+            }
+        }
+        threads.retain(|number| self.merge.threads().all(|thread| thread.number() != *number));
+
+        let passed_scn = self.merge.released_scn.max(self.settings.delivered_scn);
+        let mut members = Vec::new();
+        for thread in threads {
+            let sequence = match origin::first_sequence(&self.finder, &self.settings, thread, joining) {
+                Ok(Some(sequence)) => sequence,
+                Ok(None) => continue,
+                Err(missing) => return Ok(Some(Wait::Stalled(missing))),
+            };
+            if let Some(fault) = passing_fault {
+                return Ok(Some(Wait::Stalled(fault)));
+            }
+            let thread = Thread::new(Address { thread, sequence, block: FIRST_DATA_BLOCK }, self.patience.block);
+            members.push(Member::new(thread, (joining == Joining::Late).then_some(passed_scn)));
+        }
+        if !members.is_empty() {
+            self.merge.members.extend(members);
+            self.cursor = Arc::new(self.merge.cursor());
+        }
+        if !self.merge.members.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(match self.finder.unreadable().next() {
+            Some(error) => Wait::Stalled(error.clone()),
+            None => Wait::Idle("the first log of an enabled thread".to_owned()),
+        }))
+    }
+
+    /// A snapshot that has no DBID takes that of the oldest log.
+    fn learn_identity(&mut self) -> Result<()> {
         if self.finder.identity.database.is_none()
-            && let Some(first) = self.finder.logs().min_by_key(|log| (log.first_scn, log.thread)).cloned()
+            && let Some(oldest) = self.finder.logs().min_by_key(|log| (log.first_scn, log.thread)).cloned()
         {
-            self.finder.adopt(&first);
+            self.finder.adopt(&oldest);
             (self.settings.on_identity)(&self.finder.identity)?;
         }
-        let enabled = self.settings.threads.as_deref();
-        let mut threads: BTreeSet<u16> = self.finder.logs().map(|log| log.thread).collect();
-        threads.extend(enabled.filter(|_| is_first).into_iter().flatten());
-        threads.retain(|thread| self.members.iter().all(|member| member.thread.next.thread != *thread));
-        if is_first && threads.is_empty() {
-            let error = missing_log(format!("there is no redo log of this database in {}", self.finder.searched()));
-            return Ok(Some(Lack::Missing(self.finder.unreadable().cloned().unwrap_or(error))));
-        }
-        let passed_scn = self.released_scn.max(self.settings.delivered_scn);
-        let mut joining = Vec::new();
-        for thread in threads {
-            let mut logs: Vec<&Header> = self.finder.logs().filter(|log| log.thread == thread).collect();
-            logs.sort_by_key(|log| log.sequence);
-            logs.dedup_by_key(|log| log.sequence);
-            let is_enabled = enabled.map_or(!logs.last().is_some_and(|log| log.disabled), |all| all.contains(&thread));
-            let ends_by = |scn: Scn| logs.iter().all(|log| log.end.is_some_and(|end| end.next_scn <= scn));
-            let sequence = match (&self.settings.origin, is_first) {
-                (Origin::Earliest, _) => logs.first().map(|log| log.sequence),
-                (Origin::Scn(scn) | Origin::EarliestBefore(scn), true) => {
-                    if !is_enabled && ends_by(*scn) {
-                        continue;
-                    }
-                    let reach_back = matches!(self.settings.origin, Origin::EarliestBefore(_));
-                    first_sequence(&logs, *scn, reach_back)
-                }
-                _ if !is_enabled && ends_by(self.settings.start_scn) => continue,
-                _ => logs.first().map(|log| log.sequence),
-            };
-            let Some(sequence) = sequence else { return Ok(Some(self.lack_of_origin(thread, &logs))) };
-            let admitted_above = (!is_first).then_some(passed_scn);
-            joining.push(Member::new(Address { thread, sequence, block: FIRST_DATA_BLOCK }, admitted_above));
-        }
-        if !joining.is_empty() {
-            self.members.extend(joining);
-            self.mark();
-        }
-        Ok(self.members.is_empty().then(|| Lack::Nothing("the first log of an enabled thread".to_owned())))
+        Ok(())
     }
-
-    fn lack_of_origin(&self, thread: u16, logs: &[&Header]) -> Lack {
-        let scn = match self.settings.origin {
-            Origin::Scn(scn) | Origin::EarliestBefore(scn) => scn,
-            _ => 0,
-        };
-        let found = logs.iter().find(|log| log.first_scn > scn).map_or(String::new(), |log| {
-            format!(": the next one there is sequence {}, which starts at SCN {}", log.sequence, log.first_scn)
-        });
-        let cause = format!(
-            "the log of thread {thread} that holds SCN {scn} is missing from {}{found}",
-            self.finder.searched()
-        );
-        Lack::Missing(self.finder.unreadable().map_or(missing_log(cause.clone()), |error| error.clone().at(&cause)))
-    }
-
-    fn read_alone(&mut self, batch: &mut Batch) -> Result<Option<Lack>> {
-        batch.start = Arc::clone(&self.cursor);
-        let Some(Member { thread, .. }) = self.members.first_mut() else { return Ok(None) };
-        let lack = thread.read(&mut self.finder, BATCH_BYTES, &mut batch.buffer, &mut batch.groups)?;
-        self.released_scn = thread.bound;
-        Ok(lack)
-    }
-
-    /// Reads the thread that is furthest behind, so that none holds more than about one batch.
-    fn read_merged(&mut self, batch: &mut Batch) -> Result<Option<Lack>> {
-        batch.start = Arc::clone(&self.cursor);
-        let passed_scn = self.released_scn.saturating_sub(1).max(self.settings.delivered_scn);
-        for member in self.members.iter_mut().filter(|member| member.thread.disabled && member.failure.is_none()) {
-            // The others may have run ahead of it, so if it is enabled again it is a late thread.
-            member.admitted_above = Some(passed_scn);
-            let lack = member.read(&mut self.finder, &mut batch.buffer, &mut self.records, &self.settings.merged);
-            member.retired = member.thread.disabled && matches!(lack, Some(Lack::Nothing(_)));
-        }
-        // After a restart no bound is known. A late thread goes first, or a wait for another's next log would hide it.
-        let rank = |member: &&mut Member| (member.bound(), member.admitted_above.is_none());
-        let Some(behind) = self.members.iter_mut().filter(|member| !member.ended).min_by_key(rank) else {
-            return Ok(Some(Lack::Nothing(String::new())));
-        };
-        if let Some(error) = &behind.failure {
-            return Err(error.clone());
-        }
-        let lack = behind.read(&mut self.finder, &mut batch.buffer, &mut self.records, &self.settings.merged);
-        let done = (matches!(lack, Some(Lack::Nothing(_))) && !self.settings.follow).then_some(behind.thread.next);
-        let reached = self.members.iter().map(|member| member.thread.bound).max().unwrap_or(0);
-        let top = match self.members.iter().filter(|member| !member.ended).map(Member::bound).min() {
-            Some(Scn::MAX) | None => reached,
-            Some(bound) => bound,
-        };
-        if top <= self.released_scn && done.is_none() {
-            return Ok(lack);
-        }
-        let short = self.members.iter().find(|member| member.ended && !member.retired).map(|member| member.thread.next);
-        batch.held_back = short.is_some();
-        batch.waiting_for = short.map(|next| format!("the log of thread {}, sequence {}", next.thread, next.sequence));
-        let window = self.released_scn..top.max(self.released_scn);
-        let mut length = 0;
-        for member in &mut self.members {
-            for held in member.held.iter().filter(|held| held.scns.start < window.end) {
-                batch.buffer.truncate(length);
-                batch.buffer.extend_from_slice(&held.bytes);
-                batch.groups.push(Group { bytes: length..batch.buffer.len(), ..held.group.clone() });
-                length = batch.buffer.len();
-            }
-            member.held.retain(|held| held.scns.end > window.end);
-            member.ended |= Some(member.thread.next) == done;
-        }
-        self.released_scn = window.end;
-        batch.window = Some(window);
-        Ok(None)
-    }
-}
-
-/// `logs` are those of one thread, in order.
-fn first_sequence(logs: &[&Header], scn: Scn, reach_back: bool) -> Option<u32> {
-    // What commits at `scn` itself is in the snapshot, so a log that starts right above it will do.
-    let begins_thread = |log: &Header| log.sequence == 1 || log.enabled_scn == log.first_scn;
-    let at = (logs.iter().rposition(|log| log.first_scn <= scn))
-        .or_else(|| logs.first().filter(|log| log.first_scn == scn + 1 || begins_thread(log)).map(|_| 0))?;
-    let ends_before = logs[at].end.is_some_and(|end| end.next_scn <= scn);
-    if ends_before && logs.get(at + 1).is_some_and(|next| next.sequence != logs[at].sequence + 1) {
-        return None;
-    }
-    let earlier =
-        logs[..=at].windows(2).rev().take_while(|pair| reach_back && pair[0].sequence + 1 == pair[1].sequence);
-    Some(logs[at - earlier.count()].sequence)
 }

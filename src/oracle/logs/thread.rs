@@ -1,218 +1,211 @@
 //! Follows one redo thread from log to log, online or archived, yielding whole groups.
+//!
+//! When a copy of a log cannot be read on, the thread turns to the next copy at the same block. When all have failed,
+//! it waits and tries them in turn, each opened anew, since a stale handle stays stale and a file may be replaced.
+//! Only damage ends it: bytes that were read and are wrong, or a hole that nobody fills.
 
-use std::{ops::Range, sync::Arc};
+use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Finder, LogFile};
+use super::{
+    Address, Finder, Group,
+    copy::{CopyPath, Hole, OpenCopy, Place, Reading},
+    file::damaged,
+    finder::missing_log,
+};
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::Scn,
-    oracle::redo::{
-        Flaw,
-        group::{self, Damage, Extent},
-        header::{End, FIRST_DATA_BLOCK, TRUNCATED},
-    },
+    oracle::redo::{group::Damage, header::FIRST_DATA_BLOCK},
 };
 
-/// What one look at a log that is being written reads first. It doubles while there is more.
-const FIRST_LOOK_BYTES: usize = 4096;
-
-/// The start of a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Address {
-    pub thread: u16,
-    pub sequence: u32,
-    pub block: u32,
-}
-
-#[derive(Clone)]
-pub struct Group {
-    pub log: Arc<LogFile>,
-    pub block: u32,
-    /// Where it is in the buffer that it was read into.
-    pub bytes: Range<usize>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ThreadStatus {
-    pub thread: u16,
-    pub sequence: u32,
-    pub online: bool,
-    pub holds_merge: bool,
-}
-
-/// Why a thread has nothing more for now.
-pub enum Lack {
+/// Why there is nothing more for now. The texts complete "waiting for".
+pub enum Wait {
     /// All that has been written has been read.
-    Nothing(String),
-    /// More exists and cannot be read. A server waits for it; a run over given files fails.
-    Missing(Error),
+    Idle(String),
+    /// The same for the thread that is furthest behind, but others have changes that must wait for it.
+    HeldBack(String),
+    /// More exists, or may, and cannot be read. A server waits for it; a run over given files fails.
+    Stalled(Error),
 }
 
-struct Open {
-    log: Arc<LogFile>,
-    end: Option<End>,
-    online: bool,
-    /// Blocks may be missing or half written, so each is checked before it is believed.
-    growing: bool,
+/// A copy of the current log that could not be read on.
+struct FailedCopy {
+    source: CopyPath,
+    /// The hole that it failed at, and when that was first met.
+    hole: Option<(Hole, Instant)>,
 }
 
 pub struct Thread {
-    pub next: Address,
-    /// No record below this SCN can still come from the thread.
-    pub bound: Scn,
+    pub place: Place,
     /// The last log that was read ended with the thread being disabled.
     pub disabled: bool,
-    open: Option<Open>,
-    look_bytes: usize,
+    /// How long a block may stay missing from an archive, or half written in an online log.
+    patience: Duration,
+    open: Option<OpenCopy>,
+    /// The one that failed longest ago comes first.
+    failed: Vec<FailedCopy>,
+    torn_since: Option<Instant>,
 }
 
 impl Thread {
-    pub fn new(next: Address) -> Self {
-        Self { next, bound: 0, disabled: false, open: None, look_bytes: FIRST_LOOK_BYTES }
+    pub fn new(next: Address, patience: Duration) -> Self {
+        let place = Place { next, bound: 0 };
+        Self { place, disabled: false, patience, open: None, failed: Vec::new(), torn_since: None }
+    }
+
+    pub fn number(&self) -> u16 {
+        self.place.next.thread
     }
 
     pub fn is_online(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.online)
+        self.open.as_ref().is_some_and(|open| open.source.is_online)
     }
 
     pub fn is_between_logs(&self) -> bool {
         self.open.is_none()
     }
 
-    /// Reads about `wanted` bytes of one log to the start of `buffer`, which only ever grows. `None` means progress:
-    /// groups were added, or a log ended.
+    /// Reads about `wanted` bytes of one log to the start of `buffer`, which only ever grows. `None` means that there
+    /// may be more at once.
     pub fn read(
         &mut self,
         finder: &mut Finder,
         wanted: usize,
         buffer: &mut Vec<u8>,
         groups: &mut Vec<Group>,
-    ) -> Result<Option<Lack>> {
-        let Address { thread, sequence, .. } = self.next;
-        // A whole archive replaces a copy that is still growing, or an online log that may be reused.
-        if self.open.as_ref().is_some_and(|open| open.growing && finder.has_whole_archive(thread, sequence)) {
-            self.open = None;
-        }
-        let mut open = match self.open.take() {
-            Some(open) => open,
-            None => match finder.open(thread, sequence)? {
-                Some((log, online)) => {
-                    (self.bound, self.disabled) = (self.bound.max(log.header.first_scn), false);
-                    Open { end: log.header.end, online, growing: online || !log.is_whole()?, log: Arc::new(log) }
+    ) -> Result<Option<Wait>> {
+        let Address { thread, sequence, .. } = self.place.next;
+        let mut copy = match self.open.take() {
+            Some(copy) => copy,
+            None => {
+                let Some(source) = self.next_copy(finder) else { return Ok(Some(self.wait_for_log(finder))) };
+                match finder.open(&source, thread, sequence) {
+                    Ok(Some(copy)) => copy,
+                    Ok(None) => return Ok(None),
+                    Err(error) => return Ok(self.fail_over(finder, source, None, error)),
                 }
-                None => return Ok(Some(self.lack_of_log(finder))),
-            },
-        };
-        let count = groups.len();
-        let obstacle = self.read_groups(&open, wanted, buffer, groups)?;
-        let mut disabled = open.log.header.disabled;
-        if open.growing && groups.len() == count {
-            match open.log.header_now()? {
-                Some(now) if now.sequence != sequence || now.first_scn != open.log.header.first_scn => {
-                    // The online log has been reused: go on at the same block of its archive.
-                    finder.refresh()?;
-                    return Ok(None);
-                }
-                Some(now) if now.end != open.end => {
-                    // Blocks may have been added just before the switch, so look once more.
-                    open.end = now.end;
-                    self.open = Some(open);
-                    return Ok(None);
-                }
-                Some(now) => disabled = now.disabled,
-                None => {}
             }
-        }
-        if let Some(end) = open.end.filter(|end| self.next.block >= end.blocks) {
-            self.next = Address { thread, sequence: sequence.wrapping_add(1), block: FIRST_DATA_BLOCK };
-            (self.bound, self.disabled) = (self.bound.max(end.next_scn), disabled);
-            finder.refresh_online();
-            return Ok(None);
-        }
-        let lack = match obstacle.filter(|_| groups.len() == count) {
-            None => None,
-            Some(damage) if !open.growing => return Err(open.log.damaged(damage)),
-            Some(_) if open.end.is_none() => {
-                Some(Lack::Nothing(format!("redo in thread {thread}, sequence {sequence}")))
-            }
-            Some(damage) => Some(Lack::Missing(open.log.damaged(damage))),
         };
-        // A copy that has stalled is opened anew each time, since it may be replaced instead of finished.
-        self.open = Some(open).filter(|open| open.online || lack.is_none());
-        Ok(lack)
+        self.place.bound = self.place.bound.max(copy.header().first_scn);
+        self.disabled = false;
+
+        let reading = match copy.read(&mut self.place, wanted, buffer, groups) {
+            Ok(reading) => reading,
+            Err(error) if error.class() == Class::DataLoss => return Err(error),
+            Err(error) => return Ok(self.fail_over(finder, copy.source, None, error)),
+        };
+        if !matches!(reading, Reading::Torn(_)) {
+            self.torn_since = None;
+        }
+        match reading {
+            Reading::Progress => {
+                self.open = Some(copy);
+                Ok(None)
+            }
+            Reading::Ended { next_scn, disables_thread } => {
+                self.place.next = Address { thread, sequence: sequence.wrapping_add(1), block: FIRST_DATA_BLOCK };
+                self.place.bound = self.place.bound.max(next_scn);
+                self.disabled = disables_thread;
+                self.failed.clear();
+                finder.refresh_online();
+                Ok(None)
+            }
+            Reading::Reused => {
+                finder.refresh();
+                Ok(None)
+            }
+            Reading::Torn(damage) if self.torn_since.get_or_insert_with(Instant::now).elapsed() >= self.patience => {
+                let error = incomplete(&copy.source, damage);
+                Ok(self.fail_over(finder, copy.source, None, error))
+            }
+            Reading::Idle | Reading::Torn(_) if finder.has_ended(thread, sequence) => {
+                let error = stale_header(&copy.source, self.place.next);
+                Ok(self.fail_over(finder, copy.source, None, error))
+            }
+            Reading::Idle | Reading::Torn(_) => {
+                // A file in an archive directory may be replaced instead of finished.
+                self.open = copy.source.is_online.then_some(copy);
+                Ok(Some(Wait::Idle(format!("redo in thread {thread}, sequence {sequence}"))))
+            }
+            Reading::Incomplete(damage) => {
+                let error = incomplete(&copy.source, damage);
+                Ok(self.fail_over(finder, copy.source, None, error))
+            }
+            Reading::Hole(hole) => self.meet_hole(finder, copy.source, hole),
+        }
     }
 
-    /// Returns what kept it from reading another group, if anything did.
-    fn read_groups(
+    /// The best copy that has not failed, or else the one that failed longest ago.
+    fn next_copy(&self, finder: &Finder) -> Option<CopyPath> {
+        let copies = finder.copies(self.number(), self.place.next.sequence);
+        copies.into_iter().min_by_key(|copy| self.failure_rank(copy))
+    }
+
+    /// `None`, which sorts first, if it has not failed.
+    fn failure_rank(&self, copy: &CopyPath) -> Option<usize> {
+        self.failed.iter().position(|failed| failed.source == *copy)
+    }
+
+    /// Notes that a copy has failed. There is nothing to wait for while another is yet to be tried.
+    fn fail_over(
         &mut self,
-        open: &Open,
-        wanted: usize,
-        buffer: &mut Vec<u8>,
-        groups: &mut Vec<Group>,
-    ) -> Result<Option<Damage>> {
-        let (log, first) = (&open.log, self.next.block);
-        let size = log.blocks.size;
-        let left = open.end.map_or(u32::MAX, |end| end.blocks).saturating_sub(first) as usize * size;
-        let mut length = if open.growing { self.look_bytes } else { wanted }.min(left);
-        while length > 0 {
-            if buffer.len() < length {
-                buffer.resize(length, 0);
-            }
-            let mut valid = log.read(first, &mut buffer[..length])?;
-            let mut obstacle = (valid < length).then_some((first + (valid / size) as u32, TRUNCATED));
-            if open.growing {
-                let blocks = (first..).zip(buffer[..valid].chunks_exact(size));
-                let mut flaws =
-                    blocks.filter_map(|(number, block)| Some((number, log.blocks.check(block, number).err()?)));
-                obstacle = flaws.next().or(obstacle);
-                valid = obstacle.map_or(valid, |(number, _)| (number - first) as usize * size);
-                self.look_bytes = (2 * valid).next_power_of_two().clamp(FIRST_LOOK_BYTES, wanted);
-            }
-            let mut at = 0;
-            let needed = loop {
-                match group::measure(&buffer[at..valid], self.next.block, &log.blocks) {
-                    Ok(Extent::Whole { bytes, low_scn, .. }) => {
-                        groups.push(Group { log: Arc::clone(log), block: self.next.block, bytes: at..at + bytes });
-                        self.next.block += (bytes / size) as u32;
-                        self.bound = self.bound.max(low_scn);
-                        at += bytes;
-                    }
-                    Ok(Extent::Needs(bytes)) => break bytes,
-                    Err(damage) if at == 0 => return Err(log.damaged(damage)),
-                    Err(_) => return Ok(None),
-                }
-            };
-            if at > 0 || obstacle.is_some() {
-                return Ok(obstacle);
-            } else if needed > left {
-                return Err(log.damaged((first, Flaw("an LWN runs past the end of the log"))));
-            }
-            // Never more than a few times what has proved to be there, whatever the group claims.
-            length = needed.max(2 * length).min(8 * length).min(left);
-        }
-        Ok(None)
+        finder: &Finder,
+        source: CopyPath,
+        hole: Option<(Hole, Instant)>,
+        error: Error,
+    ) -> Option<Wait> {
+        self.failed.retain(|failed| failed.source != source);
+        self.failed.push(FailedCopy { source, hole });
+        let has_untried_copy = self.next_copy(finder).is_some_and(|copy| self.failure_rank(&copy).is_none());
+        (!has_untried_copy).then_some(Wait::Stalled(error))
     }
 
-    fn lack_of_log(&self, finder: &Finder) -> Lack {
-        let Address { thread, sequence, .. } = self.next;
-        let later =
-            finder.logs().filter(|log| log.thread == thread && log.sequence > sequence).map(|log| log.sequence).min();
-        let name = format!("thread {thread}, sequence {sequence}");
-        match (finder.unreadable(), later) {
-            (Some(error), _) => Lack::Missing(error.clone().at(format_args!("{name} is missing"))),
-            (None, None) if self.next.block == FIRST_DATA_BLOCK => Lack::Nothing(format!("the log of {name}")),
-            (None, later) => {
-                let later = later.map_or(String::new(), |later| format!(", though sequence {later} is there"));
-                let cause = format!("the log of {name} is missing from {}{later}", finder.searched());
-                Lack::Missing(missing_log(format!("{cause}; reading stopped before its block {}", self.next.block)))
-            }
+    /// A copy that is written out of order fills its holes. One that stays is damage.
+    fn meet_hole(&mut self, finder: &Finder, source: CopyPath, hole: Hole) -> Result<Option<Wait>> {
+        let since = match self.failure_rank(&source).and_then(|rank| self.failed[rank].hole) {
+            Some((earlier, since)) if earlier == hole => since,
+            _ => Instant::now(),
+        };
+        if since.elapsed() >= self.patience {
+            return Err(damaged(&source.path, hole.damage));
         }
+        let error = incomplete(&source, hole.damage);
+        Ok(self.fail_over(finder, source, Some((hole, since)), error))
+    }
+
+    /// No copy of the current log is known.
+    fn wait_for_log(&self, finder: &Finder) -> Wait {
+        let Address { thread, sequence, block } = self.place.next;
+        let name = format!("thread {thread}, sequence {sequence}");
+        if let Some(error) = finder.unreadable().next() {
+            return Wait::Stalled(error.clone().at(format_args!("{name} is missing")));
+        }
+        let later = match finder.sequence_after(thread, sequence) {
+            None if block == FIRST_DATA_BLOCK => return Wait::Idle(format!("the log of {name}")),
+            None => String::new(),
+            Some(later) => format!(", though sequence {later} is there"),
+        };
+        let places = finder.searched();
+        let cause =
+            format!("the log of {name} is missing from {places}{later}; reading stopped before its block {block}");
+        Wait::Stalled(missing_log(cause))
     }
 }
 
-pub fn missing_log(cause: String) -> Error {
-    Error::new(Class::FailedPrecondition, Reason::MissingLog, cause)
-        .remedy("Restore it there (RMAN: RESTORE ARCHIVELOG); nothing past it is delivered until then")
+fn incomplete(source: &CopyPath, (block, flaw): Damage) -> Error {
+    let cause = format!("{}, block {block}, is incomplete or corrupt: {}", source.path.display(), flaw.0);
+    let remedy = if source.is_online {
+        "Reading goes on in the archived copy, once there is one; nothing is lost"
+    } else {
+        "Restore the file from a backup or another archive destination, unless it is still being copied; nothing is lost"
+    };
+    Error::new(Class::DataLoss, Reason::CorruptLog, cause).remedy(remedy)
+}
+
+/// A cache serves old blocks of an online log, or the file is a copy that was taken before the switch.
+fn stale_header(source: &CopyPath, next: Address) -> Error {
+    let Address { thread, sequence, block } = next;
+    missing_log(format!(
+        "the log of thread {thread}, sequence {sequence} has ended, but {} has neither its end nor its block {block}",
+        source.path.display()
+    ))
 }

@@ -4,3 +4,4 @@ mod corpus;
 mod damage;
 mod logs;
 mod served;
+mod stalls;

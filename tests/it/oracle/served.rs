@@ -8,12 +8,12 @@ use crate::{
     support::{Server, arg, simulate, wait_until},
 };
 
-fn wait_for_status(server: &Server, capture: &str, words: &str) {
+pub fn wait_for_status(server: &Server, capture: &str, words: &str) {
     wait_until(words, || server.cli(&["capture", "show", capture, "--json"]).stdout.contains(words));
 }
 
 /// The changes and commits that a capture has queued once it has caught up.
-fn queued(server: &Server, capture: &str) -> Vec<serde_json::Value> {
+pub fn queued(server: &Server, capture: &str) -> Vec<serde_json::Value> {
     wait_for_status(server, capture, "caughtUp");
     let outcome = server.cli(&["subscribe", capture, "--subscriber", "s", "--no-ack", "--idle-exit", "2s"]);
     outcome.json_values().into_iter().filter(|lcr| lcr.get("transactionId").is_some()).collect()
