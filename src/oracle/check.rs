@@ -17,12 +17,13 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
         let (reason, message, sql) = (reason.to_string(), message.to_owned(), sql.to_owned());
         found.push(Finding { severity: severity.into(), reason, message, sql, ..Finding::default() });
     };
+    let archivelog_sql = archivelog_sql(facts);
     let settings = [
         (
             facts.archivelog,
             Reason::NoArchivelog,
             "the database is not in ARCHIVELOG mode, so its redo is overwritten",
-            "SHUTDOWN IMMEDIATE\nSTARTUP MOUNT\nALTER DATABASE ARCHIVELOG;\nALTER DATABASE OPEN;",
+            archivelog_sql.as_str(),
         ),
         (
             facts.force_logging,
@@ -96,4 +97,19 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
         add(severity, Reason::NoArchiveLagTarget, &message, "ALTER SYSTEM SET archive_lag_target = 900 SID = '*';");
     }
     found
+}
+
+/// The snapshot may be older than the setting, and a restart leaves pluggable databases closed.
+fn archivelog_sql(facts: &Facts) -> String {
+    let mut lines = vec![
+        "-- This stops the database. Run it only if V$DATABASE.LOG_MODE is still NOARCHIVELOG.",
+        "SHUTDOWN IMMEDIATE",
+        "STARTUP MOUNT",
+        "ALTER DATABASE ARCHIVELOG;",
+        "ALTER DATABASE OPEN;",
+    ];
+    if facts.container_id != 0 {
+        lines.push("ALTER PLUGGABLE DATABASE ALL OPEN;");
+    }
+    lines.join("\n")
 }
