@@ -38,6 +38,7 @@ mod rules;
 mod simulator;
 mod store;
 mod text;
+mod threads;
 
 #[cfg(not(fuzzing))]
 #[doc(hidden)]

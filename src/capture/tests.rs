@@ -1,12 +1,32 @@
 //! How a capture takes what its source does, with a source that fails on cue.
 
-use std::{collections::VecDeque, path::Path, sync::atomic::AtomicUsize, thread, time::Instant};
+use std::{
+    collections::VecDeque,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
-use super::*;
+use parking_lot::Mutex;
+
+use super::{
+    environment::Settings,
+    run::status::status,
+    service::Service,
+    source::SourceEntry,
+    state::records::{self, CAPTURES, SourceRecord},
+};
 use crate::{
-    error::Reason,
+    error::{Class, Error, Reason, Result},
+    grpc::calls,
     lcr::Scn,
-    pipeline::{Checkpoint, Database, Output, Progress, RetainedLog, Run, Slots, Source, Supervisor, Tolerance},
+    pipeline::{
+        AccessPolicy, Checkpoint, Database, Output, Progress, RetainedLog, Run, Slots, Source, Supervisor, Tolerance,
+    },
     proto::{
         self, AddRulesRequest, CaptureState, CaptureStatus, CreateCaptureRequest, DeleteCaptureRequest, Dialect,
         DictionaryVersion, Finding, ReadProgress, RuleKind, StartCaptureRequest, TableDefinition,
@@ -155,17 +175,21 @@ fn open(dir: &Path) -> (Arc<Service>, Arc<Scripted>) {
     (service, source)
 }
 
+pub fn statuses(service: &Service) -> Vec<proto::Capture> {
+    service.registry.captures().iter().map(|capture| status(capture)).collect()
+}
+
 fn create(service: &Service, name: &str) -> Result<()> {
     let capture = Some(proto::Capture { name: name.to_owned(), source: "s".to_owned(), ..Default::default() });
     let rules = vec![simple_rule(RuleKind::Dml, "A", "")];
-    service.create_capture(CreateCaptureRequest { capture, rules, start: true, ..Default::default() }).map(drop)
+    calls::create_capture(service, CreateCaptureRequest { capture, rules, start: true, ..Default::default() }).map(drop)
 }
 
 #[track_caller]
 fn wait_for(service: &Service, name: &str, state: CaptureState) -> proto::Capture {
     let began = Instant::now();
     loop {
-        let status = service.lookup(name).unwrap().status();
+        let status = status(&service.registry.capture(name).unwrap());
         if status.state() == state {
             return status;
         }
@@ -185,7 +209,7 @@ fn a_panic_aborts_one_capture_and_it_can_be_started_again() {
     let aborted = wait_for(&service, "victim", CaptureState::Stopped);
     assert!(aborted.status() == CaptureStatus::Aborted && aborted.error.unwrap().message.contains("a bug"));
 
-    service.start_capture(StartCaptureRequest { name: "victim".to_owned() }).unwrap();
+    calls::start_capture(&service, StartCaptureRequest { name: "victim".to_owned() }).unwrap();
     assert_eq!(wait_for(&service, "victim", CaptureState::WaitingForLog).error, None);
     assert_eq!(wait_for(&service, "bystander", CaptureState::WaitingForLog).run_start_time, run_start_time);
     service.shut_down();
@@ -212,22 +236,24 @@ fn calls_that_the_source_fails_change_nothing_and_leave_nothing_in_it() {
     let (service, source) = open(dir.path());
     create(&service, "kept").unwrap();
     source.unreachable.store(true, Relaxed);
-    let drop_kept =
-        |force| service.delete_capture(DeleteCaptureRequest { name: "kept".to_owned(), force, ..Default::default() });
+    let drop_kept = |force| {
+        calls::delete_capture(&service, DeleteCaptureRequest { name: "kept".to_owned(), force, ..Default::default() })
+    };
     let rules = vec![simple_rule(RuleKind::Dml, "B", "")];
-    service.add_rules(AddRulesRequest { capture: "kept".to_owned(), rules, ..Default::default() }).unwrap_err();
+    calls::add_rules(&service, AddRulesRequest { capture: "kept".to_owned(), rules, ..Default::default() })
+        .unwrap_err();
     assert!(drop_kept(false).unwrap_err().to_string().contains("force"));
     create(&service, "half").unwrap_err();
-    assert_eq!((service.statuses().len(), source.slots.load(Relaxed)), (1, 2));
+    assert_eq!((statuses(&service).len(), source.slots.load(Relaxed)), (1, 2));
 
     source.unreachable.store(false, Relaxed);
-    service.clear_leftovers();
+    service.registry.leftovers.retry();
     assert_eq!(wait_for(&service, "kept", CaptureState::WaitingForLog).rule_count, 1);
     assert_eq!(source.slots.load(Relaxed), 1);
 
     source.unreachable.store(true, Relaxed);
     assert_eq!(drop_kept(true).unwrap().warnings.len(), 1);
     for table in [CAPTURES, records::RULES, records::PREPARATIONS] {
-        assert_eq!(service.shared.store.keys(table, b"").unwrap().len(), 0, "{table}");
+        assert_eq!(service.registry.environment.store.keys(table, b"").unwrap().len(), 0, "{table}");
     }
 }

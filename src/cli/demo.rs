@@ -26,6 +26,7 @@ use crate::{
     grpc::{
         Server,
         access::{Credentials, Reach},
+        calls,
     },
     proto::{
         Capture, CommandType, CreateCaptureRequest, DictionarySnapshot, Lcr, OracleSource, RowLcr, Rule, Source,
@@ -82,7 +83,7 @@ async fn demo(args: Args, dir: &Path) -> Result<()> {
 
     let capturing = service.clone();
     let show = async {
-        blocking(move || capturing.create_capture(request)).await?;
+        blocking(move || calls::create_capture(&capturing, request)).await?;
         print::line(introduction(address))?;
         follow(address, args.transactions).await
     };

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::{error::Result, lcr::Scn, rules::Rules};
+use crate::{error::Result, lcr::Scn, rules::Rules, threads::Mutex};
 
 #[derive(Clone)]
 pub struct RuleVersion {

@@ -135,7 +135,7 @@ pub struct Run {
 }
 
 /// What a capture may leave out instead of aborting. Whatever it leaves out is counted and sent as a notice.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tolerance {
     /// Skip changes to unsupported tables and values of unsupported columns, and go on past NOLOGGING work.
     pub skip_unsupported: bool,

@@ -4,14 +4,16 @@
 use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
 };
 
-use crossbeam_channel::bounded;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use crossbeam_channel::{Receiver, Select, Sender, bounded};
+use parking_lot::MutexGuard;
 
 use super::{Output, Progress, Supervisor};
-use crate::error::{Error, IoContext, Result, contain};
+use crate::{
+    error::{Error, Result, contain},
+    threads::{self, Condvar, Mutex},
+};
 
 pub const MAX_PARALLELISM: usize = 64;
 /// How many batches a thread may be ahead of the builder and still take another.
@@ -97,7 +99,7 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
     // The reader is dropped at its end or first error, so that nothing is cut past either.
     let cutting = Mutex::new((Some(reader), 0_u64));
     let (line, build) = (Mutex::new(Line { next: 0, ready: BTreeMap::new(), outcome: None }), Mutex::new(build));
-    let line_moved = Condvar::new();
+    let line_moved = Condvar::default();
 
     let work = |mut preparer: P| {
         let mut buffer = Vec::new();
@@ -130,15 +132,15 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
             }
         }
     };
-    thread::scope(|scope| {
+    threads::scope(|scope| {
         for _ in 1..threads {
             let preparer = preparer.clone();
-            spawn(scope, "worker", || work(preparer))?;
+            scope.spawn("worker", || work(preparer))?;
         }
         work(preparer);
         Ok::<(), Error>(())
     })?;
-    line.into_inner().outcome.unwrap_or(Ok(()))
+    line.lock().outcome.take().unwrap_or(Ok(()))
 }
 
 /// A thread for the reader and one for each preparer; the caller's is the builder. Batches go round the preparers
@@ -149,29 +151,31 @@ fn dedicate<R: Reader, P: Preparer<R::Batch>>(
     preparer: P,
     mut build: impl FnMut(P::Prepared, &mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
-    thread::scope(|scope| {
+    threads::scope(|scope| {
         let (mut inputs, mut results) = (Vec::new(), Vec::new());
         for _ in 0..preparers {
             let ((input, cuts), (done, result)) = (bounded(1), bounded(1));
             let mut preparer = preparer.clone();
-            spawn(scope, "preparer", move || {
-                let _ = cuts.iter().try_for_each(|cut| done.send(prepare(&mut preparer, cut)));
+            scope.spawn("preparer", move || {
+                while let Some(cut) = receive(&cuts)
+                    && send(&done, prepare(&mut preparer, cut))
+                {}
             })?;
             inputs.push(input);
             results.push(result);
         }
-        spawn(scope, "reader", move || {
+        scope.spawn("reader", move || {
             for input in inputs.iter().cycle() {
                 let cut = contain(|| reader.cut());
                 let is_last = !matches!(cut, Ok(Cut::Batch(_)));
-                if input.send(cut).is_err() || is_last {
+                if !send(input, cut) || is_last {
                     return;
                 }
             }
         })?;
         let mut buffer = Vec::new();
         for result in results.iter().cycle() {
-            match result.recv().map_err(|_| Error::internal("a preparer ended before the log did"))?? {
+            match receive(result).ok_or_else(|| Error::internal("a preparer ended before the log did"))?? {
                 Cut::Batch(prepared) => contain(|| build(prepared, &mut buffer))?,
                 Cut::End => break,
             }
@@ -187,12 +191,23 @@ fn prepare<B, P: Preparer<B>>(preparer: &mut P, cut: Result<Cut<B>>) -> Result<C
     }
 }
 
-fn spawn<'scope>(
-    scope: &'scope thread::Scope<'scope, '_>,
-    name: &str,
-    job: impl FnOnce() + Send + 'scope,
-) -> Result<()> {
-    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, job).map(drop).doing(|| "start a thread")
+/// False if the receiver has ended.
+fn send<T>(channel: &Sender<T>, message: T) -> bool {
+    threads::yield_until(|| {
+        let mut select = Select::new();
+        select.send(channel);
+        select.try_ready().is_ok()
+    });
+    channel.send(message).is_ok()
+}
+
+fn receive<T>(channel: &Receiver<T>) -> Option<T> {
+    threads::yield_until(|| {
+        let mut select = Select::new();
+        select.recv(channel);
+        select.try_ready().is_ok()
+    });
+    channel.recv().ok()
 }
 
 #[cfg(test)]
@@ -236,7 +251,7 @@ mod tests {
 
         fn prepare(&mut self, batch: u64) -> u64 {
             assert_ne!(self.0, Failure::Prepare(batch));
-            thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(batch).u64(..1000)));
+            threads::sleep(Duration::from_micros(fastrand::Rng::with_seed(batch).u64(..1000)));
             batch
         }
     }

@@ -3,7 +3,6 @@
 use std::{
     io,
     sync::{Arc, atomic::Ordering::Relaxed},
-    thread,
     time::Duration,
 };
 
@@ -16,6 +15,7 @@ use super::{
 use crate::{
     error::{Class, Error, Result},
     pipeline::{Chunk, Sink},
+    threads,
 };
 
 /// A segment is closed at the first transaction's end past this, or past an eighth of `max_queue_bytes`.
@@ -68,7 +68,7 @@ impl Appender {
             if self.shared.stop.load(Relaxed) {
                 return Err(Error::stopped());
             }
-            thread::sleep(PAUSE_POLL);
+            threads::sleep(PAUSE_POLL);
             self.shared.check()?;
             self.queue.delete_released();
         }

@@ -37,7 +37,7 @@ use crate::{
     error::{Class, Error, IoContext, Reason, Result},
     lcr::{Position, Scn},
     pipeline::Sink,
-    store,
+    store, threads,
 };
 
 /// A place between two transactions.
@@ -71,7 +71,7 @@ pub struct Queue {
     bases: Mutex<VecDeque<u64>>,
     visible: watch::Sender<Visible>,
     /// Nobody needs what is below this offset. Held while segments are deleted.
-    released: Mutex<u64>,
+    released: threads::Mutex<u64>,
     /// The commit SCN of the latest transaction that this process has begun to write whole.
     written_scn: AtomicU64,
     max_bytes: AtomicU64,
@@ -93,7 +93,7 @@ impl Queue {
             disk,
             bases: Mutex::default(),
             visible: watch::Sender::default(),
-            released: Mutex::new(0),
+            released: threads::Mutex::new(0),
             written_scn: AtomicU64::new(0),
             max_bytes: AtomicU64::new(0),
             pause: Mutex::new(None),

@@ -11,16 +11,15 @@ use std::{
             Ordering::{Acquire, Relaxed, Release},
         },
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
     time::Duration,
 };
 
-use parking_lot::{Condvar, Mutex};
-
 use super::{End, Queue, Visible, appender::Active, disk::DiskFile, end_file::EndFile};
 use crate::{
-    error::{Class, Error, IoContext, Reason, Result, contain},
+    error::{Class, Error, Reason, Result, contain},
     lcr::Scn,
+    threads::{self, Condvar, Mutex},
 };
 
 /// A long transaction is synced in steps of this size, so that its commit has little left to wait for.
@@ -118,8 +117,7 @@ impl Syncer {
 
     fn spawn(&mut self, name: &str, work: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
         let shared = self.shared();
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(move || work(&shared));
-        self.threads.push(thread.doing(|| "start a thread")?);
+        self.threads.push(threads::spawn(name, move || work(&shared))?);
         Ok(())
     }
 
@@ -162,9 +160,7 @@ impl Syncer {
     fn join(&mut self) {
         self.shared.state.lock().finishing = true;
         self.shared.sync_wanted.notify_one();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
-        }
+        self.threads.drain(..).for_each(threads::join);
     }
 }
 
@@ -329,7 +325,7 @@ impl Shared {
             if self.stop.load(Relaxed) || self.state.lock().finishing {
                 return Err(Error::stopped());
             }
-            thread::sleep(FULL_DISK_RETRY);
+            threads::sleep(FULL_DISK_RETRY);
         }
     }
 }

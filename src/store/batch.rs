@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 /// Later changes override earlier ones. A table's name has no NUL in it.
 #[derive(Clone, Default)]
-pub struct Batch {
+pub struct WriteBatch {
     pub(super) changes: Vec<(String, Vec<u8>, Change)>,
 }
 
@@ -15,7 +15,7 @@ pub(super) enum Change {
     DeletePrefix,
 }
 
-impl Batch {
+impl WriteBatch {
     pub fn put(&mut self, table: &str, key: impl AsRef<[u8]>, value: impl Into<Vec<u8>>) -> &mut Self {
         self.add(table, key.as_ref(), Change::Put(value.into().into()))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::{Batch, Store, damaged};
+use super::{Store, WriteBatch, damaged};
 use crate::{
     error::Result,
     pipeline::{Checkpoint, SourceState, StateWrite},
@@ -29,7 +29,7 @@ fn source_table(source_id: &str) -> String {
     format!("source/{source_id}")
 }
 
-impl Batch {
+impl WriteBatch {
     /// Adds the checkpoint with its `source_writes`. The queue must be durable up to `queue_end` before the commit.
     pub fn put_checkpoint(
         &mut self,
@@ -87,6 +87,6 @@ impl SourceState for SourceTable {
     }
 
     fn write(&self, writes: Vec<StateWrite>) -> Result<()> {
-        self.store.commit(Batch::default().write_source_state(&self.table, writes))
+        self.store.commit(WriteBatch::default().write_source_state(&self.table, writes))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Batch, Engine, Write, batch::Change, damaged};
+use super::{Engine, Write, WriteBatch, batch::Change, damaged};
 use crate::error::Result;
 
 /// sled keeps up to 17 values in a page, and moves a large page to a file of its own.
@@ -40,7 +40,7 @@ pub fn keys(engine: &mut dyn Engine, table: &str, prefix: &[u8]) -> Result<Vec<V
     Ok(engine.keys(&head_key(table, prefix))?.into_iter().map(|mut key| key.split_off(skipped)).collect())
 }
 
-pub fn writes(engine: &mut dyn Engine, batch: &Batch) -> Result<Vec<Write>> {
+pub fn writes(engine: &mut dyn Engine, batch: &WriteBatch) -> Result<Vec<Write>> {
     let mut outcome: BTreeMap<(&str, Vec<u8>), Option<&[u8]>> = BTreeMap::new();
     for (table, key, change) in &batch.changes {
         match change {

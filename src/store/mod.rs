@@ -21,7 +21,7 @@ use std::{
 use parking_lot::Mutex;
 
 pub use self::{
-    batch::Batch,
+    batch::WriteBatch,
     engine::{Engine, Write},
 };
 use crate::error::{Class, Error, IoContext, Reason, Result};
@@ -36,7 +36,7 @@ struct Shared {
     /// Held across a sync, so that nobody reads what is not on disk.
     engine: Mutex<Box<dyn Engine>>,
     /// Batches that arrived during a sync. They share the next one.
-    waiting: Mutex<Vec<(Batch, Outcome)>>,
+    waiting: Mutex<Vec<(WriteBatch, Outcome)>>,
 }
 
 type Outcome = Arc<OnceLock<Result<()>>>;
@@ -84,7 +84,7 @@ impl Store {
     }
 
     /// Makes all of `batch` durable. After a failure or a crash, all of it is there or none.
-    pub fn commit(&self, batch: &Batch) -> Result<()> {
+    pub fn commit(&self, batch: &WriteBatch) -> Result<()> {
         let outcome = Outcome::default();
         self.0.waiting.lock().push((batch.clone(), Arc::clone(&outcome)));
         let engine = &mut **self.0.engine.lock();

@@ -11,7 +11,7 @@ fn random_batches_match_a_map_across_reopening() {
     for _ in 0..3 {
         let store = Store::open(dir.path()).unwrap();
         for _ in 0..20 {
-            let mut batch = Batch::default();
+            let mut batch = WriteBatch::default();
             for _ in 0..random.usize(1..6) {
                 let table = ["a", "ab"][random.usize(..2)];
                 let key: Vec<u8> = (0..random.usize(..3)).map(|_| [0, b'b', 255][random.usize(..3)]).collect();
@@ -38,7 +38,7 @@ fn random_batches_match_a_map_across_reopening() {
         }
     }
     let store = Store::open(dir.path()).unwrap();
-    store.commit(Batch::default().delete_prefix("a", b"").delete_prefix("ab", b"")).unwrap();
+    store.commit(WriteBatch::default().delete_prefix("a", b"").delete_prefix("ab", b"")).unwrap();
     assert_eq!(store.0.engine.lock().keys(b"p").unwrap().len(), 0, "parts were left behind");
 }
 
@@ -50,7 +50,7 @@ fn concurrent_commits_all_land_in_private_files() {
     thread::scope(|scope| {
         for writer in 0..8 {
             scope.spawn(move || {
-                (0..10).for_each(|n| store.commit(Batch::default().put("t", [writer, n], [n])).unwrap())
+                (0..10).for_each(|n| store.commit(WriteBatch::default().put("t", [writer, n], [n])).unwrap())
             });
         }
     });
@@ -64,8 +64,8 @@ fn concurrent_commits_all_land_in_private_files() {
 fn a_store_that_lost_commits_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
-    store.commit(Batch::default().put("t", "key", "the first value")).unwrap();
-    store.commit(Batch::default().put("t", "key", "the second")).unwrap();
+    store.commit(WriteBatch::default().put("t", "key", "the first value")).unwrap();
+    store.commit(WriteBatch::default().put("t", "key", "the second")).unwrap();
     drop(store);
     let mut log = fs::read(dir.path().join("db")).unwrap();
     let at = log.windows(10).position(|window| window == b"the second").unwrap();

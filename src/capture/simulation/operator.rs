@@ -14,6 +14,7 @@ use super::{
 use crate::{
     capture::{Service, subscribers::Subscribers},
     error::Result,
+    grpc::calls,
     lcr::Scn,
     proto::{
         self, AddRulesRequest, CaptureParameters, CaptureStatus, CreateCaptureRequest, StartCaptureRequest,
@@ -55,12 +56,12 @@ impl Operator {
 
     /// Makes the capture exist and run with its subscribers, and checks it against what was confirmed.
     pub fn attend(&mut self, service: &Service, journal: &mut Journal) -> Result<Arc<Subscribers>> {
-        if !self.exists && service.lookup(&self.name).is_err() {
+        if !self.exists && service.registry.capture(&self.name).is_err() {
             journal.note("creation", format_args!("{} from SCN {}, {:?}", self.name, self.start_scn, self.rules));
             self.create(service)?;
         }
         self.exists = true;
-        let capture = service.lookup(&self.name)?;
+        let capture = service.registry.capture(&self.name)?;
         let durable = capture.durable();
         let has = |set| durable.rules.records().map(|record| record.rule.clone()).eq(rule_set(set));
         if let Some(set) = self.in_doubt.take().filter(|set| has(*set)) {
@@ -81,7 +82,7 @@ impl Operator {
             edit.commit()?;
         }
         if durable.record.status() != CaptureStatus::Enabled {
-            service.start_capture(StartCaptureRequest { name: self.name.clone() })?;
+            calls::start_capture(service, StartCaptureRequest { name: self.name.clone() })?;
         }
         let subscribers = capture.subscribers()?;
         self.clients.iter_mut().try_for_each(|client| client.attend(&subscribers))?;
@@ -97,7 +98,7 @@ impl Operator {
             ..Default::default()
         });
         let rules = rule_set(self.rules[0].1);
-        service.create_capture(CreateCaptureRequest { capture, rules, ..Default::default() }).map(drop)
+        calls::create_capture(service, CreateCaptureRequest { capture, rules, ..Default::default() }).map(drop)
     }
 
     pub fn change_rules(&mut self, service: &Service, random: &mut Rng, journal: &mut Journal) -> Result<()> {
@@ -105,13 +106,16 @@ impl Operator {
         // Often back to all tables, so that there is much to lose.
         let set = if present != 0 && random.bool() { 0 } else { (present + random.usize(1..RULE_SETS)) % RULE_SETS };
         self.in_doubt = Some(set);
-        let response = service.add_rules(AddRulesRequest {
-            capture: self.name.clone(),
-            rules: rule_set(set),
-            remove_others: true,
-            skip_prepare: random.bool(),
-            ..Default::default()
-        })?;
+        let response = calls::add_rules(
+            service,
+            AddRulesRequest {
+                capture: self.name.clone(),
+                rules: rule_set(set),
+                remove_others: true,
+                skip_prepare: random.bool(),
+                ..Default::default()
+            },
+        )?;
         self.in_doubt = None;
         self.confirm(response.above_scn, set, journal);
         Ok(())
@@ -126,7 +130,7 @@ impl Operator {
 
     pub fn stop(&self, service: &Service, journal: &mut Journal) -> Result<()> {
         journal.note("stop", &self.name);
-        service.stop_capture(StopCaptureRequest { name: self.name.clone() }).map(drop)
+        calls::stop_capture(service, StopCaptureRequest { name: self.name.clone() }).map(drop)
     }
 
     /// Returns the number of LCRs compared.

@@ -21,8 +21,15 @@ use super::{
     tolerate,
 };
 use crate::{
-    capture::{Service, Settings, footing::Footing, tests::Empty, worker},
+    capture::{
+        admin::sources,
+        environment::{Environment, Settings},
+        run::{self, status::status},
+        service::Service,
+        tests::{Empty, statuses},
+    },
     error::Result,
+    grpc::calls,
     proto::{self, CaptureState, CreateSourceRequest, DictionarySnapshot, OracleSource, dictionary_snapshot, source},
     queue::{
         Queue,
@@ -132,11 +139,11 @@ impl World {
         self.with_service(faults, |world, service| {
             let (mut reached, mut since) = (Vec::new(), Instant::now());
             while tolerate(world.drain(service))? != Some(true) && !world.disk.has_crashed() {
-                let counters: Vec<_> = service.statuses().into_iter().map(|status| status.counters).collect();
+                let counters: Vec<_> = statuses(service).into_iter().map(|status| status.counters).collect();
                 if counters != reached {
                     (reached, since) = (counters, Instant::now());
                 } else if since.elapsed() > PATIENCE {
-                    let states: Vec<_> = service.statuses().into_iter().map(|status| status.state_message).collect();
+                    let states: Vec<_> = statuses(service).into_iter().map(|status| status.state_message).collect();
                     return Err(broken(format!("the captures do not come to the end of the log: {states:?}")));
                 }
                 rest(since);
@@ -162,7 +169,7 @@ impl World {
         if let Some(service) = tolerate(self.boot())? {
             outcome = work(self, &service);
             // However long it takes, since a thread that was left behind would write in the next life.
-            worker::halt(&service.registry.captures(), None);
+            run::halt(&service.registry.captures(), Duration::MAX);
             service.shut_down();
         }
         if let Some(step) = self.disk.crashed_at() {
@@ -171,16 +178,9 @@ impl World {
         outcome
     }
 
-    fn boot(&self) -> Result<Arc<Service>> {
+    fn boot(&self) -> Result<Service> {
         let (disk, dir) = (self.disk.clone(), self.dir.path());
-        let footing = Footing {
-            store: Store::with_engine(Box::new(self.disk.clone()))?,
-            open_queue: Box::new(move |dir: &Path, epoch| {
-                Queue::on_disk(Arc::new(disk.directory(&format!("{}/{epoch}", dir.file_name().unwrap().display()))))
-            }),
-            report_every: Duration::ZERO,
-            checkpoint_every: self.checkpoint_every,
-        };
+
         let settings = Settings {
             data_dir: dir.to_owned(),
             spill_dir: Some(dir.to_owned()),
@@ -189,8 +189,15 @@ impl World {
             restricted: false,
             access: Arc::new(Empty),
         };
-        let service = Service::on(|_| Ok(footing), settings)?;
-        service.clear_leftovers();
+        let service = Service::load(Environment {
+            open_queue: Box::new(move |dir: &Path, epoch| {
+                Queue::on_disk(Arc::new(disk.directory(&format!("{}/{epoch}", dir.file_name().unwrap().display()))))
+            }),
+            report_every: Duration::ZERO,
+            checkpoint_every: self.checkpoint_every,
+            ..Environment::new(settings, |_| Store::with_engine(Box::new(self.disk.clone())))?
+        })?;
+        service.registry.leftovers.retry();
         service.resume_enabled();
         Ok(service)
     }
@@ -204,7 +211,10 @@ impl World {
             source::Kind::Oracle(OracleSource { archive_dirs, threads: threads.collect(), ..Default::default() });
         let source = Some(proto::Source { name: SOURCE.to_owned(), kind: Some(kind), ..Default::default() });
         let content = Some(dictionary_snapshot::Content::Data(self.case.dictionary.clone()));
-        service.create_source(CreateSourceRequest { source, dictionary: Some(DictionarySnapshot { content }) })?;
+        calls::create_source(
+            service,
+            CreateSourceRequest { source, dictionary: Some(DictionarySnapshot { content }) },
+        )?;
         Ok(())
     }
 
@@ -243,7 +253,7 @@ impl World {
         let is_busy =
             |status: &proto::Capture| matches!(status.state(), CaptureState::Initializing | CaptureState::Capturing);
         let began = Instant::now();
-        while service.statuses().iter().any(is_busy) && !self.disk.has_crashed() && began.elapsed() < PATIENCE {
+        while statuses(service).iter().any(is_busy) && !self.disk.has_crashed() && began.elapsed() < PATIENCE {
             rest(began);
         }
     }
@@ -254,7 +264,8 @@ impl World {
         let mut is_done = true;
         for operator in &mut self.operators {
             let subscribers = operator.attend(service, &mut self.journal)?;
-            let scanned_scn = service.lookup(&operator.name)?.status().progress.map(|progress| progress.scanned_scn);
+            let scanned_scn =
+                status(&*service.registry.capture(&operator.name)?).progress.map(|progress| progress.scanned_scn);
             is_done &= scanned_scn.as_ref() >= self.case.commit_scns.last();
             for client in &mut operator.clients {
                 while !client.has_all(&subscribers) {
@@ -291,7 +302,7 @@ impl World {
 
     /// Deletes the logs that the status says no restart needs, and sometimes the old versions of the dictionary.
     fn purge(&mut self, service: &Service) -> Result<()> {
-        let statuses = service.statuses();
+        let statuses = statuses(service);
         if statuses.len() < self.operators.len() {
             return Ok(());
         }
@@ -310,7 +321,7 @@ impl World {
         }
         if self.random.u8(..4) == 0 {
             self.journal.note("prune", "");
-            service.prune(&*service.registry.source(SOURCE)?, None)?;
+            sources::prune(&service.registry, &service.registry.source(SOURCE)?.administer()?, None)?;
         }
         Ok(())
     }

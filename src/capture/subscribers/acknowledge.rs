@@ -11,7 +11,7 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Position,
     queue::Cursor,
-    store::Batch,
+    store::WriteBatch,
 };
 
 impl Subscribers {
@@ -28,7 +28,7 @@ impl Subscribers {
             return Ok(before.position);
         }
         let acknowledged = self.locate(&position, &before)?;
-        self.store.commit(acknowledged.put(&mut Batch::default(), &self.capture_id, name))?;
+        self.store.commit(acknowledged.put(&mut WriteBatch::default(), &self.capture_id, name))?;
         self.change_member(name, |member| member.acknowledged = acknowledged)?;
         self.release();
         Ok(position.to_string())

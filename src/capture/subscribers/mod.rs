@@ -1,6 +1,7 @@
 //! A capture's queue and those who read it: durable names, acknowledgements, instantiation SCNs and streams.
 
 mod acknowledge;
+mod continuity;
 mod copy;
 mod filter;
 mod record;
@@ -27,11 +28,11 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{Position, Scn},
     queue::Queue,
-    store::{Batch, Store},
+    store::{Store, WriteBatch},
 };
 
 #[derive(Clone, Debug)]
-pub enum CaptureState {
+pub enum RunState {
     Running,
     Stopped,
     Aborted(Error),
@@ -65,7 +66,7 @@ pub struct Subscribers {
     changing: RwLock<()>,
     /// Keeps an older minimum from being released after a newer one.
     releasing: Mutex<()>,
-    state: watch::Sender<CaptureState>,
+    state: watch::Sender<RunState>,
     closed: OnceLock<Closing>,
 }
 
@@ -101,7 +102,7 @@ impl Subscribers {
             members: Mutex::new(members),
             changing: RwLock::new(()),
             releasing: Mutex::new(()),
-            state: watch::Sender::new(CaptureState::Stopped),
+            state: watch::Sender::new(RunState::Stopped),
             closed: OnceLock::new(),
         };
         subscribers.release();
@@ -109,7 +110,7 @@ impl Subscribers {
     }
 
     /// Adds the removal of all of a capture's subscribers to `batch`.
-    pub fn delete_records(batch: &mut Batch, capture_id: &str) {
+    pub fn delete_records(batch: &mut WriteBatch, capture_id: &str) {
         record::delete_all(batch, capture_id);
     }
 
@@ -118,7 +119,7 @@ impl Subscribers {
     }
 
     /// For heartbeats. Say that a run has ended only once its last LCRs are durable. Does not block.
-    pub fn set_state(&self, state: CaptureState) {
+    pub fn set_state(&self, state: RunState) {
         self.state.send_replace(state);
     }
 

@@ -6,7 +6,7 @@ use prost_types::Timestamp;
 use crate::{
     error::Result,
     proto::Instantiation,
-    store::{self, Batch, Store},
+    store::{self, Store, WriteBatch},
 };
 
 const REGISTRATIONS: &str = "subscriber";
@@ -47,22 +47,22 @@ fn key(capture_id: &str, name: &str) -> String {
 }
 
 impl Registration {
-    pub fn put<'a>(&self, batch: &'a mut Batch, capture_id: &str, name: &str) -> &'a mut Batch {
+    pub fn put<'a>(&self, batch: &'a mut WriteBatch, capture_id: &str, name: &str) -> &'a mut WriteBatch {
         batch.put(REGISTRATIONS, key(capture_id, name), self.encode_to_vec())
     }
 }
 
 impl Acknowledgement {
-    pub fn put<'a>(&self, batch: &'a mut Batch, capture_id: &str, name: &str) -> &'a mut Batch {
+    pub fn put<'a>(&self, batch: &'a mut WriteBatch, capture_id: &str, name: &str) -> &'a mut WriteBatch {
         batch.put(ACKNOWLEDGEMENTS, key(capture_id, name), self.encode_to_vec())
     }
 }
 
-pub fn delete<'a>(batch: &'a mut Batch, capture_id: &str, name: &str) -> &'a mut Batch {
+pub fn delete<'a>(batch: &'a mut WriteBatch, capture_id: &str, name: &str) -> &'a mut WriteBatch {
     batch.delete(REGISTRATIONS, key(capture_id, name)).delete(ACKNOWLEDGEMENTS, key(capture_id, name))
 }
 
-pub fn delete_all(batch: &mut Batch, capture_id: &str) {
+pub fn delete_all(batch: &mut WriteBatch, capture_id: &str) {
     batch.delete_prefix(REGISTRATIONS, key(capture_id, "")).delete_prefix(ACKNOWLEDGEMENTS, key(capture_id, ""));
 }
 

@@ -1,14 +1,17 @@
 //! One subscriber's stream. It reads only when asked for the next response, so a reader that stalls costs one buffer.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{
     sync::{Semaphore, watch},
-    time::{Instant, sleep_until},
+    time::sleep_until,
 };
 
 use super::{
-    CaptureState, Connection, Subscribers,
+    Connection, RunState, Subscribers,
     filter::{Filter, Instantiations},
 };
 use crate::{
@@ -16,6 +19,7 @@ use crate::{
     lcr::Position,
     proto::{Heartbeat, SourceCapabilities, SubscribeRequest},
     queue::{Cursor, Visible},
+    threads,
 };
 
 /// The bytes left free in front of a run, for the transport's own header.
@@ -39,7 +43,7 @@ pub struct Stream {
     subscribers: Arc<Subscribers>,
     connection: Arc<Connection>,
     visible: watch::Receiver<Visible>,
-    state: watch::Receiver<CaptureState>,
+    state: watch::Receiver<RunState>,
     /// Away while it reads on a blocking thread.
     reader: Option<Box<Reader>>,
     /// `None` before the first.
@@ -129,10 +133,10 @@ impl Stream {
             let reader = self.reader.as_ref().ok_or_else(Error::stopped)?;
             reader.failure.clone().map_or(Ok(()), Err)?;
             let at_end = reader.cursor.offset() >= visible.end.offset;
-            let is_due = |due| reader.between_transactions && (Instant::now() >= due || (at_end && self.owes_state));
+            let is_due = |due| reader.between_transactions && (threads::now() >= due || (at_end && self.owes_state));
             match self.heartbeat_due.filter(|due| !is_due(*due)) {
                 None => {
-                    self.heartbeat_due = Some(Instant::now() + HEARTBEAT_INTERVAL);
+                    self.heartbeat_due = Some(threads::now() + HEARTBEAT_INTERVAL);
                     self.owes_state = !at_end;
                     let (epoch, capture_id) = (self.subscribers.epoch, self.subscribers.capture_id.clone());
                     return Ok(Delivery::Other(Heartbeat {
@@ -145,10 +149,10 @@ impl Stream {
                 Some(due) if at_end => tokio::select! {
                     _ = self.visible.changed() => {}
                     _ = self.state.changed() => self.owes_state = true,
-                    () = sleep_until(due) => {}
+                    () = sleep_until(due.into()) => {}
                 },
                 Some(due) => {
-                    let response = self.read(visible.end.offset, Instant::now() >= due).await?;
+                    let response = self.read(visible.end.offset, threads::now() >= due).await?;
                     if response.len() > HEADROOM {
                         return Ok(Delivery::Lcrs(response));
                     }
@@ -174,7 +178,7 @@ impl Stream {
 }
 
 impl Reader {
-    fn heartbeat(&self, visible: &Visible, state: CaptureState) -> Heartbeat {
+    fn heartbeat(&self, visible: &Visible, state: RunState) -> Heartbeat {
         let position = if self.position < self.after { String::new() } else { self.position.to_string() };
         if self.cursor.offset() < visible.end.offset {
             // Another transaction may commit at the same SCN.
@@ -184,9 +188,9 @@ impl Reader {
                 ..Default::default()
             };
         }
-        let capture_stopped = !matches!(state, CaptureState::Running);
+        let capture_stopped = !matches!(state, RunState::Running);
         let (abort_reason, abort_message) = match state {
-            CaptureState::Aborted(error) => (error.reason().to_string(), error.to_string()),
+            RunState::Aborted(error) => (error.reason().to_string(), error.to_string()),
             _ => Default::default(),
         };
         let (scanned_scn, end_of_queue) = (visible.scanned_scn, true);

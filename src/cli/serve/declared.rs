@@ -19,6 +19,7 @@ use crate::{
     capture::Service,
     cli::{admin::dialect_of, spec::SourceSpec},
     error::{Class, Error, IoContext, Reason, Result},
+    grpc::calls,
     proto::{
         AddRulesRequest, Capture, CaptureParameters, CreateCaptureRequest, CreateSourceRequest, Dialect,
         DictionarySnapshot, GetCaptureRequest, GetSourceRequest, ListRulesRequest, Rule, Source, UpdateCaptureRequest,
@@ -117,7 +118,7 @@ fn if_found<T>(result: Result<Option<T>>) -> Result<Option<T>> {
 }
 
 fn get_source(service: &Service, name: &str) -> Result<Option<Source>> {
-    service.get_source(GetSourceRequest { name: name.to_owned() }).map(|response| response.source)
+    calls::get_source(service, GetSourceRequest { name: name.to_owned() }).map(|response| response.source)
 }
 
 fn apply_source(service: &Service, name: &str, spec: &SourceSpec) -> Result<()> {
@@ -126,15 +127,17 @@ fn apply_source(service: &Service, name: &str, spec: &SourceSpec) -> Result<()> 
         Some(present) if present.kind == source.kind => {}
         Some(_) => {
             let paths = vec![if spec.postgres.is_some() { "postgres" } else { "oracle" }.to_owned()];
-            service
-                .update_source(UpdateSourceRequest { source: Some(source), update_mask: Some(FieldMask { paths }) })?;
+            calls::update_source(
+                service,
+                UpdateSourceRequest { source: Some(source), update_mask: Some(FieldMask { paths }) },
+            )?;
             tracing::info!(source = name, "altered by the config file");
         }
         None => {
             let read = |path| fs::read(path).doing(|| format!("read the dictionary {path:?}"));
             let data = spec.dictionary.as_ref().map(read).transpose()?;
             let dictionary = data.map(|data| DictionarySnapshot { content: Some(Content::Data(data)) });
-            service.create_source(CreateSourceRequest { source: Some(source), dictionary })?;
+            calls::create_source(service, CreateSourceRequest { source: Some(source), dictionary })?;
             tracing::info!(source = name, "created by the config file");
         }
     }
@@ -145,7 +148,7 @@ fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()
     let source = spec.source.as_deref().unwrap_or(name);
     let dialect = dialect_of(get_source(service, source)?.unwrap_or_default().kind.as_ref());
     let rules = rules(spec, dialect)?;
-    let present = service.get_capture(GetCaptureRequest { name: name.to_owned() });
+    let present = calls::get_capture(service, GetCaptureRequest { name: name.to_owned() });
     let present = if_found(present.map(|response| response.capture))?;
     let mut parameters = present.as_ref().and_then(|capture| capture.parameters.clone()).unwrap_or_default();
     let paths = spec.parameters.apply(dialect, &mut parameters)?;
@@ -155,12 +158,10 @@ fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()
         let capture =
             Capture { source: source.to_owned(), start_scn: spec.start_scn.map_or(0, |scn| scn.0), ..capture };
         let start = spec.start.unwrap_or(true);
-        let created = service.create_capture(CreateCaptureRequest {
-            capture: Some(capture),
-            rules,
-            start,
-            ..Default::default()
-        })?;
+        let created = calls::create_capture(
+            service,
+            CreateCaptureRequest { capture: Some(capture), rules, start, ..Default::default() },
+        )?;
         report(name, "created by the config file", &created.warnings);
         return Ok(());
     };
@@ -171,7 +172,7 @@ fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()
     if !paths.is_empty() {
         let request =
             UpdateCaptureRequest { capture: Some(capture), update_mask: Some(FieldMask { paths }), replay: false };
-        let altered = service.update_capture(request)?;
+        let altered = calls::update_capture(service, request)?;
         if altered.capture.is_some_and(|altered| altered.etag != present.etag) {
             report(name, "altered by the config file", &altered.warnings);
         }
@@ -182,11 +183,12 @@ fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()
 /// Swaps the file's rules in one step, so that no transaction is judged by a mixture of old and new. They come
 /// first and in the file's order, as on a new server, so that their precedence does not depend on earlier edits.
 fn apply_rules(service: &Service, capture: &str, mut rules: Vec<Rule>) -> Result<()> {
-    let etag = service.get_capture(GetCaptureRequest { name: capture.to_owned() })?.capture.unwrap_or_default().etag;
+    let etag =
+        calls::get_capture(service, GetCaptureRequest { name: capture.to_owned() })?.capture.unwrap_or_default().etag;
     let (mut present, mut request) =
         (Vec::new(), ListRulesRequest { capture: capture.to_owned(), ..Default::default() });
     loop {
-        let page = service.list_rules(request.clone())?;
+        let page = calls::list_rules(service, request.clone())?;
         present.extend(page.rules);
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() {
@@ -199,7 +201,7 @@ fn apply_rules(service: &Service, capture: &str, mut rules: Vec<Rule>) -> Result
     }
     let request =
         AddRulesRequest { capture: capture.to_owned(), rules, remove_others: true, etag, ..Default::default() };
-    let response = service.add_rules(request)?;
+    let response = calls::add_rules(service, request)?;
     let mut seen = HashSet::new();
     let names = response.names.iter().filter(|name| seen.insert(*name));
     if !names.eq(present.iter().map(|rule| &rule.name)) || response.added_count > 0 {

@@ -8,8 +8,8 @@ use std::{
 
 use super::Hidden;
 use crate::{
-    capture::AccessPolicy,
     error::{Class, Error, Reason, Result},
+    pipeline::AccessPolicy,
 };
 
 #[derive(Clone, Debug)]

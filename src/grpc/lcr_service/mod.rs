@@ -59,7 +59,7 @@ impl LcrService {
         capture: &str,
         work: impl FnOnce(&Arc<Subscribers>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let capture = self.service.lookup(capture)?;
+        let capture = self.service.registry.capture(capture)?;
         blocking(move || work(&capture.subscribers()?)).await
     }
 }

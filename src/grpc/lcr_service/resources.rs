@@ -2,6 +2,7 @@
 
 use super::{Caller, LcrService, blocking};
 use crate::{
+    capture::admin::subscriptions,
     error::{Error, Result},
     proto::{
         AcknowledgeRequest, AcknowledgeResponse, CreateSubscriberRequest, CreateSubscriberResponse,
@@ -29,8 +30,8 @@ impl LcrService {
     ) -> Result<CreateSubscriberResponse> {
         let Subscriber { name, instantiations, .. } = request.subscriber.unwrap_or_default();
         caller.may_act_as(&request.capture, &name)?;
-        let capture = self.service.lookup(&request.capture)?;
-        let created = blocking(move || capture.create_subscriber(&name, instantiations));
+        let capture = self.service.registry.capture(&request.capture)?;
+        let created = blocking(move || subscriptions::create_subscriber(&capture, &name, instantiations));
         Ok(CreateSubscriberResponse { subscriber: Some(created.await?) })
     }
 
@@ -71,8 +72,8 @@ impl LcrService {
         if let Some(path) = paths.iter().find(|path| !matches!(path.as_str(), "instantiations" | "*")) {
             return Err(Error::invalid(format!("update_mask names {path:?}, but only instantiations can be updated")));
         }
-        let capture = self.service.lookup(&request.capture)?;
-        let updated = blocking(move || capture.update_subscriber(&name, &etag, instantiations));
+        let capture = self.service.registry.capture(&request.capture)?;
+        let updated = blocking(move || subscriptions::update_subscriber(&capture, &name, &etag, instantiations));
         Ok(UpdateSubscriberResponse { subscriber: Some(updated.await?) })
     }
 

@@ -82,7 +82,7 @@ impl World {
                 return Ok(vec![Ok(Err("an acknowledgement, or an LCR that was seen, is lost".to_owned()))]);
             }
         }
-        subscribers.set_state(CaptureState::Running);
+        subscribers.set_state(RunState::Running);
         let (stop, truth, disk) = (&Arc::new(AtomicBool::new(false)), &self.truth, &self.disk);
         Ok(thread::scope(|scope| {
             let readers = self.clients.each_mut().map(|client| {
@@ -94,7 +94,7 @@ impl World {
                 })
             });
             let captured = capture(subscribers, &self.log, &self.forgotten, stop, &mut self.random);
-            subscribers.set_state(CaptureState::Stopped);
+            subscribers.set_state(RunState::Stopped);
             readers.into_iter().map(|reader| reader.join().unwrap()).chain([captured]).collect()
         }))
     }
@@ -133,7 +133,7 @@ fn capture(
             let checkpoint = Checkpoint { state, scanned_scn: scn, needed_scn: scn, source_writes, when_durable: None };
             let (store, forgotten) = (store.clone(), Arc::clone(forgotten));
             syncer.when_durable(move |end| {
-                store.commit(Batch::default().put_checkpoint("id", "source", &checkpoint, end.offset))?;
+                store.commit(WriteBatch::default().put_checkpoint("id", "source", &checkpoint, end.offset))?;
                 *forgotten.lock() = scn;
                 Ok(())
             })?;

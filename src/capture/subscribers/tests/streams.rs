@@ -86,7 +86,7 @@ fn an_abort_is_told_after_all_that_is_queued() {
     let subscribers = open(&FaultyDisk::new(1)).unwrap();
     let large: Vec<_> = (1..=4).map(|scn| transaction(scn, [row(&"x".repeat(2 << 20))])).collect();
     enqueue(&subscribers, &large.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    subscribers.set_state(CaptureState::Aborted(Error::new(Class::DataLoss, Reason::CorruptLog, "block 7")));
+    subscribers.set_state(RunState::Aborted(Error::new(Class::DataLoss, Reason::CorruptLog, "block 7")));
     let (sent, heartbeat) = drain(&mut subscribers.subscribe(&request("s", "")).unwrap());
     assert_eq!((sent.len(), heartbeat.capture_stopped), (8, true));
     assert_eq!((heartbeat.abort_reason.as_str(), heartbeat.abort_message.as_str()), ("CORRUPT_LOG", "block 7"));
