@@ -143,6 +143,8 @@ pub struct Tolerance {
     pub skipped_tables: Vec<(String, String)>,
     /// PostgreSQL: capture only the inserts of a table without a replica identity, instead of refusing it.
     pub keyless_inserts_only: bool,
+    /// PostgreSQL: give a table without a replica identity REPLICA IDENTITY FULL, and capture it in full.
+    pub keyless_full_identity: bool,
 }
 
 impl Tolerance {

@@ -76,6 +76,7 @@ pub fn tolerance(parameters: &CaptureParameters) -> Tolerance {
         skip_unsupported: parameters.skip_unsupported,
         skipped_tables: tables.map(|table| (table.object_owner.clone(), table.object_name.clone())).collect(),
         keyless_inserts_only: parameters.keyless_inserts_only,
+        keyless_full_identity: parameters.keyless_full_identity,
     }
 }
 

@@ -110,6 +110,7 @@ fn parameters(parameters: &CaptureParameters) -> String {
         when(!tables.is_empty(), format_args!("--skipped-tables {tables}")),
         when(!transactions.is_empty(), format_args!("--skipped-transactions {transactions}")),
         when(parameters.keyless_inserts_only, "--keyless-inserts-only"),
+        when(parameters.keyless_full_identity, "--keyless-full-identity"),
     ];
     listed(" ", flags)
 }

@@ -48,6 +48,9 @@ pub struct ParameterSpec {
     /// PostgreSQL: capture the inserts of a table without a key, instead of refusing it
     #[arg(long, switch = true, help_heading = HEADING)]
     keyless_inserts_only: Option<bool>,
+    /// PostgreSQL: give a table without a key REPLICA IDENTITY FULL, instead of refusing it
+    #[arg(long, switch = true, help_heading = HEADING)]
+    keyless_full_identity: Option<bool>,
 }
 
 impl ParameterSpec {
@@ -81,6 +84,7 @@ impl ParameterSpec {
         set!(skipped_tables, Some(tables));
         set!(skipped_transactions, Some(ids));
         set!(keyless_inserts_only, self.keyless_inserts_only);
+        set!(keyless_full_identity, self.keyless_full_identity);
         Ok(changed)
     }
 }
