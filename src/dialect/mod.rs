@@ -2,6 +2,7 @@
 //!
 //! Code outside the sources asks a [`Spec`], and does not test which dialect it has.
 
+pub mod lexer;
 mod oracle;
 mod postgres;
 
@@ -26,6 +27,7 @@ pub struct Spec {
     /// A shell command that exports a table, a schema (empty name) or everything (empty owner) as of an SCN.
     pub export_command: Option<fn(owner: &str, name: &str, Scn) -> String>,
 
+    pub syntax: lexer::Syntax,
     /// The name that an unquoted identifier stands for.
     pub fold: fn(&str) -> String,
     /// Changes in such a schema are never captured, whatever the rules say.

@@ -1,6 +1,6 @@
 //! Oracle's dialect.
 
-use super::{Comparisons, Logging, Spec, Tables, Unsupported, quote};
+use super::{Comparisons, Logging, Spec, Tables, Unsupported, lexer::Syntax, quote};
 use crate::{lcr::Scn, proto::column::Value};
 
 pub static SPEC: Spec = Spec {
@@ -15,6 +15,12 @@ pub static SPEC: Spec = Spec {
     retains_log: false,
     instead_of_copy: "Prepare the tables, and copy them with the Data Pump command that the prepare gives",
     export_command: Some(data_pump_command),
+    syntax: Syntax {
+        is_word: |letter| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '#'),
+        line_ends: &['\n'],
+        nested_comments: false,
+        extended_strings: false,
+    },
     fold: str::to_uppercase,
     is_system_schema: |owner| matches!(owner, "SYS" | "SYSTEM"),
     component_schemas: COMPONENT_SCHEMAS,

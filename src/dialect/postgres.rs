@@ -1,6 +1,6 @@
 //! PostgreSQL's dialect.
 
-use super::{Comparisons, Logging, Spec, Tables, Unsupported};
+use super::{Comparisons, Logging, Spec, Tables, Unsupported, lexer::Syntax};
 use crate::proto::column::Value;
 
 pub static SPEC: Spec = Spec {
@@ -18,6 +18,12 @@ pub static SPEC: Spec = Spec {
     retains_log: true,
     instead_of_copy: "Prepare the tables, and copy them with pg_dump",
     export_command: None,
+    syntax: Syntax {
+        is_word: |letter| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '$' | '\u{80}'..),
+        line_ends: &['\n', '\r'],
+        nested_comments: true,
+        extended_strings: true,
+    },
     fold: str::to_ascii_lowercase,
     is_system_schema: |owner| {
         owner.starts_with("pg_") || matches!(owner, "information_schema" | "tailrace" | "tailrace_apply")

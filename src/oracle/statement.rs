@@ -1,6 +1,9 @@
 //! What can be said of a DDL statement from its command number and its words, without parsing it.
 
-use crate::proto::NoticeKind;
+use crate::{
+    dialect::lexer::{Kind, Token},
+    proto::{Dialect, NoticeKind},
+};
 
 pub const TRUNCATE_CLUSTER: u16 = 86;
 
@@ -93,20 +96,19 @@ impl Command {
             "SUPPLEMENTAL",
             "STORAGE",
         ];
-        let moves = |pair: &[Word<'_>]| {
-            (pair[0].is_any(&["DROP"]) && !pair[1].is_any(&NOT_COLUMNS))
-                || (pair[0].is_any(&["RENAME"]) && pair[1].is_any(&["COLUMN"]))
+        let moves = |pair: &[Token<'_>]| {
+            (pair[0].is("DROP") && !pair[1].is_any(&NOT_COLUMNS)) || (pair[0].is("RENAME") && pair[1].is("COLUMN"))
         };
         self.number == 15 && words(text).windows(2).any(moves)
     }
 
     /// What the statement does to its table's rows without logging row changes.
     pub fn effect(&self, text: &str) -> Option<NoticeKind> {
-        let replaces_rows = |pair: &[Word<'_>]| {
+        let replaces_rows = |pair: &[Token<'_>]| {
             let is_of_partition = pair[1].is_any(&["PARTITION", "PARTITIONS", "SUBPARTITION", "SUBPARTITIONS"]);
             // A move, split, merge or conversion with INCLUDING ROWS keeps only those that meet a condition.
             (pair[0].is_any(&["DROP", "TRUNCATE", "EXCHANGE"]) && is_of_partition)
-                || (pair[0].is_any(&["INCLUDING"]) && pair[1].is_any(&["ROWS"]))
+                || (pair[0].is("INCLUDING") && pair[1].is("ROWS"))
         };
         match self.number {
             85 => Some(NoticeKind::TableTruncated),
@@ -117,36 +119,9 @@ impl Command {
     }
 }
 
-struct Word<'a> {
-    start: usize,
-    text: &'a str,
-}
-
-impl Word<'_> {
-    fn is_any(&self, wanted: &[&str]) -> bool {
-        wanted.iter().any(|wanted| self.text.eq_ignore_ascii_case(wanted))
-    }
-}
-
 /// Names, keywords and quoted strings, without comments and punctuation.
-fn words(text: &str) -> Vec<Word<'_>> {
-    let (mut words, mut start) = (Vec::new(), 0);
-    while let Some(first) = text[start..].chars().next() {
-        let rest = &text[start..];
-        let through = |from: usize, end: &str| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
-        let is_name = |character: char| character.is_alphanumeric() || "_$#".contains(character);
-        let (length, is_word) = match first {
-            '-' if rest.starts_with("--") => (through(2, "\n"), false),
-            '/' if rest.starts_with("/*") => (through(2, "*/"), false),
-            '\'' => (through(1, "'"), true),
-            '"' => (through(1, "\""), true),
-            _ if is_name(first) => (rest.find(|character| !is_name(character)).unwrap_or(rest.len()), true),
-            _ => (first.len_utf8(), false),
-        };
-        words.extend(is_word.then(|| Word { start, text: &rest[..length] }));
-        start += length;
-    }
-    words
+fn words(text: &str) -> Vec<Token<'_>> {
+    Dialect::Oracle.spec().syntax.tokens(text).filter(|token| token.kind != Kind::Mark).collect()
 }
 
 /// Replaces what follows IDENTIFIED BY: a password or its hash, and the old password after REPLACE.
@@ -158,10 +133,10 @@ pub fn redact(text: String) -> String {
         let from = at + keyword.len();
         let window = &text[from..text.floor_char_boundary(from + 8192)];
         let words = words(window);
-        let is = |index: usize, wanted: &str| words.get(index).is_some_and(|word| word.is_any(&[wanted]));
+        let is = |index: usize, wanted: &str| words.get(index).is_some_and(|word| word.is(wanted));
         let first = if is(1, "VALUES") { 2 } else { 1 };
-        // A doubled quote reads as several strings that touch.
-        let touches = |pair: &[Word<'_>]| pair[0].start + pair[0].text.len() == pair[1].start;
+        // Inside a string, a quoted password has doubled quotes, and reads as several tokens that touch.
+        let touches = |pair: &[Token<'_>]| pair[0].end() == pair[1].start;
         let end_of = |index: usize| {
             index + words.get(index..).map_or(0, |rest| rest.windows(2).take_while(|pair| touches(pair)).count())
         };
@@ -171,7 +146,7 @@ pub fn redact(text: String) -> String {
         {
             redacted.push_str(&text[copied..from + first.start]);
             redacted.push_str("<redacted>");
-            copied = from + last.start + last.text.len();
+            copied = from + last.end();
         }
     }
     if copied == 0 { text } else { redacted + &text[copied..] }

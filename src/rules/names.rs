@@ -32,7 +32,8 @@ pub fn parse_name<const N: usize>(dialect: Dialect, text: &str) -> Result<[Strin
     let mut rest = text.trim();
     loop {
         let (part, after) = if rest.starts_with('"') {
-            unquote(rest).ok_or_else(refuse)?
+            let token = dialect.spec().syntax.token_at(rest, 0).ok_or_else(refuse)?;
+            (token.unquoted().ok_or_else(refuse)?, &rest[token.end()..])
         } else {
             let (word, after) = rest.split_at(rest.find(['.', '"', ' ', '\t']).unwrap_or(rest.len()));
             ((dialect.spec().fold)(word), after)
@@ -45,21 +46,6 @@ pub fn parse_name<const N: usize>(dialect: Dialect, text: &str) -> Result<[Strin
             "" => return parts.try_into().map_err(|_| refuse()),
             after => rest = after.strip_prefix('.').ok_or_else(refuse)?.trim_start(),
         }
-    }
-}
-
-/// Splits text that starts with a quote into what is quoted, with doubled quotes undone, and what follows.
-pub(super) fn unquote(text: &str) -> Option<(String, &str)> {
-    let mark = text.chars().next()?;
-    let (mut content, mut rest) = (String::new(), text.strip_prefix(mark)?);
-    loop {
-        let (part, after) = rest.split_once(mark)?;
-        content.push_str(part);
-        match after.strip_prefix(mark) {
-            Some(after) => rest = after,
-            None => return Some((content, after)),
-        }
-        content.push(mark);
     }
 }
 

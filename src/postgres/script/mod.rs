@@ -1,13 +1,13 @@
 //! Finds the statement that fired a trigger in the text that a client sent.
 
 mod redact;
-mod tokens;
 
 use std::ops::Range;
 
-use self::{
-    redact::redact,
-    tokens::{Token, tokens},
+use self::redact::redact;
+use crate::{
+    dialect::lexer::{Kind, Token},
+    proto::Dialect,
 };
 
 /// A query string, cut into the statements of it that were not rolled back.
@@ -22,8 +22,7 @@ impl Script {
         // Each savepoint's name with the number of statements before it; the first is the transaction's start.
         let mut marks = vec![(String::new(), 0)];
         for statement in split(&text) {
-            let words: Vec<_> = tokens(&text[statement.clone()]).take(5).collect();
-            let words: Vec<_> = words.iter().filter_map(|token| token.name(&text[statement.clone()])).collect();
+            let words: Vec<_> = tokens(&text[statement.clone()]).take(5).filter_map(name).collect();
             let last = words.last().cloned().unwrap_or_default();
             match words.first().map(String::as_str) {
                 Some("commit" | "end") => marks = vec![(String::new(), statements.len())],
@@ -50,8 +49,7 @@ impl Script {
         let order = (from.min(count)..count).chain(0..from.min(count));
         let statements = order.map(|number| (number, &self.text[self.statements[number].clone()]));
         let candidates = statements.filter(|(_, text)| has_tag(text, tag));
-        let mentions =
-            |text: &str| tokens(text).filter_map(|t| t.name(text)).any(|name| names.contains(&name.as_str()));
+        let mentions = |text: &str| tokens(text).filter_map(name).any(|name| names.contains(&name.as_str()));
         match candidates.clone().find(|(_, text)| mentions(text)).or_else(|| candidates.clone().next()) {
             Some((number, text)) => (number, redact(text, false, 0)),
             // A function written in SQL ran it. The call is all that is known, and its arguments may be anything.
@@ -61,13 +59,25 @@ impl Script {
     }
 }
 
+fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
+    Dialect::Postgresql.spec().syntax.tokens(text)
+}
+
+fn name(token: Token<'_>) -> Option<String> {
+    match token.kind {
+        Kind::Word => Some(token.text.to_ascii_lowercase()),
+        Kind::QuotedName => token.unquoted(),
+        _ => None,
+    }
+}
+
 fn split(text: &str) -> Vec<Range<usize>> {
     let mut statements = Vec::new();
     let mut current: Option<Range<usize>> = None;
     // Semicolons also occur in a rule's parentheses, and in a function between BEGIN ATOMIC and END.
     let (mut parentheses, mut blocks, mut after_begin) = (0_u32, 0_u32, false);
     for token in tokens(text) {
-        let is = |word| token.is(text, word);
+        let is = |word| token.is(word);
         if is(";") && parentheses == 0 && blocks == 0 {
             statements.extend(current.take());
             continue;
@@ -76,7 +86,7 @@ fn split(text: &str) -> Vec<Range<usize>> {
         let opens = (after_begin && is("atomic")) || (blocks > 0 && is("case"));
         blocks = (blocks + u32::from(opens)).saturating_sub(is("end").into());
         after_begin = is("begin");
-        current.get_or_insert(token.at.clone()).end = token.at.end;
+        current.get_or_insert(token.start..token.end()).end = token.end();
     }
     statements.extend(current);
     statements
@@ -84,31 +94,30 @@ fn split(text: &str) -> Vec<Range<usize>> {
 
 pub fn has_tag(statement: &str, tag: &str) -> bool {
     if tag == "SELECT INTO" {
-        let opens_query = |first: Token| ["select", "with", "("].iter().any(|word| first.is(statement, word));
-        return tokens(statement).next().is_some_and(opens_query) && tokens(statement).any(|t| t.is(statement, "into"));
+        let opens_query = |first: Token<'_>| first.is_any(&["select", "with", "("]);
+        return tokens(statement).next().is_some_and(opens_query) && tokens(statement).any(|t| t.is("into"));
     }
     let (mut opening, mut wanted) = (tokens(statement).take(6), tag.split(' '));
-    opening.next().zip(wanted.next()).is_some_and(|(first, verb)| first.is(statement, verb))
-        && wanted.next().is_none_or(|noun| opening.any(|token| token.is(statement, noun)))
+    opening.next().zip(wanted.next()).is_some_and(|(first, verb)| first.is(verb))
+        && wanted.next().is_none_or(|noun| opening.any(|token| token.is(noun)))
 }
 
 /// The schema, if one is given, and the name of each table that a GRANT or REVOKE lists.
 pub fn granted_tables(statement: &str) -> Vec<(Option<String>, String)> {
-    let is_any = |token: &Token, words: &[&str]| words.iter().any(|word| token.is(statement, word));
-    let list = tokens(statement).skip_while(|token| !token.is(statement, "on")).skip(1);
-    let list: Vec<_> = list.take_while(|token| !is_any(token, &["to", "from"])).collect();
-    let table = |tokens: &[Token]| {
-        let mut parts = tokens.iter().filter(|t| !is_any(t, &["table"])).filter_map(|t| t.name(statement)).rev();
+    let list = tokens(statement).skip_while(|token| !token.is("on")).skip(1);
+    let list: Vec<_> = list.take_while(|token| !token.is_any(&["to", "from"])).collect();
+    let table = |tokens: &[Token<'_>]| {
+        let mut parts = tokens.iter().copied().filter(|token| !token.is("table")).filter_map(name).rev();
         let (name, owner) = (parts.next()?, parts.next());
         // ALL TABLES IN SCHEMA names no table.
-        Some(if is_any(tokens.first()?, &["all"]) { (Some(name), String::new()) } else { (owner, name) })
+        Some(if tokens.first()?.is("all") { (Some(name), String::new()) } else { (owner, name) })
     };
-    list.split(|token| token.is(statement, ",")).filter_map(table).collect()
+    list.split(|token| token.is(",")).filter_map(table).collect()
 }
 
 /// The name that the schema of an ALTER SCHEMA had before it.
 pub fn altered_schema(statement: &str) -> Option<String> {
-    tokens(statement).nth(2).filter(|_| has_tag(statement, "ALTER SCHEMA"))?.name(statement)
+    tokens(statement).nth(2).filter(|_| has_tag(statement, "ALTER SCHEMA")).and_then(name)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Takes credentials out of a statement.
 
-use super::tokens::{Class, dollar_delimiter, tokens};
+use super::{name, tokens};
+use crate::dialect::lexer::{Kind, dollar_delimiter};
 
 const REDACTED: &str = "********";
 
@@ -9,30 +10,29 @@ pub fn redact(statement: &str, every_literal: bool, depth: usize) -> String {
     let mut redacted = String::new();
     let (mut copied, mut word, mut in_options, mut is_mapping) = (0, String::new(), false, false);
     for token in tokens(statement) {
-        let spelling = &statement[token.at.clone()];
-        if !matches!(token.class, Class::Literal | Class::DollarQuoted) {
-            let next = token.name(statement).unwrap_or_default().to_ascii_lowercase();
-            is_mapping = spelling != ";" && (is_mapping || (word == "user" && next == "mapping"));
-            in_options = spelling != ")" && (in_options || (word == "options" && spelling == "("));
+        if !matches!(token.kind, Kind::Literal | Kind::DollarQuoted) {
+            let next = name(token).unwrap_or_default().to_ascii_lowercase();
+            is_mapping = token.text != ";" && (is_mapping || (word == "user" && next == "mapping"));
+            in_options = token.text != ")" && (in_options || (word == "options" && token.text == "("));
             word = next;
             continue;
         }
         let is_secret_option = (is_mapping && word != "user") || SECRET_OPTIONS.iter().any(|part| word.contains(part));
-        redacted.push_str(&statement[copied..token.at.start]);
-        copied = token.at.end;
+        redacted.push_str(&statement[copied..token.start]);
+        copied = token.end();
         let is_secret = matches!(word.as_str(), "password" | "connection") || (in_options && is_secret_option);
         // Dynamic SQL leaves a quote open, or has a placeholder, where a variable's value goes.
-        let is_gap = depth > 0 && matches!(spelling, "'" | "'%s'");
+        let is_gap = depth > 0 && matches!(token.text, "'" | "'%s'");
         if every_literal || (is_secret && !is_gap) {
             redacted.push_str(&format!("'{REDACTED}'"));
         } else if let Some(quote) =
-            dollar_delimiter(spelling).filter(|_| token.class == Class::DollarQuoted && depth < 4)
+            dollar_delimiter(token.text).filter(|_| token.kind == Kind::DollarQuoted && depth < 4)
         {
-            let body = spelling[quote.len()..].strip_suffix(quote).unwrap_or_default();
+            let body = token.text[quote.len()..].strip_suffix(quote).unwrap_or_default();
             redacted.extend([quote, &redact_connection_strings(&redact(body, false, depth + 1)), quote]);
         } else {
-            let quoted = redact_quoted_statement(spelling, depth);
-            redacted.push_str(&redact_connection_strings(quoted.as_deref().unwrap_or(spelling)));
+            let quoted = redact_quoted_statement(token.text, depth);
+            redacted.push_str(&redact_connection_strings(quoted.as_deref().unwrap_or(token.text)));
         }
     }
     redacted + &statement[copied..]

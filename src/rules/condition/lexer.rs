@@ -1,7 +1,10 @@
-//! Cuts a condition into tokens.
+//! Cuts a condition into tokens: those of SQL, with comparisons, numbers and variables.
 
 use super::{Comparison, datum, invalid};
-use crate::{error::Result, rules::names};
+use crate::{
+    dialect::lexer::{self, Syntax},
+    error::Result,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -66,29 +69,43 @@ const COMPARISONS: [(&str, Comparison); 8] = [
     (">", Comparison::Greater),
 ];
 
+/// The same for every source.
+const SYNTAX: Syntax = Syntax { is_word, line_ends: &['\n', '\r'], nested_comments: false, extended_strings: false };
+
+fn is_word(letter: char) -> bool {
+    letter.is_alphanumeric() || matches!(letter, '_' | '$' | '#')
+}
+
 fn after_word(text: &str) -> &str {
-    text.trim_start_matches(|letter: char| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '#'))
+    text.trim_start_matches(is_word)
 }
 
 /// The first token of `text`, unless that is a space or a comment, and what follows it.
 fn next(text: &str, at: usize) -> Result<(Option<Kind>, &str)> {
-    let unquote = |text| names::unquote(text).ok_or_else(|| invalid(at, "this quote is never closed"));
-    let mut letters = text.chars();
-    let (first, tail) = (letters.next().unwrap_or(' '), letters.as_str());
+    let quoted = |start, kind: fn(String) -> Kind| {
+        let content =
+            SYNTAX.token_at(text, start).and_then(|token| Some((kind(token.unquoted()?), &text[token.end()..])));
+        content.ok_or_else(|| invalid(at, "this quote is never closed"))
+    };
+    if let Some(blank) = SYNTAX.token_at(text, 0).filter(|token| token.kind == lexer::Kind::Blank) {
+        return if blank.is_closed {
+            Ok((None, &text[blank.end()..]))
+        } else {
+            Err(invalid(at, "this comment is never closed"))
+        };
+    }
     if let Some((sign, comparison)) = COMPARISONS.iter().find(|(sign, _)| text.starts_with(sign)) {
         return Ok((Some(Kind::Comparison(*comparison)), &text[sign.len()..]));
     }
+    let mut letters = text.chars();
+    let first = letters.next().unwrap_or(' ');
+    let tail = letters.as_str();
     let (kind, after) = match (first, letters.next().unwrap_or(' ')) {
-        _ if first.is_whitespace() || first == '\u{feff}' => return Ok((None, tail)),
-        ('-', '-') => return Ok((None, text.split_once(['\n', '\r']).map_or("", |(_, after)| after))),
-        ('/', '*') => {
-            let (_, after) = text[2..].split_once("*/").ok_or_else(|| invalid(at, "this comment is never closed"))?;
-            return Ok((None, after));
-        }
-        ('\'', _) => unquote(text).map(|(content, after)| (Kind::Text(content), after))?,
-        ('n' | 'N', '\'') => unquote(tail).map(|(content, after)| (Kind::Text(content), after))?,
-        ('x' | 'X', '\'') => unquote(tail).map(|(content, after)| (Kind::Hex(content), after))?,
-        ('"', _) => unquote(text).map(|(content, after)| (Kind::Quoted(content), after))?,
+        ('\u{feff}', _) => return Ok((None, tail)),
+        ('\'', _) => quoted(0, Kind::Text)?,
+        ('n' | 'N', '\'') => quoted(1, Kind::Text)?,
+        ('x' | 'X', '\'') => quoted(1, Kind::Hex)?,
+        ('"', _) => quoted(0, Kind::Quoted)?,
         ('0'..='9', _) | ('.', '0'..='9') => number(text, at)?,
         (':', second) if second.is_alphabetic() => (Kind::Variable, after_word(tail)),
         _ if first.is_alphabetic() || first == '_' => (Kind::Word, after_word(text)),
