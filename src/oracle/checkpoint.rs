@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    fault::FaultKind,
     logs::{Address, Cursor},
-    prepare::FaultKind,
     redo::{key::RecordKey, transaction::Xid},
 };
 use crate::{

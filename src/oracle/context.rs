@@ -5,7 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::dictionary::{Dictionary, Object};
-use crate::pipeline::{RuleVersion, Tolerance};
+use crate::{
+    lcr::Scn,
+    pipeline::{RuleVersion, Tolerance},
+    rules::Rules,
+};
 
 pub struct Context {
     pub dictionary: Dictionary,
@@ -24,17 +28,24 @@ pub enum ObjectKey {
     Segment(u32),
 }
 
-impl Context {
-    pub fn look_up(&self, key: ObjectKey) -> Object<'_> {
-        match key {
-            ObjectKey::Object(id) => self.dictionary.object(id),
-            ObjectKey::Segment(id) => self.dictionary.segment(id),
+impl ObjectKey {
+    pub fn look_up(self, dictionary: &Dictionary) -> Object<'_> {
+        match self {
+            Self::Object(id) => dictionary.object(id),
+            Self::Segment(id) => dictionary.segment(id),
         }
+    }
+}
+
+impl Context {
+    /// The version that applies to a transaction that began at this SCN, or before the first log.
+    pub fn rules_at(&self, begin_scn: Option<Scn>) -> &Arc<Rules> {
+        &self.rules[RuleVersion::index_at(&self.rules, begin_scn.unwrap_or(0))].rules
     }
 
     /// Whether changes to these objects that were prepared with `earlier` would come out the same now.
     pub fn agrees_with(&self, earlier: &Self, objects: &[ObjectKey]) -> bool {
-        let is_same = |key: &ObjectKey| match (self.look_up(*key), earlier.look_up(*key)) {
+        let is_same = |key: &ObjectKey| match (key.look_up(&self.dictionary), key.look_up(&earlier.dictionary)) {
             (Object::Unknown, Object::Unknown) | (Object::Other, Object::Other) => true,
             (Object::Table(a), Object::Table(b))
             | (Object::System(a), Object::System(b))

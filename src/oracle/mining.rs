@@ -71,6 +71,6 @@ impl Mining {
         let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
         run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
         let (open_transactions, awaited_log) = (builder.open_transactions(), builder.report().waiting_for);
-        Ok(Outcome { open_transactions, left_out: builder.left_out, awaited_log, counters: output.counters })
+        Ok(Outcome { open_transactions, left_out: builder.left_out(), awaited_log, counters: output.counters })
     }
 }

@@ -10,6 +10,7 @@ mod checkpoint;
 mod context;
 pub mod dictionary;
 mod entry;
+mod fault;
 mod lob;
 mod logs;
 pub mod mining;

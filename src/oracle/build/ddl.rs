@@ -63,7 +63,7 @@ pub fn stage_ddl(
             change.before.as_ref().is_some_and(|own| own.object_id == table.object_id)
         };
         let stated = named.extract_if(.., is_its).last().map(|(_, kind)| kind);
-        let is_renamed = change.before.as_ref().zip(change.after.as_ref()).is_some_and(|(a, b)| name(a) != name(b));
+        let is_renamed = change.before.as_ref().zip(change.after.as_ref()).is_some_and(|(a, b)| a.name() != b.name());
         let effect = match (&change.before, &change.after) {
             (Some(_), None) => Some(NoticeKind::TableDropped),
             (None, _) => None,
@@ -75,7 +75,7 @@ pub fn stage_ddl(
             _ => stated,
         };
         if let Some((format, kind)) = old.as_ref().or(new.as_ref()).zip(effect) {
-            let now = change.after.as_deref().map(name).unwrap_or_default();
+            let now = change.after.as_deref().map(Table::name).unwrap_or_default();
             stage.add_notice(&(scn, keys[0]), format, kind, &message(kind, &format.name(), &now))?;
         }
         if let Some(format) =
@@ -91,10 +91,6 @@ pub fn stage_ddl(
         }
     }
     Ok(())
-}
-
-fn name(table: &Table) -> String {
-    format!("{}.{}", table.definition.object_owner, table.definition.object_name)
 }
 
 fn message(kind: NoticeKind, name: &str, new_name: &str) -> String {

@@ -2,15 +2,19 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Builder, commit::place, stage::Stage, transactions::Transaction};
+use super::{
+    position::{Bounds, ReadPosition, place},
+    stage::Stage,
+    transactions::{Transaction, Transactions},
+    versions::Versions,
+};
 use crate::{
-    error::{Class, Error, Reason, Result},
+    error::{Reason, Result},
     lcr::Scn,
     oracle::{
-        context::ObjectKey,
-        dictionary::{Dictionary, Object, Table, TableChange},
+        dictionary::{Dictionary, Object, TableChange},
+        fault::{Fault, FaultKind},
         logs::Batch,
-        prepare::{Fault, FaultKind},
         redo::key,
         row::Format,
     },
@@ -21,71 +25,36 @@ use crate::{
 /// Far more segments than can be in the making at once.
 const MAX_ORPHANS: usize = 4096;
 
-#[derive(Default)]
 pub struct Faults {
+    bounds: Bounds,
     /// Faults in segments that are not listed, which may turn out to be those of a new table.
     orphans: VecDeque<(u32, FaultKind)>,
     /// Faults before the start SCN, which count only if a transaction of their time is still open there.
-    doubts: Vec<(Scn, Arc<Format>, FaultKind, String)>,
-    /// The last one that was reported, since a load leaves thousands alike.
+    undecided: Vec<TableFault>,
+    /// The table, kind and preceding commit of the last one that was reported, since a load leaves thousands alike.
     reported: Option<(u32, FaultKind, Scn)>,
 }
 
-impl FaultKind {
-    fn explain(self) -> (Reason, &'static str, &'static str) {
-        match self {
-            Self::Nologging => (
-                Reason::Nologging,
-                "it was loaded with NOLOGGING, so the data is not in the redo",
-                "Run ALTER DATABASE FORCE LOGGING",
-            ),
-            Self::Encrypted => (
-                Reason::EncryptedRedo,
-                "its redo is encrypted (TDE)",
-                "Move the table to a tablespace that is not encrypted",
-            ),
-            Self::UnpairedRedo => (
-                Reason::UndecodableChange,
-                "its redo has no undo beside it, as happens without supplemental logging",
-                "Run ALTER DATABASE ADD SUPPLEMENTAL LOG DATA",
-            ),
-            Self::UnownedImage => (
-                Reason::UndecodableChange,
-                "a direct-path load names no transaction, as happens without supplemental logging",
-                "Run ALTER DATABASE ADD SUPPLEMENTAL LOG DATA",
-            ),
-        }
-    }
-
-    fn message(self, format: &Format) -> String {
-        let (_, why, remedy) = self.explain();
-        format!("changes to {} are missing from the stream: {why}. {remedy}, and copy the table again", format.name())
-    }
-
-    pub fn error(self, format: &Format) -> Error {
-        let (reason, why, remedy) = self.explain();
-        Error::new(
-            Class::FailedPrecondition,
-            reason,
-            format!("a change to {} cannot be captured: {why}", format.name()),
-        )
-        .remedy(format!(
-            "{remedy}, use --skip-unsupported (skip_unsupported) to go on with a notice, and copy the table again"
-        ))
-    }
+/// A fault in a captured table.
+struct TableFault {
+    scn: Scn,
+    format: Arc<Format>,
+    kind: FaultKind,
+    /// Its file and block.
+    place: String,
 }
 
 impl Faults {
-    pub fn restore(orphans: Vec<(u32, FaultKind)>) -> Self {
-        Self { orphans: orphans.into(), ..Self::default() }
+    pub fn restore(orphans: Vec<(u32, FaultKind)>, bounds: Bounds) -> Self {
+        Self { bounds, orphans: orphans.into(), undecided: Vec::new(), reported: None }
     }
 
     pub fn orphans(&self) -> Vec<(u32, FaultKind)> {
         self.orphans.iter().copied().collect()
     }
 
-    pub fn has_doubts(&self) -> bool {
-        !self.doubts.is_empty()
+    pub fn has_undecided(&self) -> bool {
+        !self.undecided.is_empty()
     }
 
     /// Reports what a transaction did to the tables that it has created, and could not be kept at the time.
@@ -102,17 +71,14 @@ impl Faults {
         for (rank, table) in (0x8000..).zip(created) {
             let Some(format) = stage.format(table) else { continue };
             let at = (scn, key::before_rows(rank));
-            let is_its = |object: Object<'_>| owner(object).is_some_and(|owner| owner.object_id == table.object_id);
-            let was_passed_over = transaction.passed_over.iter().any(|object| match object {
-                ObjectKey::Object(id) => is_its(dictionary.object(*id)),
-                ObjectKey::Segment(id) => is_its(dictionary.segment(*id)),
-            });
+            let is_its = |object: Object<'_>| object.owning_table().is_some_and(|it| it.object_id == table.object_id);
+            let was_passed_over = transaction.passed_over.iter().any(|object| is_its(object.look_up(dictionary)));
             if let Some((_, kind)) = self.orphans.iter().find(|(segment, _)| is_its(dictionary.segment(*segment))) {
                 if !stage.tolerance.skip_unsupported && !stage.leaves_out(&at, &format)? {
-                    return Err(kind.error(&format));
+                    return Err(kind.error(&format.name()));
                 }
                 stage.counters.skipped_changes += 1;
-                stage.add_notice(&at, &format, NoticeKind::UnloggedChanges, &kind.message(&format))?;
+                stage.add_notice(&at, &format, NoticeKind::UnloggedChanges, &kind.message(&format.name()))?;
             } else if was_passed_over && !stage.leaves_out(&at, &format)? {
                 let why = "its first rows were logged before anything showed that it was being created";
                 stage.tolerate(&format, Reason::UndecodableChange, why)?;
@@ -121,72 +87,91 @@ impl Faults {
         }
         Ok(())
     }
-}
 
-fn owner(object: Object<'_>) -> Option<&Arc<Table>> {
-    match object {
-        Object::Table(table) | Object::LobSegment(table) | Object::LobIndex(table) => Some(table),
-        _ => None,
-    }
-}
-
-impl Builder {
     #[cold]
-    pub(super) fn on_fault(&mut self, fault: &Fault, batch: &Batch, output: &mut Output) -> Result<()> {
-        let (&Fault { kind, data_object, key }, context) = (fault, Arc::clone(&self.context));
-        let table = match context.dictionary.segment(data_object) {
-            _ if batch.held_back || key.scn <= self.replayed_scn => return Ok(()),
-            Object::Unknown if !self.faults.orphans.contains(&(data_object, kind)) => {
-                if self.faults.orphans.len() == MAX_ORPHANS {
-                    self.faults.orphans.pop_front();
-                }
-                self.faults.orphans.push_back((data_object, kind));
+    pub fn add(
+        &mut self,
+        &Fault { kind, data_object, key }: &Fault,
+        batch: &Batch,
+        versions: &mut Versions,
+        position: &ReadPosition,
+        output: &mut Output,
+    ) -> Result<()> {
+        if batch.held_back || key.scn <= self.bounds.replayed_scn {
+            return Ok(());
+        }
+        let table = match versions.context.dictionary.segment(data_object) {
+            Object::Unknown => {
+                self.add_orphan(data_object, kind);
                 return Ok(());
             }
             // A rebuilt LOB index loses nothing.
             Object::LobIndex(_) if kind != FaultKind::Encrypted => return Ok(()),
-            object => owner(object),
+            Object::System(_) | Object::Other => return Ok(()),
+            Object::Table(table) | Object::LobSegment(table) | Object::LobIndex(table) => table,
         };
-        let Some(table) = table else { return Ok(()) };
-        let formats = context.rules.iter().map(|version| self.formats.get(table, &version.rules));
+        let formats = versions.context.rules.iter().map(|version| versions.formats.get(table, &version.rules));
         let Some(format) = formats.filter(|format| format.plan.captures()).last() else { return Ok(()) };
-        if key.scn >= self.start_scn {
-            return self.report_fault(key.scn, &format, kind, &place(batch, key), output);
+        let fault = TableFault { scn: key.scn, format, kind, place: place(batch, key) };
+        if key.scn >= self.bounds.start_scn {
+            return self.report(&fault, versions, position, output);
         }
-        self.faults.doubts.retain(|doubt| doubt.1.table.object_id != table.object_id);
-        self.faults.doubts.push((key.scn, format, kind, place(batch, key)));
+        self.undecided.retain(|earlier| earlier.format.table.object_id != table.object_id);
+        self.undecided.push(fault);
         Ok(())
     }
 
-    /// Called before the first commit at or above the start SCN, and after each batch.
-    pub(super) fn settle_doubts(&mut self, scn: Scn, output: &mut Output) -> Result<()> {
-        if !self.faults.has_doubts() {
-            return Ok(());
+    fn add_orphan(&mut self, segment: u32, kind: FaultKind) {
+        if !self.orphans.contains(&(segment, kind)) {
+            if self.orphans.len() == MAX_ORPHANS {
+                self.orphans.pop_front();
+            }
+            self.orphans.push_back((segment, kind));
         }
-        let oldest_begin_scn = self.transactions.oldest_begin_scn();
-        self.faults.doubts.retain(|doubt| oldest_begin_scn <= doubt.0);
-        while let Some((scn, format, kind, place)) = self.faults.doubts.pop_if(|_| scn >= self.start_scn) {
-            self.report_fault(scn, &format, kind, &place, output)?;
-        }
-        Ok(())
     }
 
-    fn report_fault(
+    /// Decides the faults before the start SCN, once the log is read up to `scn`. Called before each commit, and after
+    /// each batch.
+    #[inline]
+    pub fn settle(
         &mut self,
         scn: Scn,
-        format: &Format,
-        kind: FaultKind,
-        place: &str,
+        open: &Transactions,
+        versions: &Versions,
+        position: &ReadPosition,
         output: &mut Output,
     ) -> Result<()> {
-        output.check_limits(scn)?;
-        let report = Some((format.table.object_id, kind, self.last_commit.scn));
-        if std::mem::replace(&mut self.faults.reported, report) != report {
-            output.announce(scn, format.plan.notice(NoticeKind::UnloggedChanges, &kind.message(format)))?;
+        if !self.has_undecided() {
+            return Ok(());
         }
-        let (tolerance, definition) = (&self.context.tolerance, &format.table.definition);
+        let oldest_begin_scn = open.oldest_begin_scn();
+        self.undecided.retain(|fault| oldest_begin_scn <= fault.scn);
+        while scn >= self.bounds.start_scn
+            && let Some(fault) = self.undecided.pop()
+        {
+            self.report(&fault, versions, position, output)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn report(
+        &mut self,
+        fault: &TableFault,
+        versions: &Versions,
+        position: &ReadPosition,
+        output: &mut Output,
+    ) -> Result<()> {
+        let TableFault { scn, format, kind, place } = fault;
+        output.check_limits(*scn)?;
+        let report = Some((format.table.object_id, *kind, position.last_commit.scn));
+        if std::mem::replace(&mut self.reported, report) != report {
+            output.announce(*scn, format.plan.notice(NoticeKind::UnloggedChanges, &kind.message(&format.name())))?;
+        }
+        let tolerance = &versions.context.tolerance;
+        let definition = &format.table.definition;
         if !tolerance.skip_unsupported && !tolerance.skips_table(&definition.object_owner, &definition.object_name) {
-            return Err(kind.error(format).at(format_args!("SCN {scn} ({place})")));
+            return Err(kind.error(&format.name()).at(format_args!("SCN {scn} ({place})")));
         }
         output.counters.skipped_changes += 1;
         Ok(())

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    lob_rows::{self, LobRows},
+    lob_rows::LobRows,
     pieces::Pieces,
-    stage::{At, Stage},
+    stage::{At, Stage, at_change},
     transactions::Transaction,
 };
 use crate::{
@@ -14,8 +14,8 @@ use crate::{
     oracle::{
         dictionary::{Dictionary, Object, SysChange, Table, TableChange},
         entry::{Entry, Kind, Walk},
+        fault::FaultKind,
         lob::{LobIndex, Spools},
-        prepare::FaultKind,
         redo::{
             ddl::{MISSING_PART, Statement},
             key,
@@ -89,7 +89,7 @@ impl Survey {
             let value = match row::stored(table, cell.column).map(|column| &column.value_type) {
                 Some(ValueType::Lob(_)) if !cell.value.is_empty() => {
                     // The only LOB that the dictionary reads is a column's default, which is small.
-                    let content = lob_rows::content(&mut self.lobs, spools, cell.value, &at.1).ok().flatten();
+                    let content = self.lobs.content(spools, cell.value, &at.1).ok().flatten();
                     let Some(content) = content.filter(|content| content.length() <= 1 << 20) else { continue };
                     spools.read_all(&content)?
                 }
@@ -184,10 +184,6 @@ pub fn stage_rows(
     rows.check_claims(stage, transaction, now)
 }
 
-pub fn at_change(error: Error, format: &Format, scn: Scn) -> Error {
-    error.at(format_args!("a change to {} at SCN {scn} cannot be captured", format.name()))
-}
-
 fn stage_entry(
     stage: &mut Stage<'_>,
     entry: &Entry<'_>,
@@ -205,7 +201,7 @@ fn stage_entry(
         return match stage.leaves_out(&at, format)? {
             true => Ok(()),
             false if stage.tolerance.skip_unsupported => stage.skip(&at, format, "its redo is encrypted"),
-            false => Err(FaultKind::Encrypted.error(format)),
+            false => Err(FaultKind::Encrypted.error(&format.name())),
         };
     }
     if entry.kind() != Kind::Image {

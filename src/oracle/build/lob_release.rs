@@ -3,52 +3,57 @@
 //! Otherwise a later change to such a row would take the pages for its own. The row's lock keeps other writers from
 //! having any yet.
 
-use super::{Builder, pieces::Pieces, transactions::Transaction};
+use super::{pending::Pending, pieces::Pieces, transactions::Transaction};
 use crate::{
     error::Result,
     oracle::{
-        dictionary::Object,
+        dictionary::{Dictionary, Object},
         entry::{Kind, Walk},
         lob::{Locator, possible_ids},
         value::ValueType,
     },
 };
 
-impl Builder {
-    pub(super) fn release_lobs_of(&mut self, transaction: &Transaction) -> Result<()> {
-        let Self { loose, scratch, context: now, .. } = self;
-        let (mut walk, mut pieces) = (Walk::default(), Pieces::default());
-        while !loose.0.is_empty()
-            && let Some((offset, entry)) = walk.next(scratch, &transaction.spool)?
-        {
-            // The bare bytes serve for rows that cannot be decoded, too.
-            if matches!(entry.kind(), Kind::Piece | Kind::Image) {
-                possible_ids(entry.payload).for_each(|id| loose.release(scratch, id));
-            }
-            if !matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
-                continue;
-            }
-            // An id that is cut between two pieces shows only once they are joined.
-            let object = entry.target().object;
-            let then = transaction.context_at(offset).map(|context| context.dictionary.object(object));
-            let table = match then.filter(|then| !matches!(then, Object::Unknown)) {
-                Some(then) => then,
-                None => now.dictionary.object(object),
-            };
-            let Object::Table(table) = table else { continue };
-            if !table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))) {
-                continue;
-            }
-            let joined = pieces.add(&entry, table, &mut |_, change| {
-                let ids = change.new.cells.iter().filter_map(|cell| Locator::id_of(cell.value));
-                ids.for_each(|id| loose.release(scratch, &id));
-                Ok(())
-            });
-            // A change that cannot be decoded has failed the commit already, unless nobody wants it.
-            if joined.is_err() {
-                pieces = Pieces::default();
-            }
+#[inline]
+pub fn release_lobs(transaction: &Transaction, pending: &mut Pending, now: &Dictionary) -> Result<()> {
+    // Rows with LOBs are always kept raw.
+    if transaction.contexts.is_empty() { Ok(()) } else { release_named(transaction, pending, now) }
+}
+
+fn release_named(transaction: &Transaction, pending: &mut Pending, now: &Dictionary) -> Result<()> {
+    let Pending { loose_lobs: loose, scratch, .. } = pending;
+    let mut walk = Walk::default();
+    let mut pieces = Pieces::default();
+    while !loose.0.is_empty()
+        && let Some((offset, entry)) = walk.next(scratch, &transaction.spool)?
+    {
+        // The bare bytes serve for rows that cannot be decoded, too.
+        if matches!(entry.kind(), Kind::Piece | Kind::Image) {
+            possible_ids(entry.payload).for_each(|id| loose.release(scratch, id));
         }
-        Ok(())
+        if !matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
+            continue;
+        }
+        // An id that is cut between two pieces shows only once they are joined.
+        let object = entry.target().object;
+        let then = transaction.context_at(offset).map(|context| context.dictionary.object(object));
+        let table = match then.filter(|then| !matches!(then, Object::Unknown)) {
+            Some(then) => then,
+            None => now.object(object),
+        };
+        let Object::Table(table) = table else { continue };
+        if !table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))) {
+            continue;
+        }
+        let joined = pieces.add(&entry, table, &mut |_, change| {
+            let ids = change.new.cells.iter().filter_map(|cell| Locator::id_of(cell.value));
+            ids.for_each(|id| loose.release(scratch, &id));
+            Ok(())
+        });
+        // A change that cannot be decoded has failed the commit already, unless nobody wants it.
+        if joined.is_err() {
+            pieces = Pieces::default();
+        }
     }
+    Ok(())
 }

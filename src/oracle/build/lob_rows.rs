@@ -5,9 +5,8 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::{
-    finish::at_change,
     piecewise,
-    stage::{At, Stage},
+    stage::{At, Stage, at_change},
     transactions::Transaction,
 };
 use crate::{
@@ -15,10 +14,9 @@ use crate::{
     lcr::{Operation, field::column, wire},
     oracle::{
         dictionary::{Dictionary, Object},
-        entry::Walk,
-        lob::{Content, LobId, LobIndex, LobValue, Locator, Spools, possible_ids},
+        lob::{Content, LobId, LobIndex, LobValue, Locator, Spools, Storage, possible_ids},
         redo::key::{CHANGE_WIDTH, ChangeKey},
-        row::{self, Cell, Format, RowChange, Special},
+        row::{Cell, Format, RowChange, Special},
         value::{Charset, RowId, ValueType},
     },
     pipeline::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES},
@@ -66,7 +64,7 @@ impl<'a> LobRows<'a> {
             self.flush(stage)?;
             return self.stage(stage, (at, &at.1), format, change);
         }
-        let lob_cells = change.old.cells.iter().chain(&change.new.cells).filter(|cell| is_lob(format, cell));
+        let lob_cells = change.old.cells.iter().chain(&change.new.cells).filter(|cell| format.is_lob(cell.column));
         for id in lob_cells.filter_map(|cell| Locator::id_of(cell.value)) {
             self.lobs.unclaimed.remove(&id);
         }
@@ -145,13 +143,13 @@ impl<'a> LobRows<'a> {
                     return put_unavailable(out, flaw.0);
                 }
             };
-            let charset = text_of(&locator, charset);
+            let charset = locator.charset(charset);
             match locator.storage {
-                crate::oracle::lob::Storage::InRow(data) => put_value(out, data, charset),
+                Storage::InRow(data) => put_value(out, data, charset),
                 _ if is_old => {
                     put_unavailable(out, "Oracle does not log the old value of a LOB that is stored outside its row")
                 }
-                _ => match content(self.lobs, spools, stored, last_key)? {
+                _ => match self.lobs.content(spools, stored, last_key)? {
                     Some(content) if content.length() <= PIECE_BYTES as u64 => {
                         put_value(out, &spools.read_all(&content)?, charset)
                     }
@@ -242,9 +240,9 @@ impl Waiting {
             let is_its_own = |stored: &[u8]| {
                 Locator::parse(stored).is_ok_and(|it| it.is_empty() && Some(it.id) == Locator::id_of(cell.value))
             };
-            self.images[1]
-                .iter()
-                .position(|(column, stored, _)| *column == cell.column && is_lob(format, cell) && is_its_own(stored))
+            self.images[1].iter().position(|(column, stored, _)| {
+                *column == cell.column && format.is_lob(cell.column) && is_its_own(stored)
+            })
         };
         let filled: Option<Vec<_>> =
             update.new.cells.iter().filter(is_changed).map(|cell| Some((place_of(cell)?, cell.value))).collect();
@@ -255,37 +253,6 @@ impl Waiting {
         self.last_key = at.1;
         true
     }
-}
-
-pub fn is_lob(format: &Format, cell: &Cell<'_>) -> bool {
-    row::stored(&format.table, cell.column).is_some_and(|column| matches!(column.value_type, ValueType::Lob(_)))
-}
-
-/// The character set of a LOB's data.
-pub fn text_of(locator: &Locator<'_>, declared: Option<Charset>) -> Option<Charset> {
-    declared.map(|declared| if locator.is_utf16 { Charset::UTF16 } else { declared })
-}
-
-/// Makes the pages that are held under a LOB's id the transaction's own.
-pub fn claim(lobs: &mut LobIndex, spools: Spools<'_>, id: LobId) -> Result<()> {
-    if let Some(loose) = spools.loose.0.get(&id).filter(|_| lobs.claimed.insert(id)) {
-        let mut walk = Walk::default();
-        while let Some((offset, entry)) = walk.next(spools.scratch, &loose.spool)? {
-            lobs.add(&entry, offset, true)?;
-        }
-    }
-    Ok(())
-}
-
-pub fn content<'s>(
-    lobs: &mut LobIndex,
-    spools: Spools<'_>,
-    stored: &'s [u8],
-    key: &ChangeKey,
-) -> Result<Option<Content<'s>>> {
-    let locator = Locator::parse(stored)?;
-    claim(lobs, spools, locator.id)?;
-    Ok(lobs.whole(&locator, key))
 }
 
 fn put_value(out: &mut Vec<u8>, data: &[u8], charset: Option<Charset>) -> Result<()> {

@@ -2,10 +2,7 @@
 
 use prost::Message;
 
-use super::{
-    lob_rows::{claim, is_lob, text_of},
-    stage::{At, Stage},
-};
+use super::stage::{At, Stage};
 use crate::{
     error::Result,
     lcr::{self, Operation, position, wire},
@@ -37,7 +34,7 @@ pub fn take(
     (key, last_key): (&ChangeKey, &ChangeKey),
 ) -> Result<Vec<Step>> {
     let (mut steps, mut taken) = (Vec::new(), Vec::new());
-    for cell in change.new.cells.iter().filter(|cell| format.has_lobs && is_lob(format, cell)) {
+    for cell in change.new.cells.iter().filter(|cell| format.has_lobs && format.is_lob(cell.column)) {
         let (Ok(locator), Some(column)) = (Locator::parse(cell.value), row::stored(&format.table, cell.column)) else {
             continue;
         };
@@ -47,7 +44,7 @@ pub fn take(
             continue;
         } else if operations.is_empty() {
             // A row that moves is logged whole, with the locators of LOBs that nothing has touched.
-            claim(lobs, spools, locator.id)?;
+            lobs.claim(spools, locator.id)?;
             if old == Some(cell.value) && !lobs.has_touched(&locator) {
                 taken.push(cell.column);
             }
@@ -55,8 +52,8 @@ pub fn take(
         } else if old.and_then(Locator::id_of) != Some(locator.id) || column.place.is_none() {
             continue;
         }
-        claim(lobs, spools, locator.id)?;
-        let charset = if let ValueType::Lob(charset) = column.value_type { text_of(&locator, charset) } else { None };
+        lobs.claim(spools, locator.id)?;
+        let charset = if let ValueType::Lob(charset) = column.value_type { locator.charset(charset) } else { None };
         let block_size =
             format.table.lob_block_sizes.iter().find(|size| size.0 == cell.column).map_or(8192, |size| size.1);
         let mut own = Vec::new();

@@ -155,3 +155,7 @@ pub fn unsupported(format: &Format, reason: Reason, why: &str) -> Error {
     Error::new(Class::FailedPrecondition, reason, format!("a change to {} cannot be captured: {why}", format.name()))
         .remedy("Leave the table out of the rules, or use --skip-unsupported (skip_unsupported) to go on with a notice")
 }
+
+pub fn at_change(error: Error, format: &Format, scn: Scn) -> Error {
+    error.at(format_args!("a change to {} at SCN {scn} cannot be captured", format.name()))
+}

@@ -2,9 +2,9 @@
 
 use std::{collections::hash_map::Entry, sync::Arc};
 
+use prost_types::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::progress::timestamp;
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{Scn, Session},
@@ -50,21 +50,19 @@ pub struct Transaction {
 
 impl Transaction {
     fn new(xid: Xid, begin_scn: Option<Scn>) -> Self {
-        let (session, spool, contexts, passed_over, undone) = Default::default();
-        let (is_ddl, has_lob_data, has_system_changes) = (false, false, false);
         Self {
             xid,
             begin_scn,
             begin_time: None,
-            session,
-            is_ddl,
-            spool,
+            session: Session::default(),
+            is_ddl: false,
+            spool: Spool::default(),
             restart: None,
-            contexts,
-            has_lob_data,
-            has_system_changes,
-            passed_over,
-            undone,
+            contexts: Vec::new(),
+            has_lob_data: false,
+            has_system_changes: false,
+            passed_over: Vec::new(),
+            undone: Spool::default(),
             failure: None,
         }
     }
@@ -130,9 +128,12 @@ impl Transaction {
     }
 
     pub fn describe(&self) -> OpenTransaction {
-        let (begin_scn, user_name) = (self.begin_scn.unwrap_or(0), self.session.user_name.clone());
-        let begin_time = timestamp(self.begin_time);
-        OpenTransaction { transaction_id: self.xid.to_string(), begin_scn, user_name, begin_time }
+        OpenTransaction {
+            transaction_id: self.xid.to_string(),
+            begin_scn: self.begin_scn.unwrap_or(0),
+            user_name: self.session.user_name.clone(),
+            begin_time: timestamp(self.begin_time),
+        }
     }
 }
 
@@ -236,6 +237,10 @@ impl Transactions {
     pub fn spools(&mut self) -> impl Iterator<Item = &mut Spool> {
         self.open.values_mut().flat_map(|transaction| [&mut transaction.spool, &mut transaction.undone])
     }
+}
+
+pub fn timestamp(unix_time: Option<u32>) -> Option<Timestamp> {
+    unix_time.map(|seconds| Timestamp { seconds: seconds.into(), nanos: 0 })
 }
 
 #[cold]

@@ -92,6 +92,16 @@ pub enum Object<'a> {
     Other,
 }
 
+impl<'a> Object<'a> {
+    /// The table whose rows or LOBs it holds, unless that is one of the followed SYS tables itself.
+    pub fn owning_table(self) -> Option<&'a Arc<Table>> {
+        match self {
+            Self::Table(table) | Self::LobSegment(table) | Self::LobIndex(table) => Some(table),
+            Self::Unknown | Self::System(_) | Self::Other => None,
+        }
+    }
+}
+
 /// A table's `Arc` stays the same from version to version until the table changes.
 #[derive(Debug, PartialEq)]
 pub struct Table {
@@ -107,6 +117,13 @@ pub struct Table {
     pub is_compressed: bool,
     /// The block size of each LOB column's tablespace, by SEGCOL#.
     pub lob_block_sizes: Vec<(u16, u32)>,
+}
+
+impl Table {
+    /// `OWNER.TABLE`, for messages.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.definition.object_owner, self.definition.object_name)
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -9,12 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Content, LobId, LobOperation, Locator, Storage,
-    value::{Place, Span},
+    value::{Place, Span, Spools},
     vectors::{self, Fact},
 };
-use crate::oracle::{
-    entry::Entry,
-    redo::{Parsed, key::ChangeKey},
+use crate::{
+    error::Result,
+    oracle::{
+        entry::{Entry, Walk},
+        redo::{Parsed, key::ChangeKey},
+    },
 };
 
 struct Write {
@@ -109,14 +112,38 @@ impl LobIndex {
         })
     }
 
+    /// Makes the loose pages that are held under a LOB's id the transaction's own.
+    pub fn claim(&mut self, spools: Spools<'_>, id: LobId) -> Result<()> {
+        if let Some(loose) = spools.loose.0.get(&id)
+            && self.claimed.insert(id)
+        {
+            let mut walk = Walk::default();
+            while let Some((offset, entry)) = walk.next(spools.scratch, &loose.spool)? {
+                self.add(&entry, offset, true)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The value that a stored locator stands for as of `key`; `None` if the transaction has not logged all of it.
+    pub fn content<'s>(
+        &mut self,
+        spools: Spools<'_>,
+        stored: &'s [u8],
+        key: &ChangeKey,
+    ) -> Result<Option<Content<'s>>> {
+        let locator = Locator::parse(stored)?;
+        self.claim(spools, locator.id)?;
+        Ok(self.whole(&locator, key))
+    }
+
     /// The operations on a LOB before `key` that no row has taken yet.
     pub fn take_operations(&mut self, id: &LobId, key: &ChangeKey) -> Vec<Piecewise> {
         let Some(all) = self.operations.get_mut(id) else { return Vec::new() };
         all.drain(..all.partition_point(|operation| operation.key < *key)).collect()
     }
 
-    /// The whole value as of `key`; `None` if the transaction has not logged all of it.
-    pub fn whole<'a>(&self, locator: &Locator<'a>, key: &ChangeKey) -> Option<Content<'a>> {
+    fn whole<'a>(&self, locator: &Locator<'a>, key: &ChangeKey) -> Option<Content<'a>> {
         if let Storage::InRow(data) = locator.storage {
             return Some(Content::InRow(data));
         }

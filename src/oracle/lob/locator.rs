@@ -1,9 +1,12 @@
 //! The locator that a row stores for a LOB. Its integers are big-endian on every platform.
 
 use super::LobId;
-use crate::oracle::redo::{
-    Flaw, Parsed,
-    bytes::{Bytes, Order, TOO_SHORT},
+use crate::oracle::{
+    redo::{
+        Flaw, Parsed,
+        bytes::{Bytes, Order, TOO_SHORT},
+    },
+    value::Charset,
 };
 
 pub struct Locator<'a> {
@@ -51,6 +54,11 @@ impl<'a> Locator<'a> {
             securefile(bytes)?
         };
         Ok(Self { id, is_utf16, storage })
+    }
+
+    /// The character set of the LOB's data, given that of its column.
+    pub fn charset(&self, declared: Option<Charset>) -> Option<Charset> {
+        declared.map(|declared| if self.is_utf16 { Charset::UTF16 } else { declared })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -10,6 +10,7 @@ use crate::{
     oracle::{
         context::{Context, ObjectKey},
         entry::{Kind, Target},
+        fault::Fault,
         lob::LobId,
         logs::Batch,
         redo::{
@@ -74,21 +75,6 @@ pub enum Scope {
     Contested(ObjectKey),
     /// It counts only if the transaction may be creating this object.
     Unlisted(ObjectKey),
-}
-
-/// Work on a segment that the log does not hold, or holds without naming its transaction.
-pub struct Fault {
-    pub kind: FaultKind,
-    pub data_object: u32,
-    pub key: RecordKey,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum FaultKind {
-    Nologging,
-    Encrypted,
-    UnpairedRedo,
-    UnownedImage,
 }
 
 /// Names and defaults can make LCRs thousands of times the size of their redo. Beyond this, a batch's changes stay raw,

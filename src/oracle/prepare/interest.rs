@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Scope;
+use super::event::Scope;
 use crate::{
     lcr::Operation,
     oracle::{
@@ -89,7 +89,7 @@ impl Interests {
 #[cold]
 fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Option<Interest> {
     let deferred = |part, scope| Some(Interest { part, scope, is_unsupported: false, direct: None });
-    let (part, table): (Part, &Arc<Table>) = match context.look_up(key) {
+    let (part, table): (Part, &Arc<Table>) = match key.look_up(&context.dictionary) {
         Object::Other => return None,
         Object::Unknown => return deferred(Part::Unknown, Scope::Unlisted(key)),
         Object::System(_) => return deferred(Part::Rows, Scope::System),

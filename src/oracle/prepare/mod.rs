@@ -7,7 +7,7 @@ mod row;
 
 use std::sync::Arc;
 
-pub use self::event::{Event, Fault, FaultKind, Filing, Prepared, Scope, SessionEvent};
+pub use self::event::{Event, Filing, Prepared, Scope, SessionEvent};
 use self::{interest::Interests, record::RecordWalk};
 use super::{
     context::{Context, SharedContext},

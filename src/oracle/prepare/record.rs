@@ -1,13 +1,14 @@
 //! Goes through the vectors of each record, pairs undo with redo, and gives the events that they amount to.
 
 use super::{
-    Event, Fault, FaultKind, Filing, Prepared, Scope, SessionEvent,
+    event::{Event, Filing, Prepared, Scope, SessionEvent},
     interest::{Interests, Part},
     row::RowWriter,
 };
 use crate::oracle::{
     context::ObjectKey,
     entry::{self, Kind, Target},
+    fault::{Fault, FaultKind},
     lob,
     redo::{
         Parsed, ddl,

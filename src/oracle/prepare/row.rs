@@ -1,6 +1,9 @@
 //! The short way for most changes: from a pair of vectors straight to the body of an LCR.
 
-use super::{Prepared, event::MAX_FORMATTED_BYTES, interest::Direct};
+use super::{
+    event::{MAX_FORMATTED_BYTES, Prepared},
+    interest::Direct,
+};
 use crate::{
     error::{Error, Result},
     lcr::{Scn, Session, field, wire},

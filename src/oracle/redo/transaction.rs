@@ -49,7 +49,7 @@ impl Xid {
     }
 
     /// As `Display`, at the speed that one-row transactions need.
-    pub fn spell(self, text: &mut String) {
+    pub fn format(self, text: &mut String) {
         let mut digits = itoa::Buffer::new();
         for part in [self.slot.0 >> 16, self.slot.0 & 0xFFFF] {
             text.push_str(digits.format(part));
@@ -62,7 +62,7 @@ impl Xid {
 impl fmt::Display for Xid {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = String::new();
-        self.spell(&mut text);
+        self.format(&mut text);
         formatter.write_str(&text)
     }
 }

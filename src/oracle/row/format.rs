@@ -85,7 +85,11 @@ impl Format {
 
     /// `OWNER.TABLE`, for messages.
     pub fn name(&self) -> String {
-        format!("{}.{}", self.table.definition.object_owner, self.table.definition.object_name)
+        self.table.name()
+    }
+
+    pub fn is_lob(&self, column: u16) -> bool {
+        stored(&self.table, column).is_some_and(|column| matches!(column.value_type, ValueType::Lob(_)))
     }
 
     /// `special` appends the value field of what needs more than its stored bytes. Returns false if the change

@@ -1,0 +1,76 @@
+//! All that waits for a commit, and the memory budget that it shares.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use super::transactions::{Transaction, Transactions};
+use crate::{
+    error::Result,
+    lcr::Scn,
+    oracle::{
+        checkpoint::{Begun, Restart},
+        lob::{LooseLobs, Spools},
+    },
+    pipeline::{Budget, Scratch, Spool},
+};
+
+pub struct Pending {
+    pub transactions: Transactions,
+    pub loose_lobs: LooseLobs,
+    /// The memory and the spill file behind the spools of both.
+    pub scratch: Scratch,
+}
+
+impl Pending {
+    pub fn restore(open: Vec<Begun>, budget: Arc<Budget>) -> Self {
+        Self {
+            transactions: Transactions::restore(open),
+            loose_lobs: LooseLobs::default(),
+            scratch: Scratch::new(budget),
+        }
+    }
+
+    /// Where the LOB data of a transaction that has ended can be.
+    pub fn spools_of<'a>(&'a self, transaction: &'a Transaction) -> Spools<'a> {
+        Spools { scratch: &self.scratch, own: &transaction.spool, loose: &self.loose_lobs }
+    }
+
+    /// Spills the largest spools first, since they free the most for one write.
+    pub fn keep_to_budget(&mut self) -> Result<()> {
+        if !self.scratch.is_over_budget() {
+            return Ok(());
+        }
+        let loose = self.loose_lobs.0.values_mut().map(|loose| &mut loose.spool);
+        let mut spools: Vec<&mut Spool> =
+            self.transactions.spools().chain(loose).filter(|spool| spool.memory() > 0).collect();
+        spools.sort_unstable_by_key(|spool| Reverse(spool.memory()));
+        // A quarter at a time, so that this is not needed again for every batch.
+        let mut wanted = spools.iter().map(|spool| spool.memory()).sum::<usize>() / 4;
+        for spool in spools {
+            if wanted == 0 && !self.scratch.is_over_budget() {
+                break;
+            }
+            wanted = wanted.saturating_sub(spool.memory());
+            self.scratch.spill(spool)?;
+        }
+        Ok(())
+    }
+
+    /// The transaction that keeps the restart point from moving.
+    pub fn restart_holder(&self) -> Option<&Transaction> {
+        let holders = self.transactions.all().filter(|transaction| transaction.restart.is_some());
+        holders.min_by_key(|transaction| transaction.restart.as_deref().map(log_order))
+    }
+
+    /// Where a restart has to read from to find all of it again; `None` if nothing waits.
+    pub fn oldest_restart(&self) -> Option<&Restart> {
+        let held = self.restart_holder().and_then(|transaction| transaction.restart.as_deref());
+        let loose = self.loose_lobs.0.values().map(|loose| &*loose.restart);
+        loose.chain(held).min_by_key(|restart| log_order(restart))
+    }
+}
+
+fn log_order(restart: &Restart) -> (Scn, u128) {
+    let addresses =
+        restart.cursor.threads.iter().map(|next| (u128::from(next.sequence) << 32) + u128::from(next.block));
+    (restart.scn, addresses.sum())
+}
