@@ -14,8 +14,9 @@ use super::{
         group::{self, Damage, Extent, Records},
         header::{self, FIRST_DATA_BLOCK, TRUNCATED},
         key::RecordKey,
-        transaction::{self, End, Subject, Undo, Xid},
-        vector::{Opcode, Vectors},
+        opcode::{self, Opcode, layer},
+        transaction::{End, Subject, Undo, Xid},
+        vector::Vectors,
     },
     row::Piece,
     statement,
@@ -201,11 +202,11 @@ impl Tally {
             let (transactions, container) = (&mut census.transactions, vector.container());
             match (vector.opcode(), latest_undo.take()) {
                 _ if vector.is_encrypted() => {}
-                (transaction::BEGIN, _) => {
+                (opcode::BEGIN, _) => {
                     let xid = Xid::of(&vector)?;
                     transactions.begun += u64::from(xid.sequence != 0 && self.open.insert((container, xid)));
                 }
-                (transaction::END, _) => {
+                (opcode::END, _) => {
                     let End { xid, rolled_back, .. } = End::parse(&vector)?;
                     self.open.remove(&(container, xid));
                     *(if rolled_back { &mut transactions.rolled_back } else { &mut transactions.committed }) += 1;
@@ -213,16 +214,16 @@ impl Tally {
                         transactions.commit_order.push(format!("{xid}@{}", key.scn));
                     }
                 }
-                ((5, 6 | 11), _) => transactions.partial_rollback_vectors += 1,
-                (transaction::UNDO, _) => latest_undo = Some(Undo::parse(&vector)?),
-                (opcode @ (11, _), Some(undo @ Undo { subject: Subject { object, data_object, .. }, .. })) => {
+                (opcode::REVERSAL | opcode::LAST_REVERSAL_IN_BLOCK, _) => transactions.partial_rollback_vectors += 1,
+                (opcode::UNDO, _) => latest_undo = Some(Undo::parse(&vector)?),
+                (opcode @ (layer::ROW, _), Some(undo @ Undo { subject: Subject { object, data_object, .. }, .. })) => {
                     let rows = self.objects.entry((container, object, data_object)).or_default();
                     (rows.container, rows.object_id, rows.data_object_id) = (container, object, data_object);
                     *rows.operations.entry(opcode).or_default() += 1;
                     let piece = Piece::parse(&undo, Some(&vector), vector.layout);
                     rows.of_which_cluster_key += u64::from(piece.is_ok_and(|piece| piece.is_cluster_key()));
                 }
-                (ddl::DDL, _) if census.ddl_texts.len() < MAX_LISTED => {
+                (opcode::DDL, _) if census.ddl_texts.len() < MAX_LISTED => {
                     let first_part = ddl::Statement::open(&vector).ok().flatten();
                     census.ddl_texts.extend(
                         first_part.map(|part| statement::redact(String::from_utf8_lossy(&part.text).into_owned())),

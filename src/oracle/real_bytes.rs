@@ -7,6 +7,7 @@ use super::{
     lob::{self, LobIndex, Locator, Storage},
     redo::{
         bytes::{Layout, Order},
+        image, opcode,
         vector::Vector,
     },
     row::{PackedRows, RowChange},
@@ -49,9 +50,9 @@ fn block_images_and_lob_markers_are_read() {
         let (id, facts) = (sample["id"].as_str().unwrap(), &sample["asserted"]);
         let order = if sample["endian"] == "big" { Order::Big } else { Order::Little };
         let vector = Vector::parse(&record[24..], Layout { order, version: 0x1300_0000 }).unwrap();
-        if vector.opcode() == lob::MARKER {
+        if vector.opcode() == opcode::LOB_MARKER {
             assert_eq!(lob::owner_of_marker(&vector).unwrap().unwrap().1, facts["object_id"], "{id}");
-        } else if let Some(segment) = PackedRows::table_of_image(&vector).unwrap() {
+        } else if let image::Content::Table(segment) = image::content(&vector).unwrap() {
             let (mut rows, mut change) = (PackedRows::image(&vector, false).unwrap(), RowChange::default());
             let count = std::iter::from_fn(|| rows.read(&mut change).unwrap()).count();
             assert!(segment == facts["object_id"] && count == facts["row_count"], "{id}");

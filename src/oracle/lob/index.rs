@@ -8,9 +8,9 @@ use std::{collections::BTreeMap, ops::Range};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Content, LobId, LobOperation, Locator, Storage,
-    value::{Place, Span, Spools},
-    vectors::{self, Fact},
+    locator::{LobId, Locator, Storage, VALUE_ID_PREFIX},
+    value::{Content, Place, Span, Spools},
+    vectors::{self, Fact, LobOperation},
 };
 use crate::{
     error::Result,
@@ -62,7 +62,9 @@ pub struct LobIndex {
 impl LobIndex {
     /// Adds an entry that is at `offset` of the transaction's spool, or of its LOB's own if it `is_loose`.
     pub fn add(&mut self, entry: &Entry<'_>, offset: u64, is_loose: bool) -> Parsed<()> {
-        let ((first, second), key, object) = (entry.vectors()?, *entry.key(), entry.target().object);
+        let (first, second) = entry.vectors()?;
+        let key = *entry.key();
+        let object = entry.target().object;
         vectors::read_facts((&first, second.as_ref()), &mut |fact| match fact {
             Fact::Data { block, id, page, at, data, whole } => {
                 let offset = entry.offset_of(data, offset);
@@ -88,7 +90,7 @@ impl LobIndex {
             }
             Fact::Leaf { id, first_page, data } => {
                 self.leaves.insert((id, first_page), data);
-                if id.starts_with(&[0, 0, 0, 1]) {
+                if id.starts_with(VALUE_ID_PREFIX) {
                     self.unclaimed.insert(id, object);
                 }
             }
@@ -247,11 +249,8 @@ impl LobIndex {
             Storage::Pages { listed, .. } => {
                 let mut blocks = listed.clone();
                 for ((_, first_page), data) in self.leaves.range((locator.id, 0)..=(locator.id, u32::MAX)) {
-                    let addresses = data[if *first_page == 0 { 16 } else { 0 }..].as_chunks().0.iter();
-                    let addresses =
-                        addresses.map(|address| u32::from_be_bytes(*address)).take_while(|address| *address != 0);
                     let Some(known) = blocks.len().checked_sub(*first_page as usize) else { break };
-                    blocks.extend(addresses.skip(known));
+                    blocks.extend(vectors::addresses_in_leaf(data, *first_page).skip(known));
                 }
                 blocks.into_iter().map(|block| (block, 1)).collect()
             }
@@ -295,9 +294,12 @@ impl LobIndex {
 
 /// The bytes of a value that one block holds.
 fn capacity(locator: &Locator<'_>, block_size: u32) -> u32 {
-    let block_size = block_size.max(2048);
+    const SMALLEST_BLOCK: u32 = 2048;
+    const BASICFILE_OVERHEAD_PER_8_KIB: u32 = 60;
+    const SECUREFILE_OVERHEAD: u32 = 132;
+    let block_size = block_size.max(SMALLEST_BLOCK);
     match locator.storage {
-        Storage::Pages { .. } => block_size - 60 * (block_size / 8192).max(1),
-        _ => block_size - 132,
+        Storage::Pages { .. } => block_size - BASICFILE_OVERHEAD_PER_8_KIB * (block_size / 8192).max(1),
+        _ => block_size - SECUREFILE_OVERHEAD,
     }
 }

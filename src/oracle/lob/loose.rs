@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::LobId;
+use super::locator::LobId;
 use crate::{
     error::Result,
     lcr::Scn,

@@ -1,6 +1,6 @@
 //! Reads a LOB's value back from the spools, a piece at a time.
 
-use super::{LobId, LooseLobs};
+use super::{locator::LobId, loose::LooseLobs};
 use crate::{
     error::{Error, Result},
     oracle::value::Charset,

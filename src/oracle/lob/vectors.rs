@@ -1,21 +1,112 @@
 //! The vectors that carry LOB data, LOB index entries and LOB markers.
 
-use super::LobId;
+use super::locator::LobId;
 use crate::oracle::redo::{
     Parsed,
     bytes::{Bytes, Order, TOO_SHORT},
+    opcode::{
+        BLOCK_IMAGE, INDEX_INSERT, INDEX_UPDATE, LOB_MARKER, NEW_INDEX_LEAF, SECUREFILE_BLOCK, SECUREFILE_CHANGE,
+    },
     transaction::Xid,
-    vector::{Opcode, Vector},
+    vector::Vector,
 };
 
-pub const MARKER: Opcode = (11, 17);
-pub const NEW_INDEX_LEAF: Opcode = (10, 8);
-pub const SECUREFILE_CHANGE: Opcode = (26, 2);
-pub const SECUREFILE_BLOCK: Opcode = (26, 6);
+/// Offsets in a BasicFile's page.
+mod page {
+    pub const ID: usize = 4;
+    pub const NUMBER: usize = 24;
+    pub const DATA: usize = 36;
+}
 
-/// Types of marker.
-const STARTS: u8 = 1;
-const ENDS: u8 = 3;
+/// Where the LOB index logs an entry, and offsets in the entry's data.
+mod leaf {
+    pub const INSERTED_KEY_FIELD: usize = 3;
+    pub const INSERTED_DATA_FIELD: usize = 4;
+    /// In the undo.
+    pub const UPDATED_KEY_FIELD: usize = 5;
+    pub const UPDATED_DATA_FIELD: usize = 3;
+    /// The one entry of a new leaf block has its data before its key.
+    pub const NEW_ENTRY_FIELD: usize = 4;
+    pub const NEW_ENTRY_DATA: usize = 2;
+    pub const NEW_ENTRY_KEY: usize = 34;
+
+    /// Only the entry for page 0 has these. The others are all addresses.
+    pub const FULL_PAGES: usize = 4;
+    pub const LAST_PAGE_BYTES: usize = 8;
+    pub const FIRST_ADDRESSES: usize = 16;
+}
+
+/// The fields of an 11.17, its types, and offsets in the body of each.
+mod marker {
+    pub const TYPE_FIELD: usize = 2;
+    pub const BODY_FIELD: usize = 3;
+
+    pub const START: u8 = 1;
+    pub const START_OPERATION: usize = 0;
+    pub const START_XID: usize = 4;
+    pub const START_ID: usize = 12;
+    pub const START_COLUMN: usize = 22;
+    pub const START_OFFSET: usize = 24;
+    pub const START_AMOUNT: usize = 32;
+    pub const START_OBJECT: usize = 36;
+
+    pub const END: u8 = 3;
+    pub const END_XID: usize = 0;
+    pub const END_OBJECT: usize = 8;
+    pub const END_SIZE: usize = 12;
+    pub const END_COLUMN: usize = 34;
+
+    /// Operations. Any other is a write.
+    pub const TRIM: u8 = 0x66;
+    pub const OTHER_TRIM: u8 = 0x67;
+    pub const ERASE: u8 = 0x68;
+}
+
+/// A SecureFile vector has a KDLI header, then items: fields that start with their type. Here is each type, followed
+/// by its offsets.
+mod kdli {
+    pub const HEADER_BLOCK: usize = 8;
+
+    pub const INFO: u8 = 1;
+    pub const INFO_ID: usize = 1;
+
+    /// In a whole block, the data is the next field.
+    pub const DATA_HEADER: u8 = 4;
+    pub const DATA_HEADER_ID: usize = 12;
+
+    pub const ZERO: u8 = 5;
+    pub const ZERO_OFFSET: usize = 2;
+    pub const ZERO_LENGTH: usize = 4;
+
+    pub const WRITE: u8 = 6;
+    pub const WRITE_OFFSET: usize = 2;
+    pub const WRITE_LENGTH: usize = 6;
+    pub const WRITE_DATA: usize = 8;
+
+    pub const MAP: u8 = 7;
+    pub const WIDE_MAP: u8 = 8;
+    pub const MAP_COUNT: usize = 4;
+    pub const MAP_EXTENTS: usize = 8;
+
+    pub const SUPPLEMENT: u8 = 9;
+    pub const SUPPLEMENT_XID: usize = 4;
+
+    pub const DIRECT_WRITE: u8 = 11;
+    pub const DIRECT_WRITE_XID: usize = 16;
+    pub const DIRECT_WRITE_DATA_OBJECT: usize = 24;
+
+    pub const LOB_HEADER: u8 = 12;
+    pub const LOB_HEADER_MAP_BLOCKS: usize = 64;
+
+    pub const MAP_ADDITION: u8 = 13;
+    pub const MAP_ADDITION_FIRST: usize = 8;
+    pub const MAP_ADDITION_EXTENTS: usize = 12;
+
+    pub const EXTENT_BLOCKS: usize = 2;
+    pub const EXTENT_ADDRESS: usize = 4;
+    pub const EXTENT_BYTES: usize = 8;
+    pub const WIDE_EXTENT_BYTES: usize = 16;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LobOperation {
@@ -72,11 +163,6 @@ pub enum Fact<'a> {
     },
 }
 
-/// The LOB segment of a 19.1 that holds a BasicFile's page.
-pub fn segment_of_page(vector: &Vector<'_>) -> Parsed<Option<u32>> {
-    if vector.field(2)?.u8(0)? == 6 { Ok(None) } else { vector.field(1)?.u32(0).map(Some) }
-}
-
 /// The LOB of a page or of a new index leaf.
 pub fn id_of_loose(vector: &Vector<'_>) -> Option<LobId> {
     let mut found = None;
@@ -91,10 +177,12 @@ pub fn id_of_loose(vector: &Vector<'_>) -> Option<LobId> {
 /// The transaction and segment of a SecureFile block that is written without undo.
 pub fn owner_of_block(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
     for item in vector.fields().skip(if vector.opcode() == SECUREFILE_BLOCK { 1 } else { 2 }) {
-        match item.data.first() {
-            Some(11) => return Ok(Some((Xid::read(item, 16)?, item.u32(24)?))),
-            Some(9) => return Ok(Some((Xid::read(item, 4)?, vector.data_object()))),
-            Some(4) if vector.opcode() == SECUREFILE_BLOCK => break,
+        match item.data.first().copied() {
+            Some(kdli::DIRECT_WRITE) => {
+                return Ok(Some((Xid::read(item, kdli::DIRECT_WRITE_XID)?, item.u32(kdli::DIRECT_WRITE_DATA_OBJECT)?)));
+            }
+            Some(kdli::SUPPLEMENT) => return Ok(Some((Xid::read(item, kdli::SUPPLEMENT_XID)?, vector.data_object()))),
+            Some(kdli::DATA_HEADER) if vector.opcode() == SECUREFILE_BLOCK => break,
             _ => {}
         }
     }
@@ -103,19 +191,20 @@ pub fn owner_of_block(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
 
 /// The transaction and table of a marker that starts or ends an operation.
 pub fn owner_of_marker(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
-    let (xid, object) = match vector.field(2)?.u8(0)? {
-        STARTS => (4, 36),
-        ENDS => (0, 8),
+    let (xid, object) = match vector.field(marker::TYPE_FIELD)?.u8(0)? {
+        marker::START => (marker::START_XID, marker::START_OBJECT),
+        marker::END => (marker::END_XID, marker::END_OBJECT),
         _ => return Ok(None),
     };
-    let body = vector.field(3)?;
+    let body = vector.field(marker::BODY_FIELD)?;
     Ok(Some((Xid::read(body, xid)?, body.u32(object)?)))
 }
 
 /// `vectors` are an undo and its redo, or one vector that has no undo.
 pub fn read_facts<'a>(vectors: (&Vector<'a>, Option<&Vector<'a>>), add: &mut dyn FnMut(Fact<'a>)) -> Parsed<()> {
     let vector = vectors.1.unwrap_or(vectors.0);
-    let mut leaf = |key: Parsed<&[u8]>, data: Parsed<[u8; 32]>| {
+    let mut add_leaf = |key: Parsed<&[u8]>, data: Parsed<[u8; 32]>| {
+        // A key is the id and the first page, each after its length.
         // The same index also lists free space, under keys of another shape.
         if let (Ok([0x0A, id @ .., 4, a, b, c, d]), Ok(data)) = (key, data)
             && let Ok(id) = LobId::try_from(id)
@@ -126,31 +215,44 @@ pub fn read_facts<'a>(vectors: (&Vector<'a>, Option<&Vector<'a>>), add: &mut dyn
     let bytes = |vector: &Vector<'a>, number| vector.field(number).map(|field| field.data);
     let array = |number, at| vector.field(number).and_then(|field| field.array(at));
     match vector.opcode() {
-        (10, 2) => leaf(bytes(vector, 3), array(4, 0)),
-        (10, 18) => leaf(bytes(vectors.0, 5), array(3, 0)),
-        NEW_INDEX_LEAF => leaf(bytes(vector, 4).map(|entry| entry.get(34..).unwrap_or_default()), array(4, 2)),
-        (19, 1) => {
+        INDEX_INSERT => add_leaf(bytes(vector, leaf::INSERTED_KEY_FIELD), array(leaf::INSERTED_DATA_FIELD, 0)),
+        INDEX_UPDATE => add_leaf(bytes(vectors.0, leaf::UPDATED_KEY_FIELD), array(leaf::UPDATED_DATA_FIELD, 0)),
+        NEW_INDEX_LEAF => {
+            let key =
+                bytes(vector, leaf::NEW_ENTRY_FIELD).map(|entry| entry.get(leaf::NEW_ENTRY_KEY..).unwrap_or_default());
+            add_leaf(key, array(leaf::NEW_ENTRY_FIELD, leaf::NEW_ENTRY_DATA));
+        }
+        BLOCK_IMAGE => {
             let page = vector.field(1)?;
-            let (id, data) = (Some(page.array(4)?), page.data.get(36..).ok_or(TOO_SHORT)?);
-            add(Fact::Data { block: vector.block(), id, page: Some(page.u32(24)?), at: 0, data, whole: true });
+            let id = Some(page.array(page::ID)?);
+            let data = page.data.get(page::DATA..).ok_or(TOO_SHORT)?;
+            add(Fact::Data {
+                block: vector.block(),
+                id,
+                page: Some(page.u32(page::NUMBER)?),
+                at: 0,
+                data,
+                whole: true,
+            });
         }
         SECUREFILE_BLOCK | SECUREFILE_CHANGE => read_items(vector, add)?,
-        MARKER if vector.field(2)?.u8(0)? == ENDS => {
-            add(Fact::Done { column: vector.field(3)?.u16(34)?, size: vector.field(3)?.u32(12)? });
+        LOB_MARKER if vector.field(marker::TYPE_FIELD)?.u8(0)? == marker::END => {
+            let body = vector.field(marker::BODY_FIELD)?;
+            add(Fact::Done { column: body.u16(marker::END_COLUMN)?, size: body.u32(marker::END_SIZE)? });
         }
-        MARKER => {
-            let body = vector.field(3)?;
-            let operation = match body.u8(0)? {
-                0x66 | 0x67 => LobOperation::Trim,
-                0x68 => LobOperation::Erase,
+        LOB_MARKER => {
+            let body = vector.field(marker::BODY_FIELD)?;
+            let operation = match body.u8(marker::START_OPERATION)? {
+                marker::TRIM | marker::OTHER_TRIM => LobOperation::Trim,
+                marker::ERASE => LobOperation::Erase,
                 _ => LobOperation::Write,
             };
             add(Fact::Operation {
-                id: body.array(12)?,
-                column: body.u16(22)?,
+                id: body.array(marker::START_ID)?,
+                column: body.u16(marker::START_COLUMN)?,
                 operation,
-                offset: body.u32(24)?,
-                amount: body.u32(32)?,
+                offset: body.u32(marker::START_OFFSET)?,
+                amount: body.u32(marker::START_AMOUNT)?,
             });
         }
         _ => {}
@@ -164,27 +266,39 @@ fn read_items<'a>(vector: &Vector<'a>, add: &mut dyn FnMut(Fact<'a>)) -> Parsed<
     if !is_image {
         fields.required()?;
     }
-    let (block, mut id) = (fields.required()?.u32(8)?, None);
+    let block = fields.required()?.u32(kdli::HEADER_BLOCK)?;
+    let mut id = None;
     while let Some(item) = fields.next() {
-        match item.data.first() {
-            Some(1) => id = Some(item.array(1)?),
-            Some(4) => {
-                id = Some(item.array(12)?);
-                let data = if is_image { fields.required()?.data } else { &[] };
+        match item.data.first().copied() {
+            Some(kdli::INFO) => id = Some(item.array(kdli::INFO_ID)?),
+            Some(kdli::DATA_HEADER) => {
+                id = Some(item.array(kdli::DATA_HEADER_ID)?);
                 if is_image {
-                    add(Fact::Data { block, id, page: None, at: 0, data, whole: true });
+                    add(Fact::Data { block, id, page: None, at: 0, data: fields.required()?.data, whole: true });
                 }
             }
-            Some(5) => add(Fact::Zeros { block, at: item.u16(2)?, length: item.u16(4)? }),
-            Some(6) => {
-                let data = item.slice(8, item.u16(6)?.into())?;
-                add(Fact::Data { block, id, page: None, at: item.u16(2)?, data, whole: false });
+            Some(kdli::ZERO) => {
+                add(Fact::Zeros { block, at: item.u16(kdli::ZERO_OFFSET)?, length: item.u16(kdli::ZERO_LENGTH)? })
             }
-            Some(7) => add(Fact::Extents { block, first: 0, extents: extents(item, 8, 8)? }),
-            Some(8) => add(Fact::Extents { block, first: 0, extents: extents(item, 8, 16)? }),
-            Some(13) => add(Fact::Extents { block, first: item.u32(8)? as usize, extents: extents(item, 12, 8)? }),
-            Some(12) => {
-                let more: Parsed<Vec<u32>> = (0..4).map(|index| item.u32(64 + 4 * index)).collect();
+            Some(kdli::WRITE) => {
+                let data = item.slice(kdli::WRITE_DATA, item.u16(kdli::WRITE_LENGTH)?.into())?;
+                add(Fact::Data { block, id, page: None, at: item.u16(kdli::WRITE_OFFSET)?, data, whole: false });
+            }
+            Some(kind @ (kdli::MAP | kdli::WIDE_MAP)) => {
+                let entry_bytes = if kind == kdli::MAP { kdli::EXTENT_BYTES } else { kdli::WIDE_EXTENT_BYTES };
+                add(Fact::Extents { block, first: 0, extents: extents(item, kdli::MAP_EXTENTS, entry_bytes)? });
+            }
+            Some(kdli::MAP_ADDITION) => {
+                let first = item.u32(kdli::MAP_ADDITION_FIRST)? as usize;
+                add(Fact::Extents {
+                    block,
+                    first,
+                    extents: extents(item, kdli::MAP_ADDITION_EXTENTS, kdli::EXTENT_BYTES)?,
+                });
+            }
+            Some(kdli::LOB_HEADER) => {
+                let more: Parsed<Vec<u32>> =
+                    (0..4).map(|index| item.u32(kdli::LOB_HEADER_MAP_BLOCKS + 4 * index)).collect();
                 add(Fact::MapBlocks { block, more: more?.into_iter().filter(|block| *block != 0).collect() });
             }
             _ => {}
@@ -194,11 +308,19 @@ fn read_items<'a>(vector: &Vector<'a>, add: &mut dyn FnMut(Fact<'a>)) -> Parsed<
 }
 
 fn extents(item: Bytes<'_>, start: usize, entry_bytes: usize) -> Parsed<Vec<(u32, u16)>> {
-    let entries = item.slice(start, item.u32(4)? as usize * entry_bytes)?.chunks_exact(entry_bytes);
-    entries.map(|entry| Ok((item.order.of(entry).u32(4)?, item.order.of(entry).u16(2)?))).collect()
+    let entries = item.slice(start, item.u32(kdli::MAP_COUNT)? as usize * entry_bytes)?.chunks_exact(entry_bytes);
+    let extent = |entry: Bytes<'_>| Ok((entry.u32(kdli::EXTENT_ADDRESS)?, entry.u16(kdli::EXTENT_BLOCKS)?));
+    entries.map(|entry| extent(item.order.of(entry))).collect()
 }
 
 /// The size that the index entry of page 0 gives: full pages, and bytes after them.
 pub fn size_in_leaf(data: &[u8; 32]) -> Parsed<(u32, u16)> {
-    Ok((Order::Big.of(data).u32(4)?, Order::Big.of(data).u16(8)?))
+    let data = Order::Big.of(data);
+    Ok((data.u32(leaf::FULL_PAGES)?, data.u16(leaf::LAST_PAGE_BYTES)?))
+}
+
+/// The addresses of the pages that an index entry lists.
+pub fn addresses_in_leaf(data: &[u8; 32], first_page: u32) -> impl Iterator<Item = u32> {
+    let addresses = data[if first_page == 0 { leaf::FIRST_ADDRESSES } else { 0 }..].as_chunks().0.iter();
+    addresses.map(|address| u32::from_be_bytes(*address)).take_while(|address| *address != 0)
 }

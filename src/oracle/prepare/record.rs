@@ -12,11 +12,13 @@ use crate::oracle::{
     lob,
     redo::{
         Parsed, ddl,
+        image::{self, Content},
         key::RecordKey,
+        opcode::{self, Opcode, layer},
         transaction::{self, Attributes, End, Subject, Undo, Xid},
         vector::{Vector, Vectors},
     },
-    row::{self, PackedRows, RowChange},
+    row::{self, RowChange},
 };
 
 pub struct RecordWalk<'w, 'a> {
@@ -56,29 +58,33 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
             self.prepared.high_scn = self.prepared.high_scn.max(key.scn);
             self.number = self.number.wrapping_add(1);
             if self.container_id != 0 && vector.container() != self.container_id {
-                self.prepared.counters.out_of_scope += u64::from(vector.opcode().0 == 11);
+                self.prepared.counters.out_of_scope += u64::from(vector.opcode().0 == layer::ROW);
                 continue;
             }
             match vector.opcode() {
-                (10 | 11 | 19 | 26, _) if vector.is_encrypted() => {
+                (layer::INDEX | layer::ROW | layer::DIRECT_PATH | layer::SECUREFILE, _) if vector.is_encrypted() => {
                     self.fault(FaultKind::Encrypted, vector.data_object())
                 }
                 _ if vector.is_encrypted() => {}
-                transaction::UNDO => self.undo(&vector, &mut vectors)?,
-                transaction::BEGIN => self.begin(&vector)?,
-                transaction::END => self.end(&vector, &mut vectors)?,
-                (5, 19 | 20) => self.session(&vector)?,
-                (5, 6 | 11) => self.reversal(&vector, None)?,
-                lob::MARKER => self.lob_marker(&vector)?,
-                (10 | 11 | 26, _) if let Some(reversal) = vectors.take_if(transaction::is_reversal)? => {
+                opcode::UNDO => self.undo(&vector, &mut vectors)?,
+                opcode::BEGIN => self.begin(&vector)?,
+                opcode::END => self.end(&vector, &mut vectors)?,
+                opcode::SESSION | opcode::SHORT_SESSION => self.session(&vector)?,
+                opcode::REVERSAL | opcode::LAST_REVERSAL_IN_BLOCK => self.reversal(&vector, None)?,
+                opcode::LOB_MARKER => self.lob_marker(&vector)?,
+                (layer::INDEX | layer::ROW | layer::SECUREFILE, _)
+                    if let Some(reversal) = vectors.take_if(opcode::is_reversal)? =>
+                {
                     self.reversal(&reversal, Some(&vector))?;
                 }
-                (11, _) => self.unpaired(&vector),
-                lob::NEW_INDEX_LEAF => self.loose_lob(&vector, vector.data_object(), Part::LobIndex),
-                lob::SECUREFILE_BLOCK | lob::SECUREFILE_CHANGE => self.securefile_block(&vector)?,
-                (19, 1) => self.image(&vector, whole.clone())?,
-                (19, 2) | (26, 4) => self.fault(FaultKind::Nologging, vector.data_object()),
-                ddl::DDL => {
+                (layer::ROW, _) => self.unpaired(&vector),
+                opcode::NEW_INDEX_LEAF => self.loose_lob(&vector, vector.data_object(), Part::LobIndex),
+                opcode::SECUREFILE_BLOCK | opcode::SECUREFILE_CHANGE => self.securefile_block(&vector)?,
+                opcode::BLOCK_IMAGE => self.image(&vector, whole.clone())?,
+                opcode::NOLOGGING_BLOCKS | opcode::NOLOGGING_SECUREFILE_BLOCKS => {
+                    self.fault(FaultKind::Nologging, vector.data_object())
+                }
+                opcode::DDL => {
                     if let Some(xid) = ddl::transaction(&vector)? {
                         self.file_raw(xid, Kind::Ddl, Scope::System, Target::default(), (&vector, None));
                     }
@@ -99,8 +105,8 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
     }
 
     fn end(&mut self, vector: &Vector<'a>, rest: &mut Vectors<'a>) -> Parsed<()> {
-        let marker = rest.clone().find(transaction::END_MARKER)?;
-        let begin_scn = marker.and_then(|marker| marker.field(4).and_then(|field| field.scn(0)).ok()?).unwrap_or(0);
+        let marker = rest.clone().find(opcode::END_MARKER)?;
+        let begin_scn = marker.and_then(|marker| transaction::begin_scn(&marker)).unwrap_or(0);
         self.prepared.events.push(Event::End { end: End::parse(vector)?, key: self.key, begin_scn });
         Ok(())
     }
@@ -136,8 +142,9 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
         if !matches!(subject.opcode, Subject::ROW | Subject::INDEX | Subject::SECUREFILE) {
             return Ok(());
         }
-        let is_partner =
-            |opcode: (u8, u8)| opcode.0 == subject.opcode.0 && opcode != lob::MARKER && opcode != lob::SECUREFILE_BLOCK;
+        let is_partner = |opcode: Opcode| {
+            opcode.0 == subject.opcode.0 && opcode != opcode::LOB_MARKER && opcode != opcode::SECUREFILE_BLOCK
+        };
         let redo = if subject.is_fragment() { None } else { rest.take_if(is_partner)? };
         let is_row = subject.opcode == Subject::ROW;
         let counters = &mut self.prepared.counters;
@@ -172,7 +179,7 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
             (Part::Rows, false) if interest.is_unsupported && !subject.is_fragment() => Kind::Refused,
             (Part::LobData | Part::LobIndex, false) => match redo {
                 Some(_) if is_encrypted => Kind::Encrypted,
-                Some(redo) if redo.opcode() == lob::NEW_INDEX_LEAF => {
+                Some(redo) if redo.opcode() == opcode::NEW_INDEX_LEAF => {
                     self.loose_lob(&redo, subject.data_object, Part::LobIndex);
                     return Ok(());
                 }
@@ -207,7 +214,10 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
 
     /// Redo without its undo beside it, as in-memory undo writes it. Only a lock is sure to change nothing.
     fn unpaired(&mut self, vector: &Vector<'a>) {
-        if !matches!(vector.opcode().1, 4 | 9 | 10) {
+        if !matches!(
+            vector.opcode().1,
+            opcode::row::LOCK | opcode::row::CLUSTER_KEY_INDEX | opcode::row::CLUSTER_KEY_LINK
+        ) {
             self.fault(FaultKind::UnpairedRedo, vector.data_object());
         }
     }
@@ -220,20 +230,22 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
 
     /// A block of a direct-path load, whose transaction a 24.6 in the same record names; or a BasicFile's page.
     fn image(&mut self, vector: &Vector<'a>, mut record: Vectors<'a>) -> Parsed<()> {
-        if let Some(segment) = lob::segment_of_page(vector)? {
-            self.loose_lob(vector, segment, Part::LobData);
-            return Ok(());
-        }
-        let table = PackedRows::table_of_image(vector)?;
-        let segment = table.unwrap_or(vector.data_object());
+        let (segment, is_index) = match image::content(vector)? {
+            Content::Table(segment) => (segment, false),
+            Content::Index(segment) => (segment, true),
+            Content::LobPage(segment) => {
+                self.loose_lob(vector, segment, Part::LobData);
+                return Ok(());
+            }
+        };
         let Some(interest) = self.interests.get(ObjectKey::Segment(segment)) else { return Ok(()) };
-        if !matches!(interest.part, Part::Rows | Part::Unknown) || (table.is_none() && !interest.is_unsupported) {
+        if !matches!(interest.part, Part::Rows | Part::Unknown) || (is_index && !interest.is_unsupported) {
             return Ok(());
         }
-        match (record.find((24, 6))?, interest.scope) {
+        match (record.find(opcode::LOAD_MARKER)?, interest.scope) {
             (Some(marker), scope) => {
                 let target = Target { object: segment, address: (0, 0) };
-                self.file_raw(Xid::read(marker.field(1)?, 8)?, Kind::Image, scope, target, (vector, None));
+                self.file_raw(transaction::loader(&marker)?, Kind::Image, scope, target, (vector, None));
             }
             (None, _) => self.fault(FaultKind::UnownedImage, segment),
         }

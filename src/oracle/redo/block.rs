@@ -3,6 +3,13 @@
 use super::{Flaw, Parsed, bytes::Order};
 
 pub const HEADER_BYTES: usize = 16;
+/// Offsets in a block's header.
+pub const FORMAT: usize = 0;
+const NUMBER: usize = 4;
+pub const SEQUENCE: usize = 8;
+/// The format of every block that has been written.
+pub const WRITTEN: u8 = 1;
+
 pub const BAD_CHECKSUM: Flaw = Flaw("the block's checksum is wrong");
 
 /// What each block of one log must look like.
@@ -21,11 +28,11 @@ impl Blocks {
         let header = self.order.of(block);
         if self.checksums && !checksum_holds(block) {
             Err(BAD_CHECKSUM)
-        } else if header.u8(0)? != 1 {
+        } else if header.u8(FORMAT)? != WRITTEN {
             Err(Flaw("the block was never written"))
-        } else if header.u32(8)? != self.sequence {
+        } else if header.u32(SEQUENCE)? != self.sequence {
             Err(Flaw("the block belongs to another log"))
-        } else if header.u32(4)? != number {
+        } else if header.u32(NUMBER)? != number {
             Err(Flaw("the block has the wrong number"))
         } else {
             Ok(())

@@ -21,13 +21,21 @@ pub struct Layout {
     pub version: u32,
 }
 
+/// Compatibility versions, as log headers code them.
+pub mod version {
+    pub const V11_2: u32 = 0x0B20_0000;
+    pub const V12_1: u32 = 0x0C10_0000;
+    pub const V12_2: u32 = 0x0C20_0000;
+    pub const V19: u32 = 0x1300_0000;
+}
+
 impl Layout {
     pub fn has_containers(self) -> bool {
-        self.version >= 0x0C10_0000
+        self.version >= version::V12_1
     }
 
     pub fn row_scn_bytes(self) -> usize {
-        if self.version >= 0x0C20_0000 { 8 } else { 6 }
+        if self.version >= version::V12_2 { 8 } else { 6 }
     }
 }
 
@@ -82,7 +90,9 @@ impl<'a> Bytes<'a> {
 
     /// An eight-byte SCN, in its narrow or its wide form. `None` is Oracle's "infinity".
     pub fn scn(self, at: usize) -> Parsed<Option<Scn>> {
-        let (low, wrap, high) = (u64::from(self.u32(at)?), u64::from(self.u16(at + 4)?), u64::from(self.u16(at + 6)?));
+        let low = u64::from(self.u32(at)?);
+        let wrap = u64::from(self.u16(at + 4)?);
+        let high = u64::from(self.u16(at + 6)?);
         Ok(match wrap {
             0xFFFF if low == 0xFFFF_FFFF => None,
             ..0x8000 => Some((wrap << 32) | low),

@@ -1,12 +1,28 @@
 //! Vector 24.1, which holds the text of a DDL statement.
 
-use super::{
-    Flaw, Parsed,
-    transaction::Xid,
-    vector::{Opcode, Vector},
-};
+use super::{Flaw, Parsed, transaction::Xid, vector::Vector};
 
-pub const DDL: Opcode = (24, 1);
+mod field {
+    pub const HEAD: usize = 1;
+    pub const LOGON_USER: usize = 2;
+    /// In a vector that continues a statement.
+    pub const CONTINUED_TEXT: usize = 2;
+    pub const CURRENT_SCHEMA: usize = 3;
+    pub const TEXT: usize = 8;
+    pub const OBJECT_OWNER: usize = 9;
+    pub const OBJECT_NAME: usize = 10;
+    pub const TABLES: usize = 12;
+}
+
+/// Offsets in the first field.
+mod head {
+    pub const XID: usize = 4;
+    pub const COMMAND: usize = 12;
+    pub const KIND: usize = 16;
+    /// From 1.
+    pub const PART: usize = 18;
+    pub const PART_COUNT: usize = 20;
+}
 
 /// Names and text are in the database's character set.
 #[derive(Default)]
@@ -25,37 +41,38 @@ pub struct Statement {
 
 /// The transaction of a 24.1; `None` if it is about a temporary object or is internal metadata.
 pub fn transaction(vector: &Vector<'_>) -> Parsed<Option<Xid>> {
-    let head = vector.field(1)?;
-    if matches!(head.u16(16)?, 4..=6 | 8..=10) { Ok(None) } else { Xid::read(head, 4).map(Some) }
+    let head = vector.field(field::HEAD)?;
+    let is_temporary_or_internal = matches!(head.u16(head::KIND)?, 4..=6 | 8..=10);
+    if is_temporary_or_internal { Ok(None) } else { Xid::read(head, head::XID).map(Some) }
 }
 
 impl Statement {
     /// `None` if the vector continues a statement.
     pub fn open(vector: &Vector<'_>) -> Parsed<Option<Self>> {
-        let head = vector.field(1)?;
-        if head.u16(18).unwrap_or(1) > 1 {
+        let head = vector.field(field::HEAD)?;
+        if head.u16(head::PART).unwrap_or(1) > 1 {
             return Ok(None);
         }
         let text = |number| vector.field(number).map_or(Vec::new(), |field| without_nul(field.data).to_vec());
         Ok(Some(Self {
-            command: head.u16(12)?,
-            logon_user: text(2),
-            current_schema: text(3),
-            text: without_nul(vector.field(8)?.data).to_vec(),
-            object_owner: text(9),
-            object_name: text(10),
-            object_id: vector.field(12).and_then(|field| field.u32(0)).unwrap_or(0),
+            command: head.u16(head::COMMAND)?,
+            logon_user: text(field::LOGON_USER),
+            current_schema: text(field::CURRENT_SCHEMA),
+            text: without_nul(vector.field(field::TEXT)?.data).to_vec(),
+            object_owner: text(field::OBJECT_OWNER),
+            object_name: text(field::OBJECT_NAME),
+            object_id: vector.field(field::TABLES).and_then(|field| field.u32(0)).unwrap_or(0),
             parts_read: 1,
-            part_count: head.u16(20).unwrap_or(1),
+            part_count: head.u16(head::PART_COUNT).unwrap_or(1),
         }))
     }
 
     pub fn extend(&mut self, vector: &Vector<'_>) -> Parsed<()> {
-        if self.is_whole() || vector.field(1)?.u16(18)? != self.parts_read + 1 {
+        if self.is_whole() || vector.field(field::HEAD)?.u16(head::PART)? != self.parts_read + 1 {
             return Err(MISSING_PART);
         }
         self.parts_read += 1;
-        self.text.extend_from_slice(without_nul(vector.field(2)?.data));
+        self.text.extend_from_slice(without_nul(vector.field(field::CONTINUED_TEXT)?.data));
         Ok(())
     }
 

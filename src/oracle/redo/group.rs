@@ -9,8 +9,21 @@ use super::{
 };
 use crate::lcr::Scn;
 
+/// Offsets in a record's header. In the first record of a part, the LWN header continues it.
+mod header {
+    pub const LENGTH: usize = 0;
+    pub const VLD: usize = 4;
+    pub const SCN_WRAP: usize = 6;
+    pub const SCN_BASE: usize = 8;
+    pub const SUB_SCN: usize = 12;
+    pub const LWN_PARTS: usize = 26;
+    pub const LWN_PART_BLOCKS: usize = 28;
+    pub const LWN_LOW_SCN: usize = 40;
+}
+
 const RECORD_HEADER_BYTES: usize = 24;
 const PART_HEADER_BYTES: usize = 68;
+/// Bits of VLD.
 const HAS_CHANGES: u8 = 0x01;
 const OPENS_PART: u8 = 0x04;
 /// A group is held whole to be sorted. Oracle's are at most the size of its log buffer.
@@ -28,13 +41,13 @@ struct Part {
 
 impl Part {
     fn parse(block: Bytes<'_>) -> Parsed<Self> {
-        if block.u8(HEADER_BYTES + 4)? & OPENS_PART == 0 {
+        if block.u8(HEADER_BYTES + header::VLD)? & OPENS_PART == 0 {
             return Err(Flaw("no LWN header stands where one must"));
         }
         let part = Self {
-            part_count: block.u16(HEADER_BYTES + 26)?.max(1),
-            block_count: block.u32(HEADER_BYTES + 28)?,
-            low_scn: block.scn(HEADER_BYTES + 40)?.unwrap_or(0),
+            part_count: block.u16(HEADER_BYTES + header::LWN_PARTS)?.max(1),
+            block_count: block.u32(HEADER_BYTES + header::LWN_PART_BLOCKS)?,
+            low_scn: block.scn(HEADER_BYTES + header::LWN_LOW_SCN)?.unwrap_or(0),
         };
         if part.block_count == 0 { Err(Flaw("an LWN claims no blocks")) } else { Ok(part) }
     }
@@ -166,18 +179,20 @@ impl Records {
 
 #[inline]
 fn parse_record(bytes: Bytes<'_>, at: usize, mut key: RecordKey, layout: Layout) -> Parsed<Option<Record>> {
-    let (length, flags, wrap) = (bytes.u32(0)? as usize, bytes.u8(4)?, bytes.u16(6)?);
-    let header = if flags & OPENS_PART == 0 { RECORD_HEADER_BYTES } else { PART_HEADER_BYTES };
+    let length = bytes.u32(header::LENGTH)? as usize;
+    let flags = bytes.u8(header::VLD)?;
+    let wrap = bytes.u16(header::SCN_WRAP)?;
+    let header_bytes = if flags & OPENS_PART == 0 { RECORD_HEADER_BYTES } else { PART_HEADER_BYTES };
     if length == 0 {
         return Ok(None);
-    } else if length < header || length > bytes.data.len() {
+    } else if length < header_bytes || length > bytes.data.len() {
         return Err(Flaw("a record's length does not fit its LWN"));
     } else if wrap >= 0x8000 && flags & HAS_CHANGES != 0 {
         return Err(Flaw("a record has an SCN of 2^47 or more, whose layout is not known"));
     }
-    key.scn = (u64::from(wrap & 0x7FFF) << 32) | u64::from(bytes.u32(8)?);
-    key.sub_scn = bytes.u16(12)?;
+    key.scn = (u64::from(wrap & 0x7FFF) << 32) | u64::from(bytes.u32(header::SCN_BASE)?);
+    key.sub_scn = bytes.u16(header::SUB_SCN)?;
     let end = at + length.next_multiple_of(4).min(bytes.data.len());
-    let start = if flags & HAS_CHANGES == 0 { end } else { at + header };
+    let start = if flags & HAS_CHANGES == 0 { end } else { at + header_bytes };
     Ok(Some(Record { key, flags, layout, start, end }))
 }

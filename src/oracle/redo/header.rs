@@ -3,7 +3,7 @@
 use super::{
     Flaw, Parsed,
     block::{self, Blocks},
-    bytes::{Layout, Order},
+    bytes::{Layout, Order, version::V11_2},
 };
 use crate::lcr::Scn;
 
@@ -13,6 +13,29 @@ pub const FIRST_DATA_BLOCK: u32 = 2;
 const SIZE_CODES: [u8; 3] = [0x22, 0x42, 0x82];
 const BLOCK_SIZES: [usize; 3] = [512, 1024, 4096];
 const MAX_THREAD: u16 = 4095;
+
+/// Offsets in block 0, which describes the file.
+mod file {
+    pub const BLOCK_SIZE: usize = 20;
+    pub const BYTE_ORDER_MARK: std::ops::Range<usize> = 28..32;
+}
+
+/// Offsets in block 1, which describes the log.
+mod log {
+    pub const VERSION: usize = 20;
+    pub const DBID: usize = 24;
+    pub const DATABASE_NAME: usize = 28;
+    pub const DATABASE_NAME_BYTES: usize = 8;
+    pub const NEXT_AVAILABLE_BLOCK: usize = 156;
+    pub const RESETLOGS_ID: usize = 160;
+    pub const RESETLOGS_SCN: usize = 164;
+    pub const THREAD: usize = 176;
+    pub const FIRST_SCN: usize = 180;
+    pub const FIRST_TIME: usize = 188;
+    pub const NEXT_SCN: usize = 192;
+    pub const THREAD_DISABLED: usize = 205;
+    pub const ENABLED_SCN: usize = 208;
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -64,36 +87,38 @@ impl Header {
             return Err(block::BAD_CHECKSUM);
         }
         let bytes = order.of(block);
-        let (version, thread) = (bytes.u32(20)?, bytes.u16(176)?);
-        if bytes.u8(0)? != 1 {
+        let version = bytes.u32(log::VERSION)?;
+        let thread = bytes.u16(log::THREAD)?;
+        let sequence = bytes.u32(block::SEQUENCE)?;
+        if bytes.u8(block::FORMAT)? != block::WRITTEN {
             return Err(Flaw("the log header was never written"));
-        } else if version == 0 || bytes.u32(8)? == 0 {
+        } else if version == 0 || sequence == 0 {
             return Ok(None);
-        } else if version < 0x0B20_0000 {
+        } else if version < V11_2 {
             return Err(Flaw("its compatibility version is below 11.2, the oldest that can be read"));
         } else if thread > MAX_THREAD {
             return Err(Flaw("its thread number is above 4095"));
         }
-        let blocks = bytes.u32(156)?;
-        let end = bytes.scn(192)?.filter(|_| blocks != u32::MAX).map(|next_scn| End { blocks, next_scn });
+        let blocks = bytes.u32(log::NEXT_AVAILABLE_BLOCK)?;
+        let end = bytes.scn(log::NEXT_SCN)?.filter(|_| blocks != u32::MAX).map(|next_scn| End { blocks, next_scn });
         if end.is_some() && blocks < FIRST_DATA_BLOCK {
             return Err(Flaw("it claims fewer than two blocks"));
         }
-        let name = String::from_utf8_lossy(bytes.slice(28, 8)?);
+        let name = String::from_utf8_lossy(bytes.slice(log::DATABASE_NAME, log::DATABASE_NAME_BYTES)?);
         Ok(Some(Self {
             layout: Layout { order, version },
             block_size: block.len(),
-            dbid: bytes.u32(24)?,
+            dbid: bytes.u32(log::DBID)?,
             database_name: name.trim_end_matches(['\0', ' ']).escape_debug().to_string(),
-            resetlogs_id: bytes.u32(160)?,
-            resetlogs_scn: bytes.scn(164)?.unwrap_or(0),
+            resetlogs_id: bytes.u32(log::RESETLOGS_ID)?,
+            resetlogs_scn: bytes.scn(log::RESETLOGS_SCN)?.unwrap_or(0),
             thread,
-            sequence: bytes.u32(8)?,
-            first_scn: bytes.scn(180)?.unwrap_or(0),
-            first_time: bytes.u32(188)?,
+            sequence,
+            first_scn: bytes.scn(log::FIRST_SCN)?.unwrap_or(0),
+            first_time: bytes.u32(log::FIRST_TIME)?,
             end,
-            enabled_scn: bytes.scn(208)?.unwrap_or(0),
-            disabled: bytes.u8(205)? != 0,
+            enabled_scn: bytes.scn(log::ENABLED_SCN)?.unwrap_or(0),
+            disabled: bytes.u8(log::THREAD_DISABLED)? != 0,
         }))
     }
 
@@ -113,12 +138,12 @@ impl Header {
 pub const TRUNCATED: Flaw = Flaw("the file is truncated");
 
 fn file_header(start: &[u8]) -> Parsed<(Order, usize)> {
-    let order = match start.get(28..32).ok_or(TRUNCATED)? {
+    let order = match start.get(file::BYTE_ORDER_MARK).ok_or(TRUNCATED)? {
         [0x7D, 0x7C, 0x7B, 0x7A] => Order::Little,
         [0x7A, 0x7B, 0x7C, 0x7D] => Order::Big,
         _ => return Err(Flaw("it lacks the byte-order mark of a redo log")),
     };
-    let size = order.of(start).u32(20)? as usize;
+    let size = order.of(start).u32(file::BLOCK_SIZE)? as usize;
     if BLOCK_SIZES.contains(&size) { Ok((order, size)) } else { Err(Flaw("its block size is not 512, 1024 or 4096")) }
 }
 

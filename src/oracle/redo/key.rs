@@ -1,4 +1,4 @@
-//! The order of redo records, and its spelling in positions.
+//! The order of redo records, and how it is written in positions.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,8 +7,9 @@ use crate::lcr::{
     position::{PIECE_WIDTH, write_digits},
 };
 
+const INCARNATION_WIDTH: usize = 6;
 const RECORD_WIDTH: usize = 25;
-pub const COMMIT_WIDTH: usize = 6 + RECORD_WIDTH;
+pub const COMMIT_WIDTH: usize = INCARNATION_WIDTH + RECORD_WIDTH;
 pub const CHANGE_WIDTH: usize = RECORD_WIDTH + 5;
 pub const POSITION_WIDTH: usize = COMMIT_WIDTH + CHANGE_WIDTH + PIECE_WIDTH;
 
@@ -29,7 +30,7 @@ pub struct RecordKey {
 impl RecordKey {
     /// 48 bits of SCN, then 16, 12, 32, 32 and 10 bits: records start at multiples of four.
     #[inline(always)]
-    fn spell(&self, digits: &mut [u8]) {
+    fn write(&self, digits: &mut [u8]) {
         let middle = (u64::from(self.sub_scn) << 44) | (u64::from(self.thread) << 32) | u64::from(self.sequence);
         write_digits(&mut digits[..8], self.scn);
         write_digits(&mut digits[8..18], middle);
@@ -39,15 +40,15 @@ impl RecordKey {
     /// The resetlogs id leaves the top four of its 36 bits free, so a later layout can sort after this one.
     pub fn commit_key(&self, resetlogs_id: u32) -> CommitKey {
         let mut key = [0; COMMIT_WIDTH];
-        write_digits(&mut key[..6], resetlogs_id.into());
-        self.spell(&mut key[6..]);
+        write_digits(&mut key[..INCARNATION_WIDTH], resetlogs_id.into());
+        self.write(&mut key[INCARNATION_WIDTH..]);
         key
     }
 
     #[inline(always)]
     pub fn change_key(&self, vector: u16) -> ChangeKey {
         let mut key = [0; CHANGE_WIDTH];
-        self.spell(&mut key);
+        self.write(&mut key);
         write_digits(&mut key[RECORD_WIDTH..], u64::from(vector) << 12);
         key
     }

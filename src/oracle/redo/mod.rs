@@ -5,7 +5,9 @@ pub mod bytes;
 pub mod ddl;
 pub mod group;
 pub mod header;
+pub mod image;
 pub mod key;
+pub mod opcode;
 pub mod transaction;
 pub mod vector;
 

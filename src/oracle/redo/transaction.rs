@@ -6,18 +6,39 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Flaw, Parsed,
-    bytes::Bytes,
-    vector::{Fields, Opcode, Vector},
+    bytes::{Bytes, version},
+    opcode::{self, Opcode, layer},
+    vector::{Fields, Vector},
 };
+use crate::lcr::Scn;
 
-pub const UNDO: Opcode = (5, 1);
-pub const BEGIN: Opcode = (5, 2);
-pub const END: Opcode = (5, 4);
-/// Accompanies an end, and names the SCN of the begin.
-pub const END_MARKER: Opcode = (24, 4);
+/// Offsets in the first field of a begin (KTUDH) and of an end (KTUCM).
+mod slot_change {
+    pub const SLOT: usize = 0;
+    pub const SEQUENCE: usize = 4;
+    pub const END_FLAGS: usize = 16;
+}
 
-pub fn is_reversal(opcode: Opcode) -> bool {
-    matches!(opcode, (5, 6 | 11))
+/// A bit of an end's flags.
+const ROLLED_BACK: u8 = 0x04;
+
+/// The offset of the XID in an undo's first field (KTUDB).
+const KTUDB_XID: usize = 8;
+
+/// Offsets and flags of a KTUB: the second field of an undo, and the first of a reversal.
+mod ktub {
+    pub const OBJECT: usize = 0;
+    pub const DATA_OBJECT: usize = 4;
+    pub const LAYER: usize = 16;
+    pub const CODE: usize = 17;
+    pub const SLOT: usize = 18;
+    pub const FLAGS: usize = 20;
+
+    pub const SPLIT_HEAD: u32 = 0x0001;
+    pub const SPLIT_TAIL: u32 = 0x0002;
+    pub const LAST_FIELD_CUT: u32 = 0x0004;
+    pub const TEMPORARY: u32 = 0x0020;
+    pub const SPLIT_MIDDLE: u32 = 0x0100;
 }
 
 /// A place in an undo segment's header. It holds one transaction at a time.
@@ -45,7 +66,10 @@ impl Xid {
     /// The transaction of a begin or an end. A begin with sequence 0 only takes another undo block.
     pub fn of(vector: &Vector<'_>) -> Parsed<Self> {
         let field = vector.field(1)?;
-        Ok(Self { slot: Slot::new(vector.undo_segment(), field.u16(0)?), sequence: field.u32(4)? })
+        Ok(Self {
+            slot: Slot::new(vector.undo_segment(), field.u16(slot_change::SLOT)?),
+            sequence: field.u32(slot_change::SEQUENCE)?,
+        })
     }
 
     /// As `Display`, at the speed that one-row transactions need.
@@ -79,15 +103,21 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const ROW: Opcode = (11, 1);
-    pub const INDEX: Opcode = (10, 22);
-    pub const SECUREFILE: Opcode = (26, 1);
+    pub const ROW: Opcode = (layer::ROW, 1);
+    pub const INDEX: Opcode = (layer::INDEX, 22);
+    pub const SECUREFILE: Opcode = (layer::SECUREFILE, 1);
 
     #[inline(always)]
     fn parse(field: Bytes<'_>) -> Parsed<Self> {
-        let flags = field.u16(20)?.into();
-        let opcode = (field.u8(16)?, field.u8(17)?);
-        Ok(Self { object: field.u32(0)?, data_object: field.u32(4)?, opcode, slot: field.u8(18)?.into(), flags })
+        let flags = field.u16(ktub::FLAGS)?.into();
+        let opcode = (field.u8(ktub::LAYER)?, field.u8(ktub::CODE)?);
+        Ok(Self {
+            object: field.u32(ktub::OBJECT)?,
+            data_object: field.u32(ktub::DATA_OBJECT)?,
+            opcode,
+            slot: field.u8(ktub::SLOT)?.into(),
+            flags,
+        })
     }
 
     /// The subject of a 5.6 or 5.11, and the slot of its transaction.
@@ -98,19 +128,19 @@ impl Subject {
 
     /// The middle or tail of an undo record that is split. They are logged before its head.
     pub fn is_fragment(self) -> bool {
-        self.flags & 0x0102 != 0 && !self.is_split_head()
+        self.flags & (ktub::SPLIT_MIDDLE | ktub::SPLIT_TAIL) != 0 && !self.is_split_head()
     }
 
     pub fn is_split_head(self) -> bool {
-        self.flags & 0x0001 != 0
+        self.flags & ktub::SPLIT_HEAD != 0
     }
 
     fn last_field_is_cut(self) -> bool {
-        self.flags & 0x0004 != 0
+        self.flags & ktub::LAST_FIELD_CUT != 0
     }
 
     pub fn is_temporary(self) -> bool {
-        self.flags & 0x0020 != 0
+        self.flags & ktub::TEMPORARY != 0
     }
 }
 
@@ -126,7 +156,7 @@ impl<'a> Undo<'a> {
     #[inline(always)]
     pub fn parse(vector: &Vector<'a>) -> Parsed<Self> {
         let mut rest = vector.fields();
-        Ok(Self { xid: Xid::read(rest.required()?, 8)?, subject: Subject::parse(rest.required()?)?, rest })
+        Ok(Self { xid: Xid::read(rest.required()?, KTUDB_XID)?, subject: Subject::parse(rest.required()?)?, rest })
     }
 }
 
@@ -141,7 +171,8 @@ pub fn join_undo(head: &Vector<'_>, fragments: &[Vector<'_>], out: &mut Vec<u8>)
             last.extend_from_slice(rest.required()?.data);
         }
         fields.extend(rest.map(|field| field.data.to_vec()));
-        (is_cut, has_tail) = (subject.last_field_is_cut(), subject.flags & 0x0002 != 0);
+        is_cut = subject.last_field_is_cut();
+        has_tail = subject.flags & ktub::SPLIT_TAIL != 0;
     }
     if has_tail { head.write_with(&fields, out) } else { Err(Flaw("a split undo record lacks its tail")) }
 }
@@ -155,10 +186,22 @@ pub struct End {
 impl End {
     pub fn parse(vector: &Vector<'_>) -> Parsed<Self> {
         let mut fields = vector.fields();
-        let rolled_back = fields.required()?.u8(16)? & 0x04 != 0;
+        let rolled_back = fields.required()?.u8(slot_change::END_FLAGS)? & ROLLED_BACK != 0;
         let unix_time = fields.last().filter(|field| field.data.len() == 4).and_then(|field| field.u32(0).ok());
         Ok(Self { xid: Xid::of(vector)?, rolled_back, unix_time: unix_time.filter(|time| *time != 0) })
     }
+}
+
+/// The SCN of the begin that an end marker names.
+pub fn begin_scn(end_marker: &Vector<'_>) -> Option<Scn> {
+    const BEGIN_SCN_FIELD: usize = 4;
+    end_marker.field(BEGIN_SCN_FIELD).and_then(|field| field.scn(0)).ok()?
+}
+
+/// The transaction that a load marker names.
+pub fn loader(load_marker: &Vector<'_>) -> Parsed<Xid> {
+    const XID: usize = 8;
+    Xid::read(load_marker.field(1)?, XID)
 }
 
 /// From a 5.19, which a session's first transaction has, or the shorter 5.20 of its later ones.
@@ -170,18 +213,35 @@ pub struct Attributes<'a> {
     pub is_ddl: bool,
 }
 
+/// The numbers of the fields that hold them.
+struct AttributeFields {
+    user: usize,
+    transaction_name: usize,
+    flags: usize,
+}
+
 impl<'a> Attributes<'a> {
+    const FULL: AttributeFields = AttributeFields { user: 3, transaction_name: 10, flags: 11 };
+    const SHORT: AttributeFields = AttributeFields { user: 8, transaction_name: 2, flags: 3 };
+    /// Offsets in the first field.
+    const SESSION_BEFORE_19: usize = 0;
+    const SERIAL: usize = 2;
+    const SESSION: usize = 4;
+    /// A bit of the flags.
+    const DDL: u16 = 0x0001;
+
     pub fn parse(vector: &Vector<'a>) -> Parsed<Self> {
-        let (user, name, flags) = if vector.opcode() == (5, 19) { (3, 10, 11) } else { (8, 2, 3) };
+        let fields = if vector.opcode() == opcode::SESSION { Self::FULL } else { Self::SHORT };
         let ids = vector.field(1)?;
         let text = |number| vector.field(number).map_or(&[][..], |field| field.data);
-        let session = if vector.layout.version >= 0x1300_0000 { ids.u32(4).ok() } else { None };
+        let session = if vector.layout.version >= version::V19 { ids.u32(Self::SESSION).ok() } else { None };
+        let flags = vector.field(fields.flags).and_then(|field| field.u16(0)).unwrap_or(0);
         Ok(Self {
-            session: session.unwrap_or(ids.u16(0)?.into()),
-            serial: ids.u16(2)?,
-            user: text(user),
-            transaction_name: text(name),
-            is_ddl: vector.field(flags).and_then(|field| field.u16(0)).is_ok_and(|flags| flags & 1 != 0),
+            session: session.unwrap_or(ids.u16(Self::SESSION_BEFORE_19)?.into()),
+            serial: ids.u16(Self::SERIAL)?,
+            user: text(fields.user),
+            transaction_name: text(fields.transaction_name),
+            is_ddl: flags & Self::DDL != 0,
         })
     }
 }

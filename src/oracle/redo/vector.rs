@@ -3,17 +3,32 @@
 use super::{
     Flaw, Parsed,
     bytes::{Bytes, Layout, Order},
+    opcode::Opcode,
 };
 
-/// A layer and a code, as in 5.1.
-pub type Opcode = (u8, u8);
+/// Offsets in a vector's header, which starts with its opcode. The lengths of the fields follow it, then the fields.
+mod header {
+    pub const BLOCK_CLASS: usize = 2;
+    pub const DATA_OBJECT_HIGH: usize = 6;
+    pub const BLOCK: usize = 8;
+    pub const TYPE: usize = 21;
+    pub const DATA_OBJECT_LOW: usize = 22;
+    pub const CONTAINER: usize = 24;
+    pub const BYTES_BEFORE_12_1: usize = 24;
+    pub const BYTES: usize = 32;
+}
+
+/// A bit of the type.
+const ENCRYPTED: u8 = 0x80;
+/// Each undo segment has two block classes, from this one on: one for its header and one for its blocks.
+const FIRST_UNDO_CLASS: u16 = 15;
 
 #[derive(Clone, Copy)]
 pub struct Vector<'a> {
     /// The whole vector, header included.
     pub encoded: &'a [u8],
     pub layout: Layout,
-    header: &'a [u8; 24],
+    header: &'a [u8; header::BYTES_BEFORE_12_1],
     fields: Fields<'a>,
 }
 
@@ -48,26 +63,30 @@ impl<'a> Vector<'a> {
 
     /// For a change to an undo segment's header or blocks.
     pub fn undo_segment(&self) -> u16 {
-        self.u16(2).wrapping_sub(15) / 2
+        self.u16(header::BLOCK_CLASS).wrapping_sub(FIRST_UNDO_CLASS) / 2
     }
 
     pub fn data_object(&self) -> u32 {
-        (u32::from(self.u16(6)) << 16) | u32::from(self.u16(22))
+        (u32::from(self.u16(header::DATA_OBJECT_HIGH)) << 16) | u32::from(self.u16(header::DATA_OBJECT_LOW))
     }
 
     pub fn block(&self) -> u32 {
-        self.layout.order.of(self.header).u32(8).unwrap_or_default()
+        self.layout.order.of(self.header).u32(header::BLOCK).unwrap_or_default()
     }
 
     #[inline(always)]
     pub fn is_encrypted(&self) -> bool {
-        self.header[21] & 0x80 != 0
+        self.header[header::TYPE] & ENCRYPTED != 0
     }
 
     /// 0 outside a container database.
     #[inline(always)]
     pub fn container(&self) -> u16 {
-        if self.layout.has_containers() { self.layout.order.of(self.encoded).u16(24).unwrap_or_default() } else { 0 }
+        if self.layout.has_containers() {
+            self.layout.order.of(self.encoded).u16(header::CONTAINER).unwrap_or_default()
+        } else {
+            0
+        }
     }
 
     #[inline(always)]
@@ -82,12 +101,12 @@ impl<'a> Vector<'a> {
 
     /// Appends a vector with this one's header and other fields.
     pub fn write_with(&self, fields: &[Vec<u8>], out: &mut Vec<u8>) -> Parsed<()> {
-        let spell = |length: usize| u16::try_from(length).map(|length| self.layout.order.u16_bytes(length));
+        let encode = |length: usize| u16::try_from(length).map(|length| self.layout.order.u16_bytes(length));
         let start = out.len();
         let pad = |out: &mut Vec<u8>| out.resize(start + padded(out.len() - start), 0);
         out.extend_from_slice(&self.encoded[..header_bytes(self.layout)]);
         for length in std::iter::once(2 + 2 * fields.len()).chain(fields.iter().map(Vec::len)) {
-            out.extend_from_slice(&spell(length).map_err(|_| Flaw("a joined undo record is too large"))?);
+            out.extend_from_slice(&encode(length).map_err(|_| Flaw("a joined undo record is too large"))?);
         }
         pad(out);
         for field in fields {
@@ -102,7 +121,7 @@ const MISSING_FIELD: Flaw = Flaw("a change vector has fewer fields than its layo
 
 #[inline(always)]
 fn header_bytes(layout: Layout) -> usize {
-    if layout.has_containers() { 32 } else { 24 }
+    if layout.has_containers() { header::BYTES } else { header::BYTES_BEFORE_12_1 }
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! A logical row change: what its pieces log, put together into an old and a new image.
 
-use super::piece::flag::{CONTINUED, CONTINUES};
+use super::flag::{CONTINUED, CONTINUES};
 use crate::{
     lcr::Operation,
     oracle::{

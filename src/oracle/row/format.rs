@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cell, RowChange, stored};
+use super::change::{Cell, RowChange, stored};
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{

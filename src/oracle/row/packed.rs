@@ -1,12 +1,16 @@
 //! Whole rows as a block stores them, which is how array operations and direct-path loads log them.
 
-use super::{Cell, RowChange, piece::flag};
+use super::{
+    change::{Cell, RowChange},
+    flag,
+};
 use crate::{
     lcr::Operation,
     oracle::{
         redo::{
             Flaw, Parsed,
             bytes::{Bytes, TOO_SHORT},
+            image,
             vector::Vector,
         },
         value::RowId,
@@ -15,12 +19,34 @@ use crate::{
 
 const WHOLE: u8 = flag::HEAD | flag::FIRST | flag::LAST;
 
+/// Length bytes that stand for NULL, and for a length in the next two bytes.
+const NULL: u8 = 0xFF;
+const LONG: u8 = 0xFE;
+
+/// Offsets in a stored row. With ROWDEPENDENCIES, its SCN comes before the columns.
+mod stored_row {
+    pub const FLAGS: usize = 0;
+    pub const COLUMN_COUNT: usize = 2;
+    pub const COLUMNS: usize = 3;
+}
+
+/// Offsets in a block's data header.
+mod data_header {
+    pub const TABLE_COUNT: usize = 1;
+    pub const ROW_COUNT: usize = 2;
+    /// In a block of one table.
+    pub const ROW_OFFSETS: usize = 18;
+}
+
+/// Positions have room for no more, and no block holds as many.
+const MAX_ROWS: usize = 4095;
+
 /// Takes a length and that many bytes.
 #[inline]
 pub fn take_column<'a>(bytes: &mut Bytes<'a>) -> Parsed<&'a [u8]> {
     let (start, length) = match bytes.u8(0)? {
-        0xFF => (1, 0),
-        0xFE => (3, bytes.u16(1)?.into()),
+        NULL => (1, 0),
+        LONG => (3, bytes.u16(1)?.into()),
         length => (1, length.into()),
     };
     let value = bytes.slice(start, length)?;
@@ -56,23 +82,15 @@ impl<'a> PackedRows<'a> {
         Self { operation, block, directory: Directory::Array { slots, sizes }, rows, scn_bytes, next: 0 }
     }
 
-    /// The data object of a 19.1 that holds a table's block; `None` for an index block or a LOB page.
-    pub fn table_of_image(vector: &Vector<'_>) -> Parsed<Option<u32>> {
-        let image = vector.field(1)?;
-        if vector.field(2)?.u8(0)? == 6 && image.u8(0)? == 1 { image.u32(4).map(Some) } else { Ok(None) }
-    }
-
-    /// The rows of such a 19.1.
+    /// The rows of a 19.1 that holds a table's block.
     pub fn image(vector: &Vector<'a>, has_row_scn: bool) -> Parsed<Self> {
-        let image = vector.field(1)?;
-        let start = 24 + 24 * usize::from(image.u16(16)? & 0xFF) + if image.u8(18)? & 0x20 == 0 { 0 } else { 8 };
-        let rows = image.order.of(image.data.get(start..).ok_or(TOO_SHORT)?);
-        let count = usize::from(rows.u16(2)?);
-        if count > 0 && (rows.u8(1)? != 1 || count > 4095) {
+        let (data_object, rows) = image::table_block(vector)?;
+        let count = usize::from(rows.u16(data_header::ROW_COUNT)?);
+        if count > 0 && (rows.u8(data_header::TABLE_COUNT)? != 1 || count > MAX_ROWS) {
             return Err(Flaw("a direct-path load wrote a compressed or clustered block, which redo does not explain"));
         }
-        let block = RowId { data_object: image.u32(4)?, block: vector.block(), slot: 0 };
-        let directory = Directory::Block { offsets: rows.slice(18, 2 * count)? };
+        let block = RowId { data_object, block: vector.block(), slot: 0 };
+        let directory = Directory::Block { offsets: rows.slice(data_header::ROW_OFFSETS, 2 * count)? };
         let scn_bytes = if has_row_scn { vector.layout.row_scn_bytes() } else { 0 };
         Ok(Self { operation: Operation::Insert, block, directory, rows, scn_bytes, next: 0 })
     }
@@ -81,7 +99,8 @@ impl<'a> PackedRows<'a> {
     pub fn read(&mut self, change: &mut RowChange<'a>) -> Parsed<Option<u16>> {
         let order = self.rows.order;
         loop {
-            let (number, at) = (self.next, 2 * usize::from(self.next));
+            let number = self.next;
+            let at = 2 * usize::from(number);
             let (slot, mut row) = match self.directory {
                 Directory::Array { slots, .. } | Directory::Block { offsets: slots } if at >= slots.len() => {
                     return Ok(None);
@@ -98,7 +117,7 @@ impl<'a> PackedRows<'a> {
                 }
             };
             self.next += 1;
-            let flags = row.u8(0)?;
+            let flags = row.u8(stored_row::FLAGS)?;
             if flags & flag::DELETED != 0 && matches!(self.directory, Directory::Block { .. }) {
                 continue;
             } else if flags & (WHOLE | flag::CLUSTERED | flag::CLUSTER_KEY) != WHOLE {
@@ -106,10 +125,12 @@ impl<'a> PackedRows<'a> {
                     "an array operation or direct-path load has a chained or clustered row, whose layout is not known",
                 ));
             }
-            let count = u16::from(row.u8(2)?);
-            row.data = row.data.get(3 + self.scn_bytes..).ok_or(TOO_SHORT)?;
+            let count = u16::from(row.u8(stored_row::COLUMN_COUNT)?);
+            row.data = row.data.get(stored_row::COLUMNS + self.scn_bytes..).ok_or(TOO_SHORT)?;
             change.clear();
-            (change.operation, change.row_id, change.pieces) = (self.operation, RowId { slot, ..self.block }, 1);
+            change.operation = self.operation;
+            change.row_id = RowId { slot, ..self.block };
+            change.pieces = 1;
             let image = if self.operation == Operation::Insert { &mut change.new } else { &mut change.old };
             for column in 1..=count {
                 image.cells.push(Cell::new(column, take_column(&mut row)?));

@@ -1,0 +1,76 @@
+//! The opcodes of the change vectors that Tailrace reads. Oracle writes one as `layer.code`.
+
+pub type Opcode = (u8, u8);
+
+pub mod layer {
+    pub const TRANSACTION: u8 = 5;
+    pub const INDEX: u8 = 10;
+    pub const ROW: u8 = 11;
+    pub const DIRECT_PATH: u8 = 19;
+    /// Markers for LogMiner, which change no block.
+    pub const MARKER: u8 = 24;
+    pub const SECUREFILE: u8 = 26;
+}
+
+pub const UNDO: Opcode = (layer::TRANSACTION, 1);
+pub const BEGIN: Opcode = (layer::TRANSACTION, 2);
+pub const END: Opcode = (layer::TRANSACTION, 4);
+/// An undo record has been applied. Which of the two is logged depends on the record's place in its undo block.
+pub const REVERSAL: Opcode = (layer::TRANSACTION, 6);
+pub const LAST_REVERSAL_IN_BLOCK: Opcode = (layer::TRANSACTION, 11);
+/// Session attributes: in full for a session's first transaction, and in short for its later ones.
+pub const SESSION: Opcode = (layer::TRANSACTION, 19);
+pub const SHORT_SESSION: Opcode = (layer::TRANSACTION, 20);
+
+pub const INDEX_INSERT: Opcode = (layer::INDEX, 2);
+pub const NEW_INDEX_LEAF: Opcode = (layer::INDEX, 8);
+pub const INDEX_UPDATE: Opcode = (layer::INDEX, 18);
+
+/// The start or the end of an operation on a LOB.
+pub const LOB_MARKER: Opcode = (layer::ROW, 17);
+
+/// A whole block of a direct-path load, or a BasicFile's page.
+pub const BLOCK_IMAGE: Opcode = (layer::DIRECT_PATH, 1);
+pub const NOLOGGING_BLOCKS: Opcode = (layer::DIRECT_PATH, 2);
+
+pub const DDL: Opcode = (layer::MARKER, 1);
+/// Accompanies an end, and names the SCN of the begin.
+pub const END_MARKER: Opcode = (layer::MARKER, 4);
+/// Accompanies a table's block image, and names its transaction.
+pub const LOAD_MARKER: Opcode = (layer::MARKER, 6);
+
+pub const SECUREFILE_CHANGE: Opcode = (layer::SECUREFILE, 2);
+pub const NOLOGGING_SECUREFILE_BLOCKS: Opcode = (layer::SECUREFILE, 4);
+pub const SECUREFILE_BLOCK: Opcode = (layer::SECUREFILE, 6);
+
+pub fn is_reversal(opcode: Opcode) -> bool {
+    matches!(opcode, REVERSAL | LAST_REVERSAL_IN_BLOCK)
+}
+
+/// The codes of layer 11, with Oracle's abbreviations. The KDO of an undo numbers its operation in the same way.
+pub mod row {
+    /// IRP.
+    pub const INSERT: u8 = 2;
+    /// DRP.
+    pub const DELETE: u8 = 3;
+    /// LKR.
+    pub const LOCK: u8 = 4;
+    /// URP.
+    pub const UPDATE: u8 = 5;
+    /// ORP.
+    pub const OVERWRITE: u8 = 6;
+    /// CFA: points a piece at another next piece.
+    pub const FORWARD: u8 = 8;
+    /// CKI.
+    pub const CLUSTER_KEY_INDEX: u8 = 9;
+    /// SKL.
+    pub const CLUSTER_KEY_LINK: u8 = 10;
+    /// QMI.
+    pub const ARRAY_INSERT: u8 = 11;
+    /// QMD.
+    pub const ARRAY_DELETE: u8 = 12;
+    /// LMN: only carries supplemental columns.
+    pub const SUPPLEMENT: u8 = 16;
+    /// CMP.
+    pub const COMPRESSION: u8 = 22;
+}
