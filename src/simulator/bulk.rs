@@ -77,21 +77,46 @@ impl Database {
     }
 
     pub fn load(&mut self, transaction: &mut Transaction, table: &Table, rows: Vec<Vec<Value>>) -> Result<Vec<Row>> {
+        self.ensure_begun(transaction)?;
+        let segment = self.segment_for(table);
+        let block = self.new_blocks(1);
+        let rows = in_slots(table, segment, Address { block, slot: 0 }, rows);
+        let packed: Vec<_> = rows.iter().map(|row| self.kdo(table).packed(&row.values)).collect();
+        let scn = self.log_block_image(transaction, table, segment, block, &packed)?;
+        rows.iter().try_for_each(|row| transaction.expect(|| RowChange::insert(table, row, Some(scn))))?;
+        Ok(rows)
+    }
+
+    /// Loads one row whose two pieces lie in two blocks. It adds nothing to the truth.
+    pub fn load_chained(&mut self, transaction: &mut Transaction, table: &Table, values: &[Value]) -> Result<()> {
+        let block = self.new_blocks(2);
+        let head = self.kdo(table).packed_head(values, Address { block: block + 1, slot: 0 });
+        let tail = self.kdo(table).packed_tail(values);
+        self.log_block_image(transaction, table, table.segment, block, &[head])?;
+        self.log_block_image(transaction, table, table.segment, block + 1, &[tail]).map(drop)
+    }
+
+    /// Returns the SCN. The transaction must have begun.
+    fn log_block_image(
+        &mut self,
+        transaction: &Transaction,
+        table: &Table,
+        segment: Segment,
+        block: u32,
+        rows: &[Vec<u8>],
+    ) -> Result<u64> {
         const SLOTS: usize = 3;
         const DATA_HEADER: usize = 24 + 24 * SLOTS + 8;
-        self.ensure_begun(transaction)?;
-        let (segment, block) = (self.segment_for(table), self.new_blocks(1));
-        let rows = in_slots(table, segment, Address { block, slot: 0 }, rows);
-
+        const COMPRESSED_BLOCK: u8 = 0x40;
         let mut image = self.fields();
         let mut put = image.add(BLOCK_IMAGE);
         put.u8(0, 1).u32(4, segment.data_object).narrow_scn(8, self.scn()).u16(16, SLOTS as u16).u8(18, 0x32);
         put.u16(24, u16::MAX).u8(DATA_HEADER + 1, 1).u16(DATA_HEADER + 2, rows.len() as u16);
+        put.u8(DATA_HEADER, if table.compressed { COMPRESSED_BLOCK } else { 0 });
         let mut start = BLOCK_IMAGE;
-        for (index, row) in rows.iter().enumerate() {
-            let packed = self.kdo(table).packed(&row.values);
+        for (index, packed) in rows.iter().enumerate() {
             start -= packed.len();
-            put.bytes(start, &packed).u16(DATA_HEADER + 18 + 2 * index, (start - DATA_HEADER) as u16);
+            put.bytes(start, packed).u16(DATA_HEADER + 18 + 2 * index, (start - DATA_HEADER) as u16);
         }
         put.u16(DATA_HEADER + 4, u16::MAX).u16(DATA_HEADER + 6, 18 + 2 * rows.len() as u16);
         put.u16(DATA_HEADER + 8, (start - DATA_HEADER) as u16).u16(DATA_HEADER + 16, rows.len() as u16);
@@ -101,9 +126,7 @@ impl Database {
         marker.add(16).u32(0, segment.object).xid(8, transaction.xid);
         let mut record = self.record(transaction.container);
         record.vector((19, 1), Target::Data { block, data_object: segment.data_object }, &image);
-        let scn = self.log(transaction.thread, record.vector((24, 6), Target::Marker, &marker))?;
-        rows.iter().try_for_each(|row| transaction.expect(|| RowChange::insert(table, row, Some(scn))))?;
-        Ok(rows)
+        self.log(transaction.thread, record.vector((24, 6), Target::Marker, &marker))
     }
 
     /// A NOLOGGING load, which logs only that a range of blocks is no longer what the redo says.

@@ -10,6 +10,16 @@ use super::{
 
 const OWNER_ID: u32 = 112;
 const USERS_TABLESPACE: u32 = 4;
+/// A bit of OBJ$.FLAGS.
+const IN_RECYCLE_BIN: u32 = 7;
+/// Values of IND$.TYPE#.
+const NORMAL_INDEX: u64 = 1;
+const IOT_TOP_INDEX: u64 = 4;
+const LOB_INDEX: u64 = 8;
+/// A value of CDEF$.TYPE#.
+const FOREIGN_KEY: u64 = 4;
+/// Keeps the numbers of foreign keys apart from those of other constraints.
+const FIRST_FOREIGN_KEY: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sys {
@@ -24,13 +34,38 @@ pub enum Sys {
     Ecol,
     TabPart,
     DeferredStg,
+    LobCompPart,
+    LobFrag,
+    TabComPart,
+    TabSubPart,
+    Ind,
 }
 
 impl Sys {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 16] = {
         use Sys::*;
-        [User, Ts, Obj, Tab, Col, Cdef, Ccol, Lob, Ecol, TabPart, DeferredStg]
+        [
+            User,
+            Ts,
+            Obj,
+            Tab,
+            Col,
+            Cdef,
+            Ccol,
+            Lob,
+            Ecol,
+            TabPart,
+            DeferredStg,
+            LobCompPart,
+            LobFrag,
+            TabComPart,
+            TabSubPart,
+            Ind,
+        ]
     };
+    /// Those that Tailrace's snapshot describes, and the simulator's OpenLogReplicator checkpoint does not.
+    pub const ONLY_IN_SNAPSHOT: [Self; 5] =
+        [Self::LobCompPart, Self::LobFrag, Self::TabComPart, Self::TabSubPart, Self::Ind];
 
     /// The table as Oracle 23 has it, up to the last column that matters. A column is a NUMBER unless it is
     /// marked as text (`'`), date (`@`), raw (`%`) or BLOB (`&`).
@@ -89,6 +124,20 @@ impl Sys {
                 "OBJ# PCTFREE_STG PCTUSED_STG SIZE_STG INITIAL_STG NEXT_STG MINEXT_STG MAXEXT_STG MAXSIZ_STG \
                  LOBRET_STG MINTIM_STG PCTINC_STG INITRA_STG MAXTRA_STG OPTIMAL_STG MAXINS_STG FRLINS_STG FLAGS_STG",
             ),
+            Self::LobCompPart => ("LOBCOMPPART$", 983, 983, None, "PARTOBJ# LOBJ# TABPARTOBJ# INDPARTOBJ# PART#"),
+            Self::LobFrag => {
+                ("LOBFRAG$", 980, 980, None, "FRAGOBJ# PARENTOBJ# TABFRAGOBJ# INDFRAGOBJ# FRAG# 'FRAGTYPE$ TS#")
+            }
+            Self::TabComPart => ("TABCOMPART$", 969, 969, None, "OBJ# DATAOBJ# BO# PART#"),
+            Self::TabSubPart => ("TABSUBPART$", 959, 959, None, "OBJ# DATAOBJ# POBJ# SUBPART#"),
+            Self::Ind => (
+                "IND$",
+                19,
+                2,
+                Some(3),
+                "OBJ# DATAOBJ# TS# FILE# BLOCK# BO# INDMETHOD# COLS PCTFREE$ INITRANS MAXTRANS PCTTHRES$ TYPE# FLAGS \
+                 PROPERTY",
+            ),
         };
         let column = |(word, id): (&str, u32)| {
             let (domain, name) = match word.split_at(1) {
@@ -123,6 +172,8 @@ pub type RowKey = (Sys, u32, u32);
 pub struct Catalog {
     pub tables: BTreeMap<Sys, Arc<Table>>,
     pub rows: BTreeMap<RowKey, (Facts, Row)>,
+    /// The SYSTEM tablespace is encrypted.
+    pub is_encrypted: bool,
 }
 
 /// The rows that describe something.
@@ -156,11 +207,11 @@ impl Description {
         }
         rows.add_constraints(table);
         for (position, &index) in table.indexes.iter().enumerate() {
-            let name = match position {
-                0 if table.index_organized => format!("SYS_IOT_TOP_{}", table.segment.object),
-                _ => format!("IX_{index}"),
+            let (name, kind) = match position {
+                0 if table.index_organized => (format!("SYS_IOT_TOP_{}", table.segment.object), IOT_TOP_INDEX),
+                _ => (format!("IX_{index}"), NORMAL_INDEX),
             };
-            rows.add_object(table, own_segment(index), &name, 1);
+            rows.add_index(table, index, &name, kind);
         }
         for (position, (name, segment)) in table.partitions.iter().enumerate() {
             rows.add_object(table, *segment, &table.name, 19).insert("SUBNAME", Fact::Text(name.clone()));
@@ -180,9 +231,18 @@ impl Description {
             self.add(key, [("DATAOBJ#", segment.data_object.into())]);
         }
         self.add(key, [("OBJ#", segment.object.into()), ("OWNER#", owner.into()), ("TYPE#", kind)]);
-        let facts = self.add(key, [("NAMESPACE", if kind == 1 { 4 } else { 1 }), ("STATUS", 1), ("FLAGS", 0)]);
+        let flags = bits(&[(table.is_in_recycle_bin(), IN_RECYCLE_BIN)]);
+        let facts = self.add(key, [("NAMESPACE", if kind == 1 { 4 } else { 1 }), ("STATUS", 1), ("FLAGS", flags)]);
         facts.insert("NAME", Fact::Text(name.to_owned()));
         facts
+    }
+
+    fn add_index(&mut self, table: &Table, index: u32, name: &str, kind: u64) {
+        self.add_object(table, own_segment(index), name, 1);
+        let key = (Sys::Ind, index, 0);
+        let is_unique = kind != NORMAL_INDEX || (table.key().is_some() && table.indexes.first() == Some(&index));
+        self.add(key, [("OBJ#", index.into()), ("DATAOBJ#", index.into()), ("BO#", table.segment.object.into())]);
+        self.add(key, [("TS#", tablespace(table)), ("TYPE#", kind), ("PROPERTY", is_unique.into())]);
     }
 
     fn add_table(&mut self, table: &Table) {
@@ -247,7 +307,7 @@ impl Description {
             self.add(key, [("OBJ#", object.into()), ("COL#", shown), ("INTCOL#", position), ("LOBJ#", lob.into())]);
             self.add(key, [("IND#", u64::from(lob) + 1), ("TS#", tablespace(table)), ("CHUNK", 1)]);
             self.add_object(table, own_segment(lob), &format!("SYS_LOB{object:010}C{position:05}$$"), 21);
-            self.add_object(table, own_segment(lob + 1), &format!("SYS_IL{object:010}C{position:05}$$"), 1);
+            self.add_index(table, lob + 1, &format!("SYS_IL{object:010}C{position:05}$$"), LOB_INDEX);
         }
         if !column.default.is_null() {
             let facts = self.add((Sys::Ecol, object, column.id), [("TABOBJ#", object.into()), ("COLNUM", position)]);
@@ -274,6 +334,13 @@ impl Description {
             let key = (Sys::Ccol, object, 0);
             self.add(key, [("OBJ#", object.into()), ("CON#", u64::from(2 * object)), ("POS#", 1), ("SPARE1", 0)]);
             self.add(key, [("COL#", position), ("INTCOL#", position)]);
+            if let Some(parent) = table.references {
+                let ids = [("OBJ#", object.into()), ("CON#", FIRST_FOREIGN_KEY + u64::from(object))];
+                self.add((Sys::Cdef, object, 2), ids);
+                self.add((Sys::Cdef, object, 2), [("TYPE#", FOREIGN_KEY), ("ROBJ#", parent.into()), ("ENABLED", 1)]);
+                self.add((Sys::Ccol, object, 2), ids);
+                self.add((Sys::Ccol, object, 2), [("POS#", 1), ("COL#", position), ("INTCOL#", position)]);
+            }
         }
     }
 }

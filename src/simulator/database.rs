@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Summary,
+    background::Background,
     catalog::Catalog,
     domain::{Context, Domain},
     options::{Layout, Settings, Shape},
@@ -44,6 +45,9 @@ pub struct Database {
     pub refusal: Option<&'static [&'static str]>,
     /// The table that other sessions insert into between the records of one change.
     pub bystander: Option<Arc<Table>>,
+    pub background: Background,
+    /// Once set, the run ends with a RESETLOGS at this SCN.
+    pub resetlogs_scn: Option<u64>,
     /// Transaction table slots that are free, each with the sequence that it last had.
     pub free_slots: Vec<Xid>,
     /// Sessions, by thread and number, whose attributes have been logged in full.
@@ -82,6 +86,8 @@ impl Database {
             budget: settings.options.rows.unwrap_or(if live { u64::MAX } else { super::DEFAULT_ROWS }),
             refusal: None,
             bystander: None,
+            background: Background::default(),
+            resetlogs_scn: None,
             free_slots: slots.collect(),
             known_sessions: FxHashSet::default(),
             live,
@@ -123,7 +129,9 @@ impl Database {
     }
 
     pub fn record(&self, container: Container) -> Record {
-        Record::new(self.layout, container, self.stamp.scn - 1)
+        let mut record = Record::new(self.layout, container, self.stamp.scn - 1);
+        record.shared_undo = self.has(Shape::SharedUndo);
+        record
     }
 
     /// Hands a record to a thread's log writer and returns its SCN.
@@ -144,7 +152,7 @@ impl Database {
         Ok(scn)
     }
 
-    fn advance_scn(&mut self) {
+    pub fn advance_scn(&mut self) {
         self.stamp = Stamp { scn: self.stamp.scn + 1, sub_scn: 1 };
     }
 
@@ -191,6 +199,12 @@ impl Database {
         (self.summary.logs, self.summary.bytes) =
             self.threads.iter().map(Thread::archived).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
         Ok(())
+    }
+
+    /// Begins a new incarnation, if a fault has asked for one. Every thread's log must have been switched.
+    pub fn open_resetlogs(&mut self) -> Result<()> {
+        let now = self.now();
+        self.resetlogs_scn.map_or(Ok(()), |scn| self.threads[0].open_resetlogs(scn, now))
     }
 
     pub fn online_logs(&self) -> Vec<PathBuf> {

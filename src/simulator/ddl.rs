@@ -3,6 +3,7 @@
 use super::{
     catalog::{Description, Facts, RowKey, Sys},
     database::Database,
+    options::Shape,
     redo::Target,
     table::{Logging, OWNER, Row, Table},
     transaction::{DDL_FLAG, Transaction},
@@ -19,6 +20,7 @@ pub enum Command {
     Drop = 12,
     Alter = 15,
     Truncate = 85,
+    Flashback = 205,
 }
 
 impl Command {
@@ -28,6 +30,7 @@ impl Command {
             Self::Drop => "DROP TABLE",
             Self::Alter => "ALTER TABLE",
             Self::Truncate => "TRUNCATE TABLE",
+            Self::Flashback => "FLASHBACK TABLE",
         }
     }
 }
@@ -41,7 +44,7 @@ impl Database {
     /// With `rows`, it is a CREATE TABLE AS SELECT, whose rows are logged before its text.
     pub fn create_table(&mut self, table: &Table, rest: &str, rows: Vec<Vec<Value>>) -> Result<Vec<Row>> {
         self.run_ddl(Command::Create, None, Some(table), rest, |database, transaction| {
-            if rows.len() > 1 && database.has(super::options::Shape::DirectPath) && table.takes_bulk() {
+            if rows.len() > 1 && database.has(Shape::DirectPath) && table.takes_bulk() {
                 return database.load(transaction, table, rows);
             }
             rows.into_iter().map(|values| database.insert(transaction, table, values)).collect()
@@ -74,12 +77,13 @@ impl Database {
         work: impl FnOnce(&mut Self, &mut Transaction) -> Result<T>,
     ) -> Result<T> {
         let nameless = Table::default();
-        let table = before.or(after).unwrap_or(&nameless);
+        let table = before.filter(|table| !table.is_in_recycle_bin()).or(after).unwrap_or(&nameless);
         let text = format!("{} {} {rest}", command.name(), table.name);
         let text = text.trim_end();
         let mut transaction = self.begin();
         transaction.flags = DDL_FLAG;
-        transaction.expect_ddl(&table.name, command.name(), text)?;
+        transaction.unreported = table.unreported;
+        transaction.expect_ddl(table, command.name(), text)?;
         self.ensure_begun(&mut transaction)?;
 
         let catalog_first = self.chance(50);
@@ -90,12 +94,20 @@ impl Database {
         if !catalog_first {
             self.change_catalog(&mut transaction, before, after)?;
         }
-        self.log_text(&transaction, command, table, text)?;
+        let referenced = after.and_then(|table| table.references);
+        self.log_text(&transaction, command, table, referenced, text)?;
         self.commit(transaction)?;
         Ok(outcome)
     }
 
-    fn log_text(&mut self, transaction: &Transaction, command: Command, table: &Table, text: &str) -> Result<()> {
+    fn log_text(
+        &mut self,
+        transaction: &Transaction,
+        command: Command,
+        table: &Table,
+        referenced: Option<u32>,
+        text: &str,
+    ) -> Result<()> {
         let stored = self.settings.charset.encode(text);
         let parts = stored.len().div_ceil(TEXT_PART) as u16;
         for (part, number) in stored.chunks(TEXT_PART).zip(1..) {
@@ -108,14 +120,19 @@ impl Database {
             } else {
                 fields.push(transaction.user().as_bytes());
                 fields.push(OWNER.as_bytes());
-                for length in [12, 0, 2, 0] {
+                fields.add(12).u32(4, table.segment.object);
+                for length in [0, 2, 0] {
                     fields.add(length);
                 }
                 fields.push(&[part, &[0]].concat());
                 fields.push(OWNER.as_bytes());
                 fields.push(table.name.as_bytes());
                 fields.add(4);
-                fields.add(20).u32(0, table.segment.object);
+                // The tables involved. One that a foreign key refers to comes before the statement's own.
+                let mut involved = fields.add(20);
+                for (index, object) in referenced.into_iter().chain([table.segment.object]).enumerate() {
+                    involved.u32(4 * index, object);
+                }
                 for setting in ["", "ORA$BASE", ".,", "DD-MON-RR", "AMERICAN"] {
                     fields.push(setting.as_bytes());
                 }
@@ -133,8 +150,13 @@ impl Database {
         before: Option<&Table>,
         after: Option<&Table>,
     ) -> Result<()> {
-        let describe = |table| Description::of(table, self.settings.charset).0;
+        let describe = |table| {
+            let mut rows = Description::of(table, self.settings.charset).0;
+            rows.retain(|key, _| key.0 != Sys::Ind || self.has(Shape::IndexDictionary));
+            rows
+        };
         let (before, after) = (before.map(describe).unwrap_or_default(), after.map(describe).unwrap_or_default());
+        transaction.encrypted = self.catalog.is_encrypted;
         for key in before.keys().filter(|key| !after.contains_key(key)) {
             self.set_sys_row(transaction, *key, None)?;
         }
@@ -145,6 +167,7 @@ impl Database {
             }
             self.set_sys_row(transaction, key, Some(facts))?;
         }
+        transaction.encrypted = false;
         Ok(())
     }
 

@@ -18,7 +18,15 @@ const MAX_COLUMNS: usize = 14;
 const MAX_PARTITIONS: usize = 6;
 
 impl Database {
-    pub fn evolve(&mut self, pool: &mut Pool) -> Result<()> {
+    /// `parent` is the table that a foreign key would refer to.
+    pub fn evolve(&mut self, pool: &mut Pool, parent: &Table) -> Result<()> {
+        if self.sometimes(Shape::RecycleBin, 15) {
+            return self.drop_and_flash_back(&pool.table);
+        }
+        if pool.table.references.is_none() && self.sometimes(Shape::ForeignKeys, 30) {
+            pool.table = Arc::new(self.add_foreign_key(&pool.table, parent)?);
+            return Ok(());
+        }
         let (before, rows) = (&*pool.table, &mut pool.rows);
         // The first two columns stay, so that there is always a key and something to update.
         let removable =
@@ -70,6 +78,20 @@ impl Database {
         let column = Column::new(name, Domain::Count(1000), if nullable { 30 } else { 0 });
         let clause = format!(" DEFAULT {default}{}", if nullable { "" } else { " NOT NULL" });
         self.add_column(before, Column { default: super::value::Value::integer(default), ..column }, &clause)
+    }
+
+    fn add_foreign_key(&mut self, before: &Table, parent: &Table) -> Result<Table> {
+        let after = Table { references: Some(parent.segment.object), ..before.clone() };
+        let rest = format!("ADD FOREIGN KEY ({}) REFERENCES {}", before.columns[0].name, parent.name);
+        self.alter_table(before, &after, &rest)?;
+        Ok(after)
+    }
+
+    /// The table comes back with all its rows, and redo has none of them.
+    fn drop_and_flash_back(&mut self, table: &Table) -> Result<()> {
+        let dropped = Table { name: format!("BIN${:022}==$0", self.new_object()), ..table.clone() };
+        self.run_ddl(Command::Drop, Some(table), Some(&dropped), &format!("AS \"{}\"", dropped.name), |_, _| Ok(()))?;
+        self.run_ddl(Command::Flashback, Some(&dropped), Some(table), "TO BEFORE DROP", |_, _| Ok(()))
     }
 
     fn set_unused(&mut self, before: &Table, index: usize) -> Result<Table> {

@@ -17,6 +17,13 @@ pub const INSERT_MANY: u8 = 11;
 pub const DELETE_MANY: u8 = 12;
 pub const SUPPLEMENT: u8 = 16;
 pub const LOB_MARKER: u8 = 17;
+pub const SHRINK: u8 = 20;
+pub const COMPRESS: u8 = 22;
+
+/// A flag in byte 11 of the KDO.
+pub const COMPRESSED_IMAGE: u8 = 0x08;
+/// A whole compressed row that is symbol 0. Read as a plain row, it would be one NULL column.
+const ONE_SYMBOL: [u8; 4] = [HEAD | FIRST | LAST, 0, 1, 0];
 
 const CLUSTER_KEY: u8 = 0x80;
 const CLUSTERED: u8 = 0x40;
@@ -42,7 +49,8 @@ pub struct Kdo<'a> {
 
 impl Kdo<'_> {
     fn start(self, kind: u8, block: u32, length: usize, fill: impl FnOnce(&mut Put)) -> Operation {
-        let dependencies = self.table.row_dependencies && !matches!(kind, LOCK | FORWARD | SUPPLEMENT);
+        let dependencies =
+            self.table.row_dependencies && !matches!(kind, LOCK | FORWARD | SUPPLEMENT | SHRINK | COMPRESS);
         let mut fields = Fields::new(self.layout);
         let mut put = fields.add(length);
         put.u32(0, block).u32(4, 7 << 22 | 2).u16(8, 4858).u8(10, kind | if dependencies { 0x40 } else { 0 });
@@ -69,17 +77,19 @@ impl Kdo<'_> {
     pub fn store(self, kind: u8, row: &Row, index: usize) -> Operation {
         let piece = &row.pieces[index];
         let columns = || piece.columns().map(|column| piece.fragment(column, &row.values[column]));
-        let image = row.compressed.then(|| compressed_image(row));
+        let is_one_symbol = row.compressed && self.table.symbol_rows && piece.address.slot.is_multiple_of(2);
+        let count = if is_one_symbol { 1 } else { piece.count };
+        let image = row.compressed.then(|| if is_one_symbol { ONE_SYMBOL.to_vec() } else { compressed_image(row) });
         let (head, next) = (row.forward.filter(|_| index == 0), row.pieces.get(index + 1).map(|next| next.address));
         let links = 6 * (usize::from(head.is_some()) + usize::from(next.is_some())) + self.table.first_stored();
         let size = image.as_ref().map_or_else(|| piece_size(piece, &row.values) + links, Vec::len);
-        let mut operation = self.start(kind, piece.address.block, 48 + piece.count.div_ceil(8), |put| {
-            put.u8(16, self.flags(row, index)).u8(17, 1).u8(18, piece.count as u8).u16(40, size as u16);
+        let mut operation = self.start(kind, piece.address.block, 48 + count.div_ceil(8), |put| {
+            put.u8(16, self.flags(row, index)).u8(17, 1).u8(18, count as u8).u16(40, size as u16);
             put_address(put, 20, head);
             put_address(put, 28, next);
             put.u16(42, piece.address.slot).u8(44, self.table_number());
             match image {
-                Some(_) => drop(put.u8(11, 0x09)),
+                Some(_) => drop(put.u8(11, 1 | COMPRESSED_IMAGE)),
                 None => put_null_bitmap(put, 45, columns()),
             }
         });
@@ -126,7 +136,12 @@ impl Kdo<'_> {
     }
 
     pub fn supplement(self, address: Address) -> Operation {
-        self.start(SUPPLEMENT, address.block, 16, |_| {})
+        self.on_block(SUPPLEMENT, address)
+    }
+
+    /// An operation that names no row.
+    pub fn on_block(self, kind: u8, address: Address) -> Operation {
+        self.start(kind, address.block, 16, |_| {})
     }
 
     /// Sets `columns` of a piece to their values in `row`. The last `uncounted` are listed, but not counted.
@@ -142,7 +157,7 @@ impl Kdo<'_> {
         Operation { first_column: columns[0] as u16 + 1, ..operation }
     }
 
-    /// An [`INSERT_MANY`] or a [`DELETE_MANY`] of plain rows in one block.
+    /// An [`INSERT_MANY`] or a [`DELETE_MANY`] of whole rows in one block.
     pub fn many(self, kind: u8, rows: &[Row]) -> Operation {
         let mut operation = self.start(kind, rows[0].head().block, 22 + 2 * rows.len(), |put| {
             put.u8(16, self.table_number()).u8(18, rows.len() as u8);
@@ -158,8 +173,25 @@ impl Kdo<'_> {
         operation
     }
 
+    /// The first of two pieces of a row, as a block holds it: the address of the next, and the first column.
+    pub fn packed_head(self, values: &[Value], next: Address) -> Vec<u8> {
+        let first = values[0].stored();
+        let header = [HEAD | FIRST, 0, 1];
+        [&header[..], &next.block.to_be_bytes(), &next.slot.to_be_bytes(), &[first.len() as u8], first].concat()
+    }
+
+    /// The piece that follows [`Self::packed_head`].
+    pub fn packed_tail(self, values: &[Value]) -> Vec<u8> {
+        let mut piece = self.packed(&values[1..]);
+        piece[0] = LAST;
+        piece
+    }
+
     /// A whole row as a block holds it.
     pub fn packed(self, values: &[Value]) -> Vec<u8> {
+        if self.table.compressed {
+            return ONE_SYMBOL.to_vec();
+        }
         let count = stored_count(values);
         let mut row = vec![HEAD | FIRST | LAST, 0, count as u8];
         if self.table.row_dependencies {

@@ -105,6 +105,8 @@ impl Database {
         let lob = self.write_pages(transaction, table, column, id, &content)?;
         if !table.securefile {
             self.index_pages(transaction, &lob, PAGES_IN_INODE)?;
+        } else if self.sometimes(Shape::ShortRecords, 50) {
+            self.log_short_end_marker(transaction, table, content.size)?;
         }
         Ok(lob.value(content))
     }

@@ -6,6 +6,7 @@
 //! spread by subject over the other modules: each turns a statement into change vectors and notes what it meant.
 //! [`redo`] packs the vectors into files.
 
+mod background;
 mod bulk;
 mod catalog;
 mod charset;
@@ -14,11 +15,13 @@ mod database;
 mod ddl;
 mod domain;
 mod evolve;
+mod fault;
 mod index;
 mod kdo;
 mod lob;
 mod options;
 mod pace;
+mod parallel;
 mod piecewise;
 mod redo;
 mod rows;
@@ -57,7 +60,9 @@ use self::{
 use crate::error::{Error, IoContext, Result};
 
 pub const DEFAULT_ROWS: u64 = 10_000;
-const DICTIONARY_FILE: &str = "dictionary.json";
+/// The dictionary in Tailrace's format, and in OpenLogReplicator's.
+const SNAPSHOT_FILE: &str = "tailrace-dictionary.txt";
+const CHECKPOINT_FILE: &str = "dictionary.json";
 
 /// What a run wrote. Only committed work that a reader should deliver is counted.
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,6 +110,7 @@ impl Live {
         let work = move || {
             script(&mut database, &mut pace)?;
             database.switch_logs()?;
+            database.open_resetlogs()?;
             write_case(&database)?;
             Ok(database.summary)
         };
@@ -112,8 +118,9 @@ impl Live {
         Ok(Self { directory: directory.to_owned(), online_logs, control, thread: Some(thread) })
     }
 
+    /// In OpenLogReplicator's format.
     pub fn dictionary(&self) -> PathBuf {
-        self.directory.join(DICTIONARY_FILE)
+        self.directory.join(CHECKPOINT_FILE)
     }
 
     pub fn archive_dir(&self) -> PathBuf {

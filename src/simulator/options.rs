@@ -80,6 +80,12 @@ pub struct Options {
     pub character_set: Option<Charset>,
 }
 
+impl Options {
+    fn needs_cdb(&self) -> bool {
+        self.cdb || self.shapes.contains(&Shape::SharedUndo) || self.fault == Some(Fault::ReplacedContainer)
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self::parse_from(["simulate"])
@@ -100,9 +106,17 @@ pub enum Workload {
     Ddl,
     /// Shapes and database settings drawn from the seed
     Mixed,
+    /// A mix that always has DDL, and also draws the shapes that production databases are reported to write
+    Field,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+impl Workload {
+    pub fn is_mix(self) -> bool {
+        matches!(self, Self::Mixed | Self::Field)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Shape {
     /// Log writes in several parts, with records stored out of order
     Reordered,
@@ -166,6 +180,43 @@ pub enum Shape {
     Ddl,
     /// Halfway through each transaction, a tenth as much work again is undone to a savepoint. Never drawn for a mix
     DeepRollback,
+    /// Statements whose rows are changed by several parallel servers. Only the field workload draws this and the rest
+    ParallelDml,
+    /// Reversals without a row vector, which cancel no change
+    BareReversals,
+    /// Compressed rows that are one symbol, and whose undo lacks the flag
+    SymbolRows,
+    /// DDL markers, undo records and LOB end markers with fewer or shorter fields
+    ShortRecords,
+    /// Deletes whose supplemental header has no flags
+    UnflaggedDeletes,
+    /// Segment shrink and block compression, which change no column
+    BlockUpkeep,
+    /// Transactions from before the snapshot, each in one record and without supplemental data
+    InMemoryUndo,
+    /// Undo that lies in the root container. Implies --cdb
+    SharedUndo,
+    /// A materialized view log, and the compression advisor's scratch tables
+    InternalTables,
+    /// Rows of a table that the dictionary lacks
+    UnknownObjects,
+    /// With ddl: drops to the recycle bin, and FLASHBACK TABLE TO BEFORE DROP
+    RecycleBin,
+    /// With ddl: foreign keys
+    ForeignKeys,
+    /// With ddl: updates of a column whose default the row has never stored
+    AddedDefaults,
+    /// With ddl: changes to IND$
+    IndexDictionary,
+}
+
+impl Shape {
+    fn may_be_drawn_for(self, workload: Workload) -> bool {
+        match self {
+            Self::HugeLob | Self::PiecewiseLobs | Self::DeepRollback => false,
+            _ => self < Self::ParallelDml || workload == Workload::Field,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -178,6 +229,18 @@ pub enum Fault {
     Iot,
     /// An insert into a table with a LONG column
     Long,
+    /// An array insert of compressed rows
+    CompressedArray,
+    /// A direct-path load of a compressed block
+    CompressedLoad,
+    /// A direct-path load of a row in two blocks
+    ChainedLoad,
+    /// A dropped column, where the SYS tables are encrypted and the table is not
+    EncryptedDictionary,
+    /// Another pluggable database takes the container id. Implies --cdb
+    ReplacedContainer,
+    /// A commit that a recovery with RESETLOGS leaves out
+    Resetlogs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -263,24 +326,28 @@ pub struct Settings {
 impl Settings {
     pub fn resolve(options: &Options) -> Result<Self> {
         check(options)?;
-        let mixed = options.workload == Workload::Mixed;
+        let mixed = options.workload.is_mix();
         let mut rng = Rng::with_seed(options.seed ^ 0x5E77_1265);
         // Every draw is made whether or not it is used, so that a flag changes only its own setting.
         let mut draw = |count: usize| if mixed { rng.usize(..count) } else { 0 };
         let order = [ByteOrder::Little, ByteOrder::Little, ByteOrder::Big][draw(3)];
         let release = [Release::V19, Release::V23, Release::V11][draw(3)];
-        let release = options.release.unwrap_or(if options.cdb { release.max(Release::V19) } else { release });
+        let release = options.release.unwrap_or(if options.needs_cdb() { release.max(Release::V19) } else { release });
         let block_size = [512, 512, 1024, 4096][draw(4)];
-        let cdb = (draw(2) == 1 && release > Release::V11) || options.cdb;
+        let cdb = (draw(2) == 1 && release > Release::V11) || options.needs_cdb();
         let threads = options.threads.unwrap_or([1, 1, 2, 3][draw(4)]);
         let charset = Charset::value_variants()[draw(Charset::value_variants().len()) * draw(2)];
         let rows_per_transaction = [10, 2, 5, 30][draw(4)];
 
         let mut shapes = Shape::value_variants().to_vec();
         shapes.retain(|shape| {
-            let drawn = draw(2) == 1 && !matches!(shape, Shape::HugeLob | Shape::PiecewiseLobs | Shape::DeepRollback);
+            let drawn = draw(2) == 1 && shape.may_be_drawn_for(options.workload);
             let wanted = drawn || options.shapes.contains(shape) || implied(options.workload).contains(shape);
-            let wanted = if *shape == Shape::Neighbour { cdb } else { wanted };
+            let wanted = match shape {
+                Shape::Neighbour => cdb,
+                Shape::SharedUndo => cdb && wanted,
+                _ => wanted,
+            };
             wanted && !options.without.contains(shape)
         });
         Ok(Self {
@@ -331,7 +398,7 @@ fn implied(workload: Workload) -> &'static [Shape] {
         Workload::Wide => &[Shape::Wide],
         Workload::Lobs => &[Shape::InlineLobs, Shape::BasicfileLobs, Shape::SecurefileLobs],
         Workload::Indexes => &[Shape::IndexNoise],
-        Workload::Ddl => &[Shape::Ddl],
+        Workload::Ddl | Workload::Field => &[Shape::Ddl],
     }
 }
 
@@ -346,8 +413,11 @@ fn check(options: &Options) -> Result<()> {
     if !(ByteSize::kib(8)..=MAX_LOB_SIZE).contains(&options.lob_size) {
         return refuse("the LOB size is out of range", format!("Give --lob-size 8 KiB to {MAX_LOB_SIZE}"));
     }
-    if options.cdb && options.release == Some(Release::V11) {
-        return refuse("release 11.2 has no containers", "Leave out --cdb, or give a later --release".into());
+    if options.needs_cdb() && options.release == Some(Release::V11) {
+        return refuse(
+            "release 11.2 has no containers",
+            "Leave out --cdb and what implies it, or give a later --release".into(),
+        );
     }
     Ok(())
 }

@@ -107,6 +107,13 @@ impl Database {
         })
     }
 
+    /// The marker that a LOB's data has ended, in a form that does not name the column.
+    pub fn log_short_end_marker(&mut self, transaction: &Transaction, table: &Table, size: usize) -> Result<()> {
+        self.log_marker(transaction, 3, 16, |put| {
+            put.xid(0, transaction.xid).u32(8, table.segment.object).u32(12, size as u32);
+        })
+    }
+
     fn log_marker(
         &mut self,
         transaction: &Transaction,

@@ -163,6 +163,8 @@ impl Database {
             let complete = index == last && table.logging == Logging::All && statement == Statement::Update;
             let flags = [(index == 0, 0x08), (index == last, 0x04), (short_header, 0x10), (complete, 0x40)];
             let flags = flags.iter().filter(|(set, _)| *set).fold(step.cut, |all, (_, flag)| all | flag);
+            let is_whole_delete = statement == Statement::Delete && short_header;
+            let flags = if is_whole_delete && self.sometimes(Shape::UnflaggedDeletes, 50) { 0 } else { flags };
             let change =
                 self.finish_step(table, row.segment, step, (statement, flags), (!short_header).then_some(named));
             let scn = self.change(transaction, change)?;
@@ -186,6 +188,9 @@ impl Database {
         let Step { mut redo, mut undo, logged, .. } = step;
         let kdo = undo.fields.first();
         kdo.0[10] |= 0x20;
+        if table.symbol_rows {
+            kdo.0[11] &= !kdo::COMPRESSED_IMAGE;
+        }
         if kdo.0[10] & 0x40 != 0 {
             undo.fields.add(8).narrow_scn(0, self.scn() - 1);
         }

@@ -112,6 +112,7 @@ impl Database {
                 Shape::Clustered => tables.extend(self.cluster()),
                 Shape::Partitioned => tables.push(self.partitioned(people("SALES"))),
                 Shape::Compressed => tables.push(Table { compressed: true, ..people("HISTORY") }),
+                Shape::SymbolRows => tables.push(Table { compressed: true, symbol_rows: true, ..people("SYMBOLS") }),
                 Shape::ScalarTypes => tables.push(scalar_types(self.layout.release)),
                 _ => {}
             }
@@ -142,7 +143,7 @@ impl Database {
 
     /// Applies the shapes that any table can have: to all tables, or in a mix to some.
     pub fn with_traits(&mut self, mut table: Table) -> Arc<Table> {
-        let share = if self.settings.options.workload == Workload::Mixed { 40 } else { 100 };
+        let share = if self.settings.options.workload.is_mix() { 40 } else { 100 };
         table.row_dependencies = self.sometimes(Shape::RowDependencies, share);
         // Only all-column logging makes a compressed row readable.
         if !table.compressed {

@@ -6,7 +6,7 @@ use super::{
     database::Database,
     domain::Domain,
     options::Shape,
-    table::{Row, Table},
+    table::{Logging, Row, Table},
     transaction::{Savepoint, Transaction},
     update::Assignments,
 };
@@ -27,7 +27,7 @@ impl Pool {
         Self { table, rows: Vec::new() }
     }
 
-    fn give_back(&mut self, database: &mut Database, row: Row) {
+    pub fn give_back(&mut self, database: &mut Database, row: Row) {
         if self.rows.len() * self.table.columns.len() >= MAX_POOLED_VALUES {
             self.rows.swap_remove(database.rng.usize(..self.rows.len()));
         }
@@ -114,6 +114,9 @@ impl Session {
         self.touched |= 1 << index;
         let rows = self.run_statement(database, index, pool)?;
         self.transaction.failing = false;
+        if let Some((_, row)) = self.held.last().filter(|(held, _)| *held == index) {
+            database.add_background_records(&mut self.transaction, &pool.table, row)?;
+        }
         self.left -= rows;
         if let Some(detour) = self.detours.last_mut() {
             detour.statements -= 1;
@@ -208,6 +211,10 @@ fn make_assignments(
     let fixed =
         |column: &usize| !table.columns[*column].default.is_null() || table.columns[*column].domain == Domain::Guard;
     let end = (row.values.len()..table.columns.len()).find(fixed).unwrap_or(table.columns.len());
+    // The first such column can be set itself, if it has no guard bit to keep.
+    let is_unguarded = |&column: &usize| table.columns.get(column).is_some_and(|column| column.null_percent == 0);
+    let unstored_default =
+        Some(end).filter(is_unguarded).filter(|_| table.logging == Logging::All && database.has(Shape::AddedDefaults));
     let candidates = (table.first_stored()..end).filter(|&index| {
         let column = &table.columns[index];
         column.is_visible() && column.domain != Domain::Key
@@ -218,6 +225,7 @@ fn make_assignments(
     let count = if status.is_some() { 0 } else { database.rng.usize(1..=3 + candidates.len() / 30) };
     let mut columns: Vec<_> = (0..count).filter_map(|_| database.rng.choice(&candidates).copied()).collect();
     columns.extend(status.into_iter().chain(table.columns.iter().position(|column| column.domain == Domain::Now)));
+    columns.extend(unstored_default);
     columns.sort_unstable();
     columns.dedup();
 

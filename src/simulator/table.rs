@@ -74,6 +74,12 @@ pub struct Table {
     pub cluster_number: Option<u8>,
     pub row_dependencies: bool,
     pub compressed: bool,
+    /// Half of its compressed rows are one symbol, and their undo does not say that they are compressed.
+    pub symbol_rows: bool,
+    /// The table that its key refers to.
+    pub references: Option<u32>,
+    /// It is not the application's, so nothing that happens to it is part of the truth.
+    pub unreported: bool,
     pub index_organized: bool,
     pub securefile: bool,
     /// Cuts rows into pieces smaller than a block.
@@ -95,6 +101,10 @@ impl Table {
 
     pub fn key(&self) -> Option<usize> {
         self.columns.iter().position(|column| column.domain == Domain::Key)
+    }
+
+    pub fn is_in_recycle_bin(&self) -> bool {
+        self.name.starts_with("BIN$")
     }
 
     pub fn has_lobs(&self) -> bool {

@@ -33,7 +33,7 @@ impl Sink for mpsc::Sender<Vec<Lcr>> {
 }
 
 fn mine(directory: &Path, start_scn: u64) -> Vec<Lcr> {
-    let snapshot = Snapshot::parse(&std::fs::read(directory.join(super::DICTIONARY_FILE)).unwrap(), "").unwrap();
+    let snapshot = Snapshot::parse(&std::fs::read(directory.join(super::SNAPSHOT_FILE)).unwrap(), "").unwrap();
     let mining = Mining::new(snapshot, vec![directory.join("redo")], true).unwrap();
     let (sink, received) = mpsc::channel::<Vec<Lcr>>();
     let run = Run { start_scn, ..harness::run(Rules::everything(), false) };

@@ -8,7 +8,7 @@ use super::{
     database::Database,
     options::{Release, Shape},
     redo::{Container, Fields, Record, Target, Xid},
-    table::OWNER,
+    table::{OWNER, Table},
     truth::{Changes, RowChange, SPOOL_IN_MEMORY},
     undo::UndoBlock,
 };
@@ -17,8 +17,29 @@ use crate::error::{IoContext, Result};
 const USERS: [&str; 3] = [OWNER, "WEB", "BATCH"];
 pub const DDL_FLAG: u16 = 0x0001;
 
+/// Flags of a 5.4.
+const HAS_PARENT_SCN: u8 = 0x01;
+const HAS_UNDO_SPACE: u8 = 0x02;
+const ROLLED_BACK: u8 = 0x04;
+/// States that a 5.4 leaves its slot in.
+const INACTIVE: u32 = 9;
+const COMMITTED_PARENT: u32 = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Commit,
+    Rollback,
+    /// Of the session's transaction in parallel DML, which commits all its children.
+    ParentCommit,
+    ChildCommit {
+        parent_scn: u64,
+    },
+}
+
 pub struct Transaction {
     pub xid: Xid,
+    /// What its begin names as its parent, in parallel DML.
+    pub parent: Option<Xid>,
     pub thread: usize,
     pub container: Container,
     session: u32,
@@ -37,6 +58,8 @@ pub struct Transaction {
     /// The next change stops after its first piece, as a statement does that fails.
     pub failing: bool,
     pub encrypted: bool,
+    /// It is Oracle's own, and no part of the truth.
+    pub unreported: bool,
 }
 
 pub struct Savepoint {
@@ -95,9 +118,15 @@ impl Transaction {
         self.changes.as_mut().map_or(Ok(()), |changes| changes.add_row(&change())).doing(spooling)
     }
 
-    pub fn expect_ddl(&mut self, table: &str, command: &str, text: &str) -> Result<()> {
+    pub fn expect_ddl(&mut self, table: &Table, command: &str, text: &str) -> Result<()> {
         self.statements += 1;
         self.changes.as_mut().map_or(Ok(()), |changes| changes.add_ddl(table, command, text)).doing(spooling)
+    }
+
+    /// Trades the changes that are expected of two transactions.
+    pub fn swap_truth(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.changes, &mut other.changes);
+        std::mem::swap(&mut self.rows, &mut other.rows);
     }
 
     /// A rollback needs one of these first, even a whole one.
@@ -118,8 +147,7 @@ impl Database {
     }
 
     pub fn begin_on(&mut self, thread: usize) -> Transaction {
-        let mut xid = self.free_slots.swap_remove(self.rng.usize(..self.free_slots.len()));
-        xid.sequence += 1;
+        let xid = self.take_slot();
         let mut transaction = self.transaction(xid, thread, self.container);
         transaction.changes = self.truth.is_some().then(Changes::new);
         if self.has(Shape::Sessions) {
@@ -131,15 +159,29 @@ impl Database {
         transaction
     }
 
-    /// Starts a transaction of the same id in another container.
+    /// Starts the transaction of a parallel server, on any instance.
+    pub fn begin_child(&mut self, parent: &Transaction) -> Transaction {
+        // Another session of the same user.
+        let session = parent.session + USERS.len() as u32 * self.rng.u32(200..216);
+        Transaction { parent: Some(parent.xid), session, name: parent.name.clone(), ..self.begin() }
+    }
+
+    /// Starts a transaction in another container: of the same id, unless the two share their undo.
     pub fn begin_twin(&mut self, of: &Transaction) -> Transaction {
-        self.transaction(of.xid, of.thread, Container::NEIGHBOUR)
+        let xid = if self.has(Shape::SharedUndo) { self.take_slot() } else { of.xid };
+        self.transaction(xid, of.thread, Container::NEIGHBOUR)
+    }
+
+    fn take_slot(&mut self) -> Xid {
+        let xid = self.free_slots.swap_remove(self.rng.usize(..self.free_slots.len()));
+        Xid { sequence: xid.sequence + 1, ..xid }
     }
 
     fn transaction(&mut self, xid: Xid, thread: usize, container: Container) -> Transaction {
         let first_session = if container == self.container { 10 } else { 100 };
         Transaction {
             xid,
+            parent: None,
             thread,
             container,
             session: (first_session + self.rng.u32(..16)) * USERS.len() as u32,
@@ -154,6 +196,7 @@ impl Database {
             statements: 0,
             failing: false,
             encrypted: false,
+            unreported: false,
         }
     }
 
@@ -208,12 +251,17 @@ impl Database {
     /// `start` is a savepoint from before the first change.
     pub fn roll_back(&mut self, mut transaction: Transaction, start: Savepoint) -> Result<()> {
         self.roll_back_to(&mut transaction, start)?;
-        self.end(&transaction, false).map(drop)
+        self.end(&transaction, Ending::Rollback).map(drop)
     }
 
     pub fn commit(&mut self, mut transaction: Transaction) -> Result<()> {
-        let Some(scn) = self.end(&transaction, true)? else { return Ok(()) };
-        if transaction.container != self.container || self.refusal.is_some() {
+        let Some(scn) = self.end(&transaction, Ending::Commit)? else { return Ok(()) };
+        self.add_to_truth(&mut transaction, scn)
+    }
+
+    /// For a transaction that has committed at `scn`.
+    pub fn add_to_truth(&mut self, transaction: &mut Transaction, scn: u64) -> Result<()> {
+        if transaction.container != self.container || transaction.unreported || self.refusal.is_some() {
             return Ok(());
         }
         self.summary.rows += transaction.rows;
@@ -228,26 +276,44 @@ impl Database {
         truth.commit(&opening, changes).doing(|| "write the expected rows")
     }
 
-    /// Logs the end, if a begin was logged, and returns its SCN.
-    fn end(&mut self, transaction: &Transaction, committed: bool) -> Result<Option<u64>> {
-        let xid = transaction.xid;
-        if transaction.container == self.container {
-            self.free_slots.push(xid);
+    /// Frees the transaction's slot. Logs the end, if a begin was logged, and returns its SCN.
+    pub fn end(&mut self, transaction: &Transaction, ending: Ending) -> Result<Option<u64>> {
+        if transaction.container == self.container || self.has(Shape::SharedUndo) {
+            self.free_slots.push(transaction.xid);
         }
-        let Some(begin_scn) = transaction.begin_scn else { return Ok(None) };
-        let mut end = self.fields();
-        end.add(20).u16(0, xid.slot).u32(4, xid.sequence).u32(12, 9).u8(16, if committed { 0x02 } else { 0x06 });
-        transaction.undo.put_address(&mut end.add(16), 0);
-        end.add(4).u32(0, self.now().as_second() as u32);
-        let mut marker = self.fields();
-        marker.add(16).u32(0, 9000).xid(4, xid);
-        marker.add(4).u8(0, if committed { 1 } else { 2 });
-        self.add_flags(transaction, &mut marker);
-        marker.add(8).narrow_scn(0, begin_scn);
+        transaction.begin_scn.map(|_| self.log_end(transaction, ending)).transpose()
+    }
+
+    pub fn log_end(&mut self, transaction: &Transaction, ending: Ending) -> Result<u64> {
         let mut record = self.record(transaction.container);
-        record.vector((5, 4), Target::UndoHeader { segment: xid.segment }, &end);
-        record.vector((24, 4), Target::Marker, &marker);
-        self.log(transaction.thread, &record).map(Some)
+        self.add_end(transaction, ending, &mut record);
+        let mut marker = self.fields();
+        marker.add(16).u32(0, 9000).xid(4, transaction.xid);
+        marker.add(4).u8(0, if ending == Ending::Rollback { 2 } else { 1 });
+        self.add_flags(transaction, &mut marker);
+        marker.add(8).narrow_scn(0, transaction.begin_scn.unwrap_or_default());
+        self.log(transaction.thread, record.vector((24, 4), Target::Marker, &marker))
+    }
+
+    /// Adds a 5.4.
+    pub fn add_end(&self, transaction: &Transaction, ending: Ending, record: &mut Record) {
+        let (state, flags) = match ending {
+            Ending::Commit => (INACTIVE, HAS_UNDO_SPACE),
+            Ending::Rollback => (INACTIVE, HAS_UNDO_SPACE | ROLLED_BACK),
+            Ending::ParentCommit => (COMMITTED_PARENT, 0),
+            Ending::ChildCommit { .. } => (INACTIVE, HAS_UNDO_SPACE | HAS_PARENT_SCN),
+        };
+        let xid = transaction.xid;
+        let mut fields = self.fields();
+        fields.add(20).u16(0, xid.slot).u32(4, xid.sequence).u32(12, state).u8(16, flags);
+        if ending != Ending::ParentCommit {
+            transaction.undo.put_address(&mut fields.add(16), 0);
+            if let Ending::ChildCommit { parent_scn } = ending {
+                fields.add(8).wide_scn(0, parent_scn);
+            }
+            fields.add(4).u32(0, self.now().as_second() as u32);
+        }
+        record.vector((5, 4), Target::UndoHeader { segment: xid.segment }, &fields);
     }
 
     /// Now and then runs a whole other transaction, as happens between any two records of a busy database.

@@ -93,8 +93,12 @@ impl Changes {
         out.flush()
     }
 
-    pub fn add_ddl(&mut self, table: &str, command: &str, text: &str) -> io::Result<()> {
-        let ddl = serde_json::json!({"op": "DDL", "owner": OWNER, "table": table, "command": command, "ddl": text});
+    pub fn add_ddl(&mut self, table: &Table, command: &str, text: &str) -> io::Result<()> {
+        let name = &table.name;
+        let mut ddl = serde_json::json!({"op": "DDL", "owner": OWNER, "table": name, "command": command, "ddl": text});
+        if table.references.is_some() {
+            ddl["base_table"] = name.as_str().into();
+        }
         writeln!(self.0, "{}", &ddl.to_string()[1..])
     }
 

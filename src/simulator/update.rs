@@ -87,12 +87,21 @@ impl Database {
                 let grown = Some(past(piece.columns().end)).filter(|&count| irregular && count < changed.len());
                 let dropped = if irregular { past(new.pieces[index].columns().end) } else { 0 };
                 let undone = &changed[..changed.len() - grown.unwrap_or(0)];
-                Step::new(kdo.update(new, index, &changed, dropped), kdo.update(old, index, undone, 0))
+                // The undo has a NULL for a default that the row never stored. The supplemental data has the default.
+                let mut stored = old.clone();
+                stored.values.resize(table.columns.len(), Value::NULL);
+                let is_default =
+                    |&column: &usize| stored.values[column].is_null() && !old.value(table, column).is_null();
+                let mut step =
+                    Step::new(kdo.update(new, index, &changed, dropped), kdo.update(&stored, index, undone, 0));
+                step.log(table, old, changed.iter().copied().filter(is_default));
+                step
             };
             for column in span.filter(|&column| table.always_logs(column) && !changed.contains(&column)) {
                 step.logged.push((column, piece.fragment(column, old.value(table, column))));
                 step.cut |= u8::from(piece.continues_previous(column)) << 1 | u8::from(piece.continues_in_next(column));
             }
+            step.logged.sort_by_key(|(column, _)| *column);
             if !changed.is_empty() || !step.logged.is_empty() {
                 steps.push(step);
             }

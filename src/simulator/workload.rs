@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{
+    background::Background,
     database::Database,
-    domain::Domain,
     options::{Fault, Shape, Workload},
     pace::Pace,
+    parallel::ParallelDml,
     schema,
     session::{Pool, Session},
     table::Table,
@@ -21,6 +22,8 @@ pub struct Mix {
     scripted: Vec<Arc<Table>>,
     faulty: Option<(Fault, Arc<Table>)>,
     sessions: Vec<Session>,
+    /// It works on the first pool.
+    parallel: Option<ParallelDml>,
 }
 
 impl Mix {
@@ -43,8 +46,13 @@ impl Mix {
         }
         let faulty = database.settings.options.fault.map(|fault| (fault, database.identify(fault.table())));
         tables.extend(scripted.iter().chain(&database.bystander).chain(faulty.as_ref().map(|pair| &pair.1)).cloned());
+        database.background = Background::prepare(database, &tables[0]);
+        tables.extend(database.background.view_log.clone());
+        if database.has(Shape::InMemoryUndo) {
+            database.run_in_memory_transactions(&tables[0])?;
+        }
         database.write_snapshot(&tables)?;
-        Ok(Self { pools, first_evolving, scripted, faulty, sessions: Vec::new() })
+        Ok(Self { pools, first_evolving, scripted, faulty, sessions: Vec::new(), parallel: None })
     }
 
     pub fn run(mut self, database: &mut Database, pace: &mut Pace) -> Result<()> {
@@ -66,8 +74,13 @@ impl Mix {
                 if ended % ddl_every == 0 && database.has(Shape::Ddl) {
                     self.run_ddl(database)?;
                 }
+                database.run_background_work()?;
             }
+            self.step_parallel_dml(database)?;
             pace.after(database, rows)?;
+        }
+        while let Some(parallel) = self.parallel.as_mut().filter(|parallel| !parallel.is_done()) {
+            parallel.step(database, &mut self.pools[0])?;
         }
         self.sessions.drain(..).try_for_each(|session| session.end(database, &mut self.pools))?;
         let Some((fault, table)) = &self.faulty else { return Ok(()) };
@@ -77,6 +90,17 @@ impl Mix {
         let values = database.make_row(table);
         database.insert(&mut transaction, table, values)?;
         database.commit(transaction)
+    }
+
+    fn step_parallel_dml(&mut self, database: &mut Database) -> Result<()> {
+        match &mut self.parallel {
+            Some(parallel) if !parallel.is_done() => parallel.step(database, &mut self.pools[0])?,
+            _ if database.budget > 0 && database.sometimes(Shape::ParallelDml, 10) => {
+                self.parallel = Some(ParallelDml::begin(database)?);
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn run_scripted_lobs(&self, database: &mut Database) -> Result<()> {
@@ -104,44 +128,7 @@ impl Mix {
         for session in self.sessions.extract_if(.., |session| session.has_touched(pool)) {
             session.end(database, &mut self.pools)?;
         }
-        database.evolve(&mut self.pools[pool])
-    }
-}
-
-impl Fault {
-    pub fn table(self) -> Table {
-        let two_columns = |name, domain| schema::table(name, &[("ID", Domain::Key, 0), ("V", domain, 0)]);
-        match self {
-            Self::Nologging => schema::people("STAGING"),
-            Self::Encrypted => schema::people("SECRETS"),
-            Self::Iot => Table { index_organized: true, ..two_columns("LOOKUP", Domain::Count(9)) },
-            Self::Long => two_columns("LEGACY", Domain::Long),
-        }
-    }
-
-    /// A reader's refusal has to contain one of these.
-    fn words(self) -> &'static [&'static str] {
-        match self {
-            Self::Nologging => &["NOLOGGING"],
-            Self::Encrypted => &["encrypt"],
-            Self::Iot => &["index-organi", "index organi"],
-            Self::Long => &["LONG"],
-        }
-    }
-}
-
-impl Database {
-    /// Commits a change that cannot be captured. The truth ends before it.
-    pub fn commit_fault(&mut self, fault: Fault, table: &Table) -> Result<()> {
-        self.refusal = Some(fault.words());
-        let (mut transaction, values) = (self.begin(), self.make_row(table));
-        self.ensure_begun(&mut transaction)?;
-        transaction.encrypted = fault == Fault::Encrypted;
-        match fault {
-            Fault::Nologging => self.load_unlogged(&mut transaction, table)?,
-            Fault::Iot => self.insert_index_organized(&mut transaction, table, &values)?,
-            Fault::Encrypted | Fault::Long => drop(self.insert(&mut transaction, table, values)?),
-        }
-        self.commit(transaction)
+        let parent = self.pools[0].table.clone();
+        database.evolve(&mut self.pools[pool], &parent)
     }
 }

@@ -19,7 +19,7 @@ pub const DATABASE_NAME: &str = "ORCL";
 pub const RESETLOGS_ID: u32 = 1_221_480_000;
 pub const RESETLOGS_SCN: u64 = 1_920_977;
 pub const ACTIVATION_ID: u32 = 1_718_204_561;
-const DBID: u32 = 1_718_190_417;
+pub const DBID: u32 = 1_718_190_417;
 const ONLINE_GROUPS: u32 = 3;
 const HEADER_BLOCKS: u32 = 2;
 
@@ -38,6 +38,8 @@ pub struct Logs {
     capacity: u32,
     /// Empty unless online logs are kept.
     pub online: Vec<PathBuf>,
+    resetlogs_id: u32,
+    resetlogs_scn: u64,
     sequence: u32,
     first: Moment,
     next_block: u32,
@@ -55,6 +57,8 @@ impl Logs {
             thread,
             capacity: (size / layout.block_size as u64) as u32,
             online: Vec::new(),
+            resetlogs_id: RESETLOGS_ID,
+            resetlogs_scn: RESETLOGS_SCN,
             sequence: 1,
             first: now,
             next_block: HEADER_BLOCKS,
@@ -102,6 +106,16 @@ impl Logs {
             self.open().map(drop).doing(|| self.writing())?;
         }
         Ok(())
+    }
+
+    /// Begins a new incarnation right after a switch, and archives its first log, which is empty.
+    pub fn open_resetlogs(&mut self, at: Moment) -> Result<()> {
+        self.resetlogs_id = redo_time(at.time);
+        self.resetlogs_scn = at.scn;
+        self.sequence = 1;
+        self.first = at;
+        self.file = None;
+        self.switch(Moment { scn: at.scn + 1, ..at })
     }
 
     fn writing(&self) -> String {
@@ -152,7 +166,7 @@ impl Logs {
             io::copy(&mut used, &mut File::create(self.staging_path())?)?;
         }
         File::options().write(true).open(self.staging_path())?.write_all_at(&self.file_header(self.next_block), 0)?;
-        let name = format!("redo/arch{}_{}_{RESETLOGS_ID}.arc", self.thread, self.sequence);
+        let name = format!("redo/arch{}_{}_{}.arc", self.thread, self.sequence, self.resetlogs_id);
         fs::rename(self.staging_path(), self.directory.join(name))
     }
 
@@ -186,10 +200,13 @@ impl Logs {
         put.u16(12, 0x8000).u32(20, self.layout.release.version()).u32(24, DBID).bytes(28, DATABASE_NAME.as_bytes());
         put.u32(36, 1000 + sequence).u32(40, self.capacity.max(self.next_block)).u32(44, self.layout.block_size as u32);
         put.u16(48, (thread - 1) * ONLINE_GROUPS as u16 + self.group() as u16 + 1).u16(50, 2).u32(52, ACTIVATION_ID);
-        put.bytes(92, text.as_bytes()).u32(160, RESETLOGS_ID).u16(176, thread).u32(216, RESETLOGS_ID);
+        put.bytes(92, text.as_bytes()).u32(160, self.resetlogs_id).u16(176, thread).u32(216, self.resetlogs_id);
         put.u32(188, redo_time(first.time)).u32(228, redo_time(first.time));
-        for (at, value) in [(164, RESETLOGS_SCN), (180, first.scn), (208, RESETLOGS_SCN), (220, first.scn)] {
+        for (at, value) in [(164, self.resetlogs_scn), (180, first.scn), (208, self.resetlogs_scn), (220, first.scn)] {
             scn(&mut put, at, value);
+        }
+        if self.resetlogs_id != RESETLOGS_ID {
+            scn(put.u32(292, RESETLOGS_ID), 284, RESETLOGS_SCN);
         }
         if let Some(next) = next {
             put.u32(156, self.next_block).u32(172, 2).u32(200, redo_time(next.time));

@@ -21,6 +21,11 @@ const BLOCK_HEADER: usize = 16;
 const RECORD_HEADER: usize = 24;
 const GROUP_HEADER: usize = 68;
 const LARGEST_GROUP: usize = 96 << 10;
+/// VLD flags of a record.
+const CHANGES: u8 = 0x01;
+const BLOCKS_WRITTEN: u8 = 0x02;
+const OPENS_PART: u8 = 0x04;
+const IN_MEMORY_UNDO: u8 = 0x08;
 
 /// When a record was made.
 #[derive(Clone, Copy)]
@@ -32,7 +37,7 @@ pub struct Stamp {
 struct Pending {
     stamp: Stamp,
     container_uid: u32,
-    /// 1 for changes, 2 for a note that blocks were written.
+    /// Its VLD flags.
     kind: u8,
     vectors: Range<usize>,
 }
@@ -73,14 +78,14 @@ impl Thread {
     }
 
     pub fn add(&mut self, stamp: Stamp, record: &Record) {
-        self.add_kind(stamp, record, 1);
+        self.add_kind(stamp, record, if record.in_memory_undo { CHANGES | IN_MEMORY_UNDO } else { CHANGES });
     }
 
     /// Adds what even an idle instance writes: a note that blocks were written to the data files.
     pub fn add_note(&mut self, stamp: Stamp, mut record: Record) {
         let mut fields = Fields::new(self.layout);
         fields.add(20).u32(0, 1).narrow_scn(8, stamp.scn);
-        self.add_kind(stamp, record.vector((23, 1), Target::Marker, &fields), 2);
+        self.add_kind(stamp, record.vector((23, 1), Target::Marker, &fields), BLOCKS_WRITTEN);
     }
 
     fn add_kind(&mut self, stamp: Stamp, record: &Record, kind: u8) {
@@ -131,11 +136,16 @@ impl Thread {
         self.logs.switch(Moment { scn: next_scn, time })
     }
 
+    pub fn open_resetlogs(&mut self, scn: u64, time: Timestamp) -> Result<()> {
+        self.logs.open_resetlogs(Moment { scn, time })
+    }
+
     /// Appends the blocks of one part.
     fn pack(&mut self, records: &[Pending]) {
         let mut packer = Packer { layout: self.layout, blocks: &mut self.blocks, marked: false };
         for (index, record) in records.iter().enumerate() {
-            let (size, flags) = if index == 0 { (GROUP_HEADER, record.kind | 4) } else { (RECORD_HEADER, record.kind) };
+            let (size, flags) =
+                if index == 0 { (GROUP_HEADER, record.kind | OPENS_PART) } else { (RECORD_HEADER, record.kind) };
             let mut header = [0; GROUP_HEADER];
             let mut put = Put(&mut header, self.layout.order);
             put.u32(0, (size + record.vectors.len()) as u32).u8(4, flags).u8(5, JUNK);

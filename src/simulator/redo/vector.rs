@@ -31,6 +31,9 @@ impl Container {
     pub const NONE: Self = Self { id: 0, uid: 0 };
     pub const PLUGGABLE: Self = Self { id: 3, uid: 1_807_245_113 };
     pub const NEIGHBOUR: Self = Self { id: 4, uid: 2_914_006_771 };
+    /// Takes the id of [`Self::PLUGGABLE`] once that is dropped.
+    pub const CLONE: Self = Self { uid: 3_320_571_804, ..Self::PLUGGABLE };
+    const ROOT_ID: u16 = 1;
 }
 
 /// Sets values at offsets of a structure, in the file's byte order.
@@ -148,12 +151,17 @@ pub struct Record {
     block_scn: u64,
     /// Flags the vectors added from now on as encrypted, and makes their fields unreadable.
     pub encrypted: bool,
+    /// Undo lies in the root, so the vectors of layer 5 carry the root's container id.
+    pub shared_undo: bool,
+    /// It holds a whole transaction.
+    pub in_memory_undo: bool,
     pub bytes: Vec<u8>,
 }
 
 impl Record {
     pub fn new(layout: Layout, container: Container, block_scn: u64) -> Self {
-        Self { layout, container, block_scn, encrypted: false, bytes: Vec::with_capacity(768) }
+        let bytes = Vec::with_capacity(768);
+        Self { layout, container, block_scn, encrypted: false, shared_undo: false, in_memory_undo: false, bytes }
     }
 
     pub fn vector(&mut self, opcode: Opcode, target: Target, fields: &Fields) -> &mut Self {
@@ -175,7 +183,7 @@ impl Record {
             _ => put.narrow_scn(12, self.block_scn).u8(20, 1).u8(21, if self.encrypted { 0x80 } else { 0 }),
         };
         if header_size == 32 {
-            put.u16(24, self.container.id);
+            put.u16(24, if self.shared_undo && opcode.0 == 5 { Container::ROOT_ID } else { self.container.id });
         }
         put.u16(header_size, 2 + 2 * fields.lengths.len() as u16);
         for (index, &length) in fields.lengths.iter().enumerate() {

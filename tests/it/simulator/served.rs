@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{
     Simulated,
     scenarios::outline,
-    truth::{Case, fold, text},
+    truth::{Case, FORMATS, SNAPSHOT, fold, text},
 };
 use crate::support::{Process, Server, arg, tailrace, wait_for, wait_until};
 
@@ -21,10 +21,10 @@ struct Capture {
 }
 
 impl Capture {
-    fn start(dir: &Path, rule: &[&str]) -> Self {
+    fn start(dir: &Path, dictionary: &str, rule: &[&str]) -> Self {
         let server = Server::start();
         let mut create = ["capture", "create", "c", "--dictionary"].map(arg).to_vec();
-        create.extend([arg(dir.join("dictionary.json")), arg("--archive-dir"), arg(dir.join("redo"))]);
+        create.extend([arg(dir.join(dictionary)), arg("--archive-dir"), arg(dir.join("redo"))]);
         for online in fs::read_dir(dir.join("online")).into_iter().flatten() {
             create.extend([arg("--online-log"), arg(online.unwrap().path())]);
         }
@@ -35,7 +35,7 @@ impl Capture {
     }
 
     fn of_table_t(dir: &Path) -> Self {
-        Self::start(dir, &["--table", "APP.T"])
+        Self::start(dir, SNAPSHOT, &["--table", "APP.T"])
     }
 
     /// Reads what is there now, and returns all changes so far.
@@ -137,22 +137,24 @@ fn a_transaction_survives_the_reuse_of_its_online_log() {
 
 #[test]
 fn a_mix_in_rotating_online_logs_arrives_once_despite_a_crash() {
-    let dir = tempfile::tempdir().unwrap();
-    let flags = "--rows 400 --rate 100 --log-size 64KiB --threads 2 --shape ddl,savepoints,wide,reordered";
-    let mut simulator = simulate_live(dir.path(), flags);
-    let mut capture = Capture::start(dir.path(), &["--schema", "APP", "--ddl"]);
-    wait_until("the capture to read", || capture.progress()["threads"][0]["sequence"].as_u64() > Some(3));
-    capture.server.restart();
-    simulator.wait().succeeded();
-    let case = Case::open(dir.path());
-    capture.wait_for_changes(case.changes.len());
-    case.assert_delivered(&capture.lcrs);
+    for dictionary in FORMATS {
+        let dir = tempfile::tempdir().unwrap();
+        let flags = "--rows 400 --rate 100 --log-size 64KiB --threads 2 --shape ddl,savepoints,wide,reordered";
+        let mut simulator = simulate_live(dir.path(), flags);
+        let mut capture = Capture::start(dir.path(), dictionary, &["--schema", "APP", "--ddl"]);
+        wait_until("the capture to read", || capture.progress()["threads"][0]["sequence"].as_u64() > Some(3));
+        capture.server.restart();
+        simulator.wait().succeeded();
+        let case = Case::open(dir.path());
+        capture.wait_for_changes(case.changes.len());
+        case.assert_delivered(&capture.lcrs);
+    }
 }
 
 #[test]
 fn the_user_is_told_that_a_key_is_not_logged() {
     let case = Simulated::new("--scenario unlogged-columns");
-    let capture = Capture::start(&case.dir, &["--table", "APP.U"]);
+    let capture = Capture::start(&case.dir, SNAPSHOT, &["--table", "APP.U"]);
     let said = capture.server.try_cli(&["check", "c"]).stdout;
     assert!(said.contains("ALTER TABLE") && said.contains("SUPPLEMENTAL LOG"), "{said}");
 }

@@ -1,8 +1,11 @@
-//! Every shape and setting, alone and in random mixes.
+//! Every shape and setting, alone and in random mixes, with the dictionary in both formats.
 
 use std::env;
 
-use super::Simulated;
+use super::{
+    Simulated,
+    truth::{FORMATS, text},
+};
 
 macro_rules! mined_correctly {
     ($($name:ident: $flags:literal,)*) => {$(
@@ -55,6 +58,36 @@ mined_correctly! {
     users_and_transaction_names: "--shape sessions",
     ddl: "--shape ddl --ddl-every 1 --rows-per-transaction 3",
     ddl_among_other_shapes: "--shape ddl,migrated,direct-path,securefile-lobs --ddl-every 1 --rows-per-transaction 3",
+    parallel_dml: "--shape parallel-dml,sessions",
+    parallel_dml_across_instances: "--shape parallel-dml,interleaved --workload wide --threads 3",
+    bare_reversals: "--shape bare-reversals,savepoints,wide",
+    compressed_rows_of_one_symbol: "--shape symbol-rows,savepoints,migrated",
+    short_records: "--shape short-records,securefile-lobs,savepoints",
+    deletes_without_flags: "--shape unflagged-deletes,savepoints,clustered",
+    operations_that_change_no_column: "--shape block-upkeep,savepoints",
+    in_memory_undo_before_the_snapshot: "--shape in-memory-undo",
+    shared_undo: "--shape shared-undo,sessions,savepoints,ddl,direct-path,securefile-lobs",
+    oracles_own_tables_in_the_schema: "--shape internal-tables,savepoints",
+    objects_that_the_dictionary_lacks: "--shape unknown-objects,savepoints",
+    foreign_keys: "--shape ddl,foreign-keys,index-dictionary --ddl-every 1 --rows-per-transaction 3",
+    defaults_that_rows_never_stored: "--shape ddl,added-defaults,trailing-nulls --ddl-every 3 --rows-per-transaction 3",
+}
+
+#[test]
+fn a_table_that_is_flashed_back_is_announced_as_rewritten() {
+    let case = Simulated::new("--rows 100 --shape ddl,recycle-bin --ddl-every 1 --rows-per-transaction 3");
+    let changes = case.assert_mined(&[]);
+    let flashbacks: Vec<_> = changes.iter().filter(|change| change["command"] == "FLASHBACK TABLE").collect();
+    assert!(!flashbacks.is_empty());
+    for dictionary in FORMATS {
+        let lcrs = case.mine_with(dictionary, &[]).json_values();
+        for flashback in &flashbacks {
+            let own = lcrs.iter().filter(|lcr| lcr["transactionId"] == flashback["xid"]);
+            let notices = own.filter_map(|lcr| lcr.get("notice"));
+            let found: Vec<_> = notices.map(|notice| (text(&notice["kind"]), &notice["objectName"])).collect();
+            assert_eq!(found, [("NOTICE_KIND_TABLE_REWRITTEN", &flashback["table"])], "with {dictionary}");
+        }
+    }
 }
 
 #[test]
@@ -69,29 +102,79 @@ fn every_character_set() {
 
 #[test]
 fn what_cannot_be_captured_stops_mining_after_all_that_came_before() {
-    for (fault, table) in [("nologging", "STAGING"), ("encrypted", "SECRETS"), ("iot", "LOOKUP"), ("long", "LEGACY")] {
+    for (fault, table) in SKIPPABLE_FAULTS {
         let case = Simulated::new(&format!("--rows 50 --fault {fault}"));
         assert_eq!(case.assert_mined(&[]).len(), 50);
         case.mine(&[]).failed_with(table);
     }
 }
 
-/// `SIMULATOR_SEEDS=100..200` tries other mixes.
+/// Each with the table that it concerns.
+const SKIPPABLE_FAULTS: [(&str, &str); 7] = [
+    ("nologging", "STAGING"),
+    ("encrypted", "SECRETS"),
+    ("iot", "LOOKUP"),
+    ("long", "LEGACY"),
+    ("compressed-array", "PACKED"),
+    ("compressed-load", "PACKED"),
+    ("chained-load", "SPANNING"),
+];
+
 #[test]
-fn random_mixes_equal_the_truth() {
+fn what_is_unsupported_can_be_skipped_with_a_notice() {
+    for (fault, table) in SKIPPABLE_FAULTS {
+        let case = Simulated::new(&format!("--rows 5 --fault {fault}"));
+        for dictionary in FORMATS {
+            let lcrs = case.mine_with(dictionary, &["--skip-unsupported"]).succeeded().json_values();
+            assert!(lcrs.iter().any(|lcr| lcr["notice"]["objectName"] == table), "{fault} with {dictionary}");
+            // One more row follows the fault.
+            let orders = lcrs.iter().filter(|lcr| lcr["row"]["objectName"] == "ORDERS");
+            assert_eq!(orders.count(), 6, "{fault} with {dictionary}");
+        }
+    }
+}
+
+#[test]
+fn redo_that_the_dictionary_no_longer_describes_is_never_delivered() {
+    for fault in ["encrypted-dictionary", "replaced-container", "resetlogs"] {
+        for threads in [1, 2] {
+            let case = Simulated::new(&format!("--rows 50 --fault {fault} --threads {threads}"));
+            assert_eq!(case.assert_mined(&[]).len(), 50);
+        }
+    }
+}
+
+/// `SIMULATOR_SEEDS=100..200` tries other mixes.
+fn assert_mixes_equal_the_truth(workload: &str) {
     let seeds = env::var("SIMULATOR_SEEDS").unwrap_or("1..17".to_owned());
     let (first, end) = seeds.split_once("..").expect("SIMULATOR_SEEDS is FIRST..END");
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (log_size, open, parallelism) = (rng.u32(64..400), rng.u32(1..30), rng.u32(1..=8).to_string());
-        let flags =
-            format!("--workload mixed --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}");
+        let flags = format!(
+            "--workload {workload} --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}"
+        );
         let case = Simulated::new(&flags);
-        let outcome = case.mine(&["--parallelism", &parallelism]);
-        if let Err(difference) = case.judge(&outcome) {
-            panic!("tailrace simulate {flags}, mined at parallelism {parallelism}: {difference}\n{}", outcome.stderr);
-        }
+        let positions = FORMATS.map(|dictionary| {
+            let outcome = case.mine_with(dictionary, &["--parallelism", &parallelism]);
+            if let Err(difference) = case.judge(&outcome) {
+                let mined = format!("mined with {dictionary} at parallelism {parallelism}");
+                panic!("tailrace simulate {flags}, {mined}: {difference}\n{}", outcome.stderr);
+            }
+            outcome.json_values().iter().map(|lcr| lcr["position"].clone()).collect::<Vec<_>>()
+        });
+        assert!(positions[0] == positions[1], "tailrace simulate {flags}: positions depend on the dictionary's format");
     }
+}
+
+#[test]
+fn random_mixes_equal_the_truth() {
+    assert_mixes_equal_the_truth("mixed");
+}
+
+#[test]
+fn random_mixes_with_ddl_and_the_shapes_of_production_equal_the_truth() {
+    assert_mixes_equal_the_truth("field");
 }
 
 #[test]

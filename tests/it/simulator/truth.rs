@@ -16,7 +16,7 @@ use crate::support::{Outcome, run, tailrace};
 /// The first difference found.
 pub type Verdict<T = ()> = Result<T, String>;
 
-const FACTS: [&str; 15] = [
+const FACTS: [&str; 16] = [
     "op",
     "owner",
     "table",
@@ -27,12 +27,18 @@ const FACTS: [&str; 15] = [
     "database",
     "command",
     "ddl",
+    "base_table",
     "user",
     "transaction_name",
     "lob_column",
     "lob_offset",
     "lob_size",
 ];
+
+/// A simulated case has its dictionary in both formats: Tailrace's own, and OpenLogReplicator's.
+pub const SNAPSHOT: &str = "tailrace-dictionary.txt";
+pub const CHECKPOINT: &str = "dictionary.json";
+pub const FORMATS: [&str; 2] = [SNAPSHOT, CHECKPOINT];
 
 pub struct Case {
     pub dir: PathBuf,
@@ -61,17 +67,27 @@ impl Case {
     }
 
     pub fn mine(&self, flags: &[&str]) -> Outcome {
-        let dictionary = self.dir.join("dictionary.json");
+        self.mine_with(CHECKPOINT, flags)
+    }
+
+    pub fn mine_with(&self, dictionary: &str, flags: &[&str]) -> Outcome {
+        let dictionary = self.dir.join(dictionary);
         run(tailrace().arg("mine").arg("--dictionary").arg(dictionary).arg(self.dir.join("redo")).args(flags))
     }
 
-    /// Mines the case, asserts that the result is the expected one, and returns its changes.
+    /// Mines the case with each dictionary that it has, asserts that every result is the expected one, and returns
+    /// the changes.
     #[track_caller]
     pub fn assert_mined(&self, flags: &[&str]) -> Vec<Value> {
-        let outcome = self.mine(flags);
-        self.judge(&outcome).unwrap_or_else(|difference| {
-            panic!("{difference}\ncase: {} with {flags:?}\nstderr: {}", self.expected["about"], outcome.stderr)
-        })
+        let mut changes = None;
+        for dictionary in FORMATS.into_iter().filter(|name| self.dir.join(name).exists()) {
+            let outcome = self.mine_with(dictionary, flags);
+            changes = Some(self.judge(&outcome).unwrap_or_else(|difference| {
+                let about = &self.expected["about"];
+                panic!("{difference}\ncase: {about} with {dictionary} and {flags:?}\nstderr: {}", outcome.stderr)
+            }));
+        }
+        changes.expect("the case has no dictionary")
     }
 
     /// Asserts that a subscriber's LCRs are all of the case's changes.
@@ -164,7 +180,7 @@ fn read_change(lcr: &Value) -> Verdict<Value> {
         "xid": lcr["transactionId"], "scn": number(&lcr["scn"]), "commit_scn": number(&lcr["commitScn"]),
         "database": lcr["sourceDatabase"], "user": text(&lcr["userName"]),
         "transaction_name": text(&lcr["transactionName"]), "command": command, "ddl": body["ddlText"],
-        "lob_column": body["lobColumn"], "lob_offset": number(&body["lobOffset"]),
+        "base_table": body["baseTableName"], "lob_column": body["lobColumn"], "lob_offset": number(&body["lobOffset"]),
         "lob_size": number(&body["lobOperationSize"]),
         "old": read_columns(&body["oldValues"])?, "new": read_columns(&body["newValues"])?,
     }))
