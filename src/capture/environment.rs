@@ -43,7 +43,7 @@ pub struct Environment {
     pub closing: AtomicBool,
     // The fault simulation replaces these four.
     pub open_queue: Box<OpenQueue>,
-    pub new_id: fn() -> Result<String>,
+    pub new_id: Box<dyn Fn() -> Result<String> + Send + Sync>,
     pub report_every: Duration,
     pub checkpoint_every: Duration,
 }
@@ -66,7 +66,7 @@ impl Environment {
             closing: AtomicBool::new(false),
             settings,
             open_queue: Box::new(open_queue),
-            new_id,
+            new_id: Box::new(new_id),
             report_every: Duration::from_millis(100),
             checkpoint_every: Duration::from_secs(1),
         })

@@ -40,7 +40,7 @@ pub struct Capture {
     admin: AdminLock,
     /// Held while the durable state changes. It has the rule history of the run, while there is one.
     editing: threads::Mutex<Option<Arc<RuleHistory>>>,
-    durable: Mutex<Arc<Durable>>,
+    durable: threads::Mutex<Arc<Durable>>,
     subscribers: Mutex<Result<Arc<Subscribers>>>,
     pub(super) live: Mutex<Live>,
     pub(super) retention: Mutex<Retention>,
@@ -62,7 +62,7 @@ impl Capture {
             source,
             admin: AdminLock::default(),
             editing: threads::Mutex::new(None),
-            durable: Mutex::new(Arc::new(durable)),
+            durable: threads::Mutex::new(Arc::new(durable)),
             subscribers: Mutex::new(Err(Error::internal("the queue is not open"))),
             live: Mutex::default(),
             retention: Mutex::default(),

@@ -14,6 +14,7 @@ use super::disk::{Disk, DiskFile};
 use crate::{
     error::{IoContext, Result},
     store::{Engine, Write},
+    threads,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +45,8 @@ struct Machine {
     changes: u64,
     /// The change that `crash_at_change` kept from happening.
     crashed_at: Option<String>,
+    /// Every change that was asked for, in order.
+    history: Vec<String>,
     /// A name and its place in `files`.
     names: Cached<BTreeMap<String, usize>, (String, Option<usize>)>,
     files: Vec<Cached<Vec<u8>, Edit>>,
@@ -114,8 +117,8 @@ impl<T, C: Change<T>> Change<T> for Vec<C> {
 impl FaultyDisk {
     pub fn new(seed: u64) -> Self {
         let (random, faults) = (fastrand::Rng::with_seed(seed), Faults::default());
-        let (operations, changes, crashed_at, names, files, store) = Default::default();
-        let machine = Machine { random, faults, operations, changes, crashed_at, names, files, store };
+        let (operations, changes, crashed_at, history, names, files, store) = Default::default();
+        let machine = Machine { random, faults, operations, changes, crashed_at, history, names, files, store };
         Self { machine: Arc::new(Mutex::new(machine)), prefix: String::new() }
     }
 
@@ -133,6 +136,10 @@ impl FaultyDisk {
     /// A verb and the kind of file, such as `sync lcr`.
     pub fn crashed_at(&self) -> Option<String> {
         self.machine.lock().crashed_at.clone()
+    }
+
+    pub fn history(&self) -> Vec<String> {
+        self.machine.lock().history.clone()
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -161,7 +168,12 @@ impl FaultyDisk {
     }
 
     fn modify(&self, verb: &str, name: &str) -> io::Result<MutexGuard<'_, Machine>> {
+        // The store holds a plain lock around its engine.
+        if name != "store" {
+            threads::preempt();
+        }
         let mut machine = self.machine.lock();
+        machine.history.push(format!("{verb} {}", self.full_name(name)));
         let change = format!("{verb} {}", name.rsplit('.').next().unwrap_or(name));
         if let Some((_, spared)) = machine.faults.crash_at_change.filter(|(kind, _)| change.starts_with(kind)) {
             if machine.changes == spared {

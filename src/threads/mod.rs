@@ -18,7 +18,7 @@ use std::{
 pub use parking_lot::{Condvar, Mutex};
 
 #[cfg(test)]
-pub use self::schedule::{Condvar, Mutex, now, sleep, yield_until};
+pub use self::schedule::{Condvar, Mutex, Schedule, age, now, preempt, sleep, yield_until};
 #[cfg(test)]
 use self::schedule::{adopt, await_end};
 use crate::error::{IoContext, Result};
@@ -26,6 +26,12 @@ use crate::error::{IoContext, Result};
 #[cfg(not(test))]
 pub fn now() -> Instant {
     Instant::now()
+}
+
+/// How long ago a file was changed. `None` for a time in the future.
+#[cfg(not(test))]
+pub fn age(changed: std::time::SystemTime) -> Option<Duration> {
+    changed.elapsed().ok()
 }
 
 /// Put before a blocking call from elsewhere. Under a schedule, it lets others run until that call would not block.

@@ -8,7 +8,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     sync::{Arc, mpsc},
     thread::{self, ThreadId},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use parking_lot::MutexGuard;
@@ -70,6 +70,11 @@ fn await_turn(turn: &mpsc::Receiver<()>) {
 
 pub fn now() -> Instant {
     with_schedule(|schedule| schedule.now).unwrap_or_else(Instant::now)
+}
+
+/// Files carry real times, which no seed decides, so under a schedule each one counts as just changed.
+pub fn age(changed: SystemTime) -> Option<Duration> {
+    with_schedule(|_| Duration::ZERO).or_else(|| changed.elapsed().ok())
 }
 
 pub fn sleep(time: Duration) {

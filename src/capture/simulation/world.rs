@@ -7,16 +7,17 @@ use std::{
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::{
     broken,
     case::Case,
+    client::Record,
     operator::{Operator, SOURCE},
     tolerate,
 };
@@ -36,15 +37,13 @@ use crate::{
         faulty::{Faults, FaultyDisk},
     },
     store::Store,
+    threads,
 };
 
 const STEPS_OF_A_LIFE: usize = 30;
+/// By the schedule's clock, as are all times here.
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// The longer a wait has lasted, the rarer its polls, so that on a busy machine they leave time for the work.
-fn rest(since: Instant) {
-    thread::sleep(Duration::from_millis(20) + since.elapsed() / 4);
-}
+const POLL: Duration = Duration::from_millis(20);
 
 /// What happened, to be printed with a failure and summed up over the seeds.
 #[derive(Default)]
@@ -59,7 +58,7 @@ impl Journal {
         self.count(what, 1);
     }
 
-    fn count(&mut self, what: &str, count: usize) {
+    pub fn count(&mut self, what: &str, count: usize) {
         *self.counts.entry(what.to_owned()).or_default() += count as u64;
     }
 }
@@ -114,6 +113,15 @@ impl World {
         }
     }
 
+    /// All that the subscribers were sent.
+    pub fn received(&self) -> Vec<Record> {
+        self.operators
+            .iter()
+            .flat_map(|operator| &operator.clients)
+            .flat_map(|client| client.received.clone())
+            .collect()
+    }
+
     pub fn lose_power(&mut self) {
         self.journal.note("power cut", "");
         self.disk.lose_power();
@@ -137,16 +145,16 @@ impl World {
         self.attended = self.operators.len();
         while self.archive_next() {}
         self.with_service(faults, |world, service| {
-            let (mut reached, mut since) = (Vec::new(), Instant::now());
+            let (mut reached, mut since) = (Vec::new(), threads::now());
             while tolerate(world.drain(service))? != Some(true) && !world.disk.has_crashed() {
                 let counters: Vec<_> = statuses(service).into_iter().map(|status| status.counters).collect();
                 if counters != reached {
-                    (reached, since) = (counters, Instant::now());
-                } else if since.elapsed() > PATIENCE {
+                    (reached, since) = (counters, threads::now());
+                } else if threads::since(since) > PATIENCE {
                     let states: Vec<_> = statuses(service).into_iter().map(|status| status.state_message).collect();
                     return Err(broken(format!("the captures do not come to the end of the log: {states:?}")));
                 }
-                rest(since);
+                threads::sleep(POLL);
             }
             Ok(())
         })
@@ -178,9 +186,10 @@ impl World {
         outcome
     }
 
-    fn boot(&self) -> Result<Service> {
+    fn boot(&mut self) -> Result<Service> {
         let (disk, dir) = (self.disk.clone(), self.dir.path());
 
+        let ids = Mutex::new(self.random.fork());
         let settings = Settings {
             data_dir: dir.to_owned(),
             spill_dir: Some(dir.to_owned()),
@@ -193,6 +202,7 @@ impl World {
             open_queue: Box::new(move |dir: &Path, epoch| {
                 Queue::on_disk(Arc::new(disk.directory(&format!("{}/{epoch}", dir.file_name().unwrap().display()))))
             }),
+            new_id: Box::new(move || Ok(format!("{:020x}", ids.lock().u64(..)))),
             report_every: Duration::ZERO,
             checkpoint_every: self.checkpoint_every,
             ..Environment::new(settings, |_| Store::with_engine(Box::new(self.disk.clone())))?
@@ -243,18 +253,18 @@ impl World {
                 }
             }
             75..85 => self.let_it_work(service),
-            _ => thread::sleep(Duration::from_millis(random.u64(..60))),
+            _ => threads::sleep(Duration::from_millis(random.u64(..60))),
         }
         Ok(())
     }
 
-    /// Keeps the service from getting less done in a life when the machine is busy.
+    /// Waits until the captures have caught up.
     fn let_it_work(&self, service: &Service) {
         let is_busy =
             |status: &proto::Capture| matches!(status.state(), CaptureState::Initializing | CaptureState::Capturing);
-        let began = Instant::now();
-        while statuses(service).iter().any(is_busy) && !self.disk.has_crashed() && began.elapsed() < PATIENCE {
-            rest(began);
+        let began = threads::now();
+        while statuses(service).iter().any(is_busy) && !self.disk.has_crashed() && threads::since(began) < PATIENCE {
+            threads::sleep(POLL);
         }
     }
 

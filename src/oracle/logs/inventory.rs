@@ -17,6 +17,7 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     oracle::redo::header::Header,
+    threads,
 };
 
 /// Some file systems never move a directory's time, and none moves it for a write to a file that is in it.
@@ -177,7 +178,7 @@ impl Inventory {
         let mut is_unchanged = false;
         if let Some(entry @ Entry { content: Content::Directory { listed_at }, .. }) = known {
             is_unchanged = entry.is_unchanged(metadata);
-            if is_unchanged && listed_at.elapsed() < RELIST_EVERY {
+            if is_unchanged && threads::since(*listed_at) < RELIST_EVERY {
                 return Ok(None);
             }
         }
@@ -194,7 +195,7 @@ impl Inventory {
             children.extend(self.below(path).filter(|known| known.parent() == Some(path)).cloned());
         }
         walk.pending.extend(children);
-        Ok(Some(Content::Directory { listed_at: Instant::now() }))
+        Ok(Some(Content::Directory { listed_at: threads::now() }))
     }
 
     /// `None` if its entry still holds.

@@ -20,6 +20,7 @@ use crate::{
     lcr::Scn,
     oracle::redo::header::FIRST_DATA_BLOCK,
     pipeline::{Cut, Reader},
+    threads,
 };
 
 const IDLE_BATCH_EVERY: Duration = Duration::from_millis(200);
@@ -74,12 +75,12 @@ impl Reader for LogReader {
     type Batch = Batch;
 
     fn cut(&mut self) -> Result<Cut<Batch>> {
-        let began = Instant::now();
+        let began = threads::now();
         loop {
             let may_find_more = self.settings.follow || self.stalled_at.is_some();
-            if self.scanned_at.is_none_or(|at| may_find_more && at.elapsed() >= SCAN_EVERY) {
+            if self.scanned_at.is_none_or(|at| may_find_more && threads::since(at) >= SCAN_EVERY) {
                 self.finder.refresh();
-                self.scanned_at = Some(Instant::now());
+                self.scanned_at = Some(threads::now());
             }
             let enrolment = self.enrol()?;
             let mut batch = self.empty_batch();
@@ -94,7 +95,7 @@ impl Reader for LogReader {
             };
 
             self.finder.check_foreign_logs()?;
-            let is_due = began.elapsed() >= IDLE_BATCH_EVERY;
+            let is_due = threads::since(began) >= IDLE_BATCH_EVERY;
             match wait {
                 Wait::Idle(_) | Wait::HeldBack(_) if !self.settings.follow => return Ok(Cut::End),
                 Wait::Idle(what) => {
@@ -145,7 +146,7 @@ impl LogReader {
 
     /// Fails if a stall is not to be waited out. A run over given files waits only for storage, and not for long.
     fn endure(&mut self, stall: &Error) -> Result<()> {
-        let lasted = self.stalled_at.get_or_insert_with(Instant::now).elapsed();
+        let lasted = threads::since(*self.stalled_at.get_or_insert_with(threads::now));
         let may_pass = self.passing_fault().is_some() || stall.class() == Class::Unavailable;
         if self.settings.follow || (may_pass && lasted < self.patience.storage) { Ok(()) } else { Err(stall.clone()) }
     }
@@ -167,13 +168,13 @@ impl LogReader {
     fn end_stall(&mut self) {
         let stalled_at = self.stalled_at.take();
         if let (Some(_), Some(stalled_at)) = (self.logged_stall.take(), stalled_at) {
-            tracing::info!("reading logs again, after {:.1?}", stalled_at.elapsed());
+            tracing::info!("reading logs again, after {:.1?}", threads::since(stalled_at));
         }
     }
 
     fn rest(&mut self) {
         let is_online = self.merge.threads().any(Thread::is_online);
-        std::thread::sleep(if is_online { self.pause } else { 4 * self.pause });
+        threads::sleep(if is_online { self.pause } else { 4 * self.pause });
         self.pause = (self.pause + self.pause / 4).min(POLL.end);
         if self.merge.threads().any(Thread::is_between_logs) {
             self.finder.refresh_online();

@@ -9,7 +9,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::error::{Class, Error, Reason, Result};
+use crate::{
+    error::{Class, Error, Reason, Result},
+    threads,
+};
 
 /// A file changed this recently may still be in the middle of being written, and may change again without its time
 /// moving.
@@ -58,7 +61,7 @@ pub enum Kind {
 
 impl Metadata {
     pub fn is_recent(&self) -> bool {
-        self.changed.elapsed().is_ok_and(|age| age < SETTLING)
+        threads::age(self.changed).is_some_and(|age| age < SETTLING)
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     oracle::redo::{group::Damage, header::FIRST_DATA_BLOCK},
+    threads,
 };
 
 /// Why there is nothing more for now. The texts complete "waiting for".
@@ -113,7 +114,9 @@ impl Thread {
                 finder.refresh();
                 Ok(None)
             }
-            Reading::Torn(damage) if self.torn_since.get_or_insert_with(Instant::now).elapsed() >= self.patience => {
+            Reading::Torn(damage)
+                if threads::since(*self.torn_since.get_or_insert_with(threads::now)) >= self.patience =>
+            {
                 let error = incomplete(&copy.source, damage);
                 Ok(self.fail_over(finder, copy.source, None, error))
             }
@@ -163,9 +166,9 @@ impl Thread {
     fn meet_hole(&mut self, finder: &Finder, source: CopyPath, hole: Hole) -> Result<Option<Wait>> {
         let since = match self.failure_rank(&source).and_then(|rank| self.failed[rank].hole) {
             Some((earlier, since)) if earlier == hole => since,
-            _ => Instant::now(),
+            _ => threads::now(),
         };
-        if since.elapsed() >= self.patience {
+        if threads::since(since) >= self.patience {
             return Err(damaged(&source.path, hole.damage));
         }
         let error = incomplete(&source, hole.damage);
