@@ -19,7 +19,7 @@ const CONDITIONS: &str = include_str!("seeds/conditions.txt");
 
 fn decode(parts: &[&[u8]]) -> Result<usize> {
     let text = String::from_utf8_lossy(parts.first().copied().unwrap_or_default()).into_owned();
-    let (session, mut judged) = (Session { user_name: "APP".into(), ..Session::default() }, 0);
+    let (session, mut outcome) = (Session { user_name: "APP".into(), ..Session::default() }, 0);
     for dialect in [Dialect::Oracle, Dialect::Postgresql] {
         let rule = |kind| rules::simple_rule(kind, "APP", "T");
         let compile = |rule| tolerate(Rules::compile(&[rule], dialect));
@@ -30,14 +30,14 @@ fn decode(parts: &[&[u8]]) -> Result<usize> {
             plan.prefilter(Operation::Update, None);
             let Some(verdict) = tolerate(plan.judge(&row, &session)) else { continue };
             verdict.map(|treatment| treatment.apply(&row, &mut Vec::new())).transpose()?;
-            judged += 1;
+            outcome += 1;
         }
         if let Some(rules) = compile(Rule { condition: text.clone(), ..rule(RuleKind::Ddl) }) {
             let ddl = DdlLcr { object_owner: "APP".into(), object_name: "T".into(), ..DdlLcr::default() };
             tolerate(rules.keeps_ddl(&ddl, &session));
         }
     }
-    Ok(judged)
+    Ok(outcome)
 }
 
 /// A table, and an encoded update that sets every other column of it to NULL.

@@ -22,7 +22,8 @@ pub fn apply_mask<M: Message + Default>(
     let broken = || Error::internal(format!("the descriptor of {type_name} does not fit it"));
     let descriptor = descriptor_pool().get_message_by_name(type_name).ok_or_else(broken)?;
     let reflect = |message: &M| DynamicMessage::decode(descriptor.clone(), &*message.encode_to_vec());
-    let (mut result, patch) = (reflect(current).map_err(|_| broken())?, reflect(patch).map_err(|_| broken())?);
+    let mut result = reflect(current).map_err(|_| broken())?;
+    let patch = reflect(patch).map_err(|_| broken())?;
 
     let names = mask.unwrap_or_default().paths;
     let roots = || mutable.iter().filter_map(|name| descriptor.get_field_by_name(name));

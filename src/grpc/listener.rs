@@ -50,7 +50,8 @@ pub fn encrypted(listener: TcpListener, tls: Arc<Tls>) -> impl Stream<Item = io:
                 () = sender.closed() => return,
             };
             let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
-            let (peer, sender) = (stream.peer_addr().ok(), sender.clone());
+            let peer = stream.peer_addr().ok();
+            let sender = sender.clone();
             let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream));
             tokio::spawn(async move {
                 match handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {

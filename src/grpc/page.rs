@@ -36,6 +36,11 @@ impl Page {
         }
     }
 
+    /// Whether an item comes after the earlier pages.
+    pub fn is_ahead(&self, key: &[u8]) -> bool {
+        self.after.as_deref().is_none_or(|after| key > after)
+    }
+
     /// This page of `items`, which are in the order of their keys, and the token of the next.
     pub fn of<T, M: Message>(
         &self,
@@ -43,10 +48,13 @@ impl Page {
         key: impl Fn(&T) -> Vec<u8>,
         mut describe: impl FnMut(T) -> M,
     ) -> (Vec<M>, String) {
-        let (mut page, mut bytes, mut last_key) = (Vec::new(), 0, Vec::new());
-        let is_earlier = |item: &T| self.after.as_ref().is_some_and(|after| key(item) <= *after);
-        for item in items.into_iter().skip_while(is_earlier) {
-            let (item_key, message) = (key(&item), describe(item));
+        let mut page = Vec::new();
+        let mut bytes = 0;
+        let mut last_key = Vec::new();
+
+        for item in items.into_iter().skip_while(|item| !self.is_ahead(&key(item))) {
+            let item_key = key(&item);
+            let message = describe(item);
             bytes += message.encoded_len();
             if page.len() == self.size || (bytes > MAX_REPLY_BYTES && !page.is_empty()) {
                 last_key.extend(crc32fast::hash(&last_key).to_be_bytes());

@@ -51,7 +51,9 @@ impl Server {
             .add_service(reflection().build_v1alpha().map_err(no_reflection)?);
         let api = Api::new(standard.prepare(), Self::starting());
 
-        let (tls, credentials, stop) = (tls.map(Arc::new), Arc::new(credentials), CancellationToken::new());
+        let tls = tls.map(Arc::new);
+        let credentials = Arc::new(credentials);
+        let stop = CancellationToken::new();
         tokio::spawn(stop.clone().run_until_cancelled_owned(follow_files(tls.clone(), credentials.clone())));
         let server = tonic::transport::Server::builder()
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
@@ -62,7 +64,8 @@ impl Server {
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .layer(tower::layer::layer_fn(move |inner| Guard::new(inner, credentials.clone())));
-        let (service, stopped) = (api.clone(), stop.clone().cancelled_owned());
+        let service = api.clone();
+        let stopped = stop.clone().cancelled_owned();
         let task = match tls {
             Some(tls) => {
                 tokio::spawn(server.serve_with_incoming_shutdown(service, listener::encrypted(socket, tls), stopped))

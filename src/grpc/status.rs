@@ -61,7 +61,8 @@ fn shorten(text: &str, limit: usize) -> String {
         };
         letters.take_while(fits).map(char::len_utf8).sum::<usize>()
     };
-    let (head, tail) = (half(&mut text.chars()), half(&mut text.chars().rev()));
+    let head = half(&mut text.chars());
+    let tail = half(&mut text.chars().rev());
     format!("{} ... {}", &text[..head], &text[text.len() - tail..])
 }
 

@@ -112,7 +112,7 @@ impl Output {
     }
 
     /// Opens a transaction, unless it does not belong in the stream: then the result is false, and the source
-    /// passes over its changes, and over any error in them. Sources call this in commit order.
+    /// skips its changes, and any error in them. Sources call this in commit order.
     pub fn begin(&mut self, header: &Header<'_>) -> Result<bool> {
         if header.commit_scn < self.window.start_scn || header.commit_key <= self.sealed_position.as_slice() {
             return Ok(false);
@@ -183,7 +183,7 @@ impl Output {
         if piece != 0 {
             position::write_digits(&mut piece_digits, piece);
         }
-        // Its first digits are nearly always enough to tell.
+        // The first 16 digits of two change keys nearly always differ, and compare faster than the whole keys.
         let lead = |key: &[u8]| key.first_chunk().map(|digits| u128::from_be_bytes(*digits));
         if lead(change_key) <= lead(key) && open.count > 0 && (change_key, &piece_digits[..]) <= (&*key, &*digits) {
             return Err(out_of_order(open.commit_scn));
@@ -210,7 +210,8 @@ impl Output {
         wire::put_uint(&mut self.prefix, field::SCN, open.commit_scn);
         wire::put_bytes(&mut self.prefix, field::COMMIT, &[]);
         wire::put_bytes(&mut self.run, RUN_LCR, &self.prefix);
-        (self.sealed_length, self.sealed_scn) = (self.run.len(), open.commit_scn);
+        self.sealed_length = self.run.len();
+        self.sealed_scn = open.commit_scn;
         self.counters.enqueued += open.count + 1;
         self.counters.transactions += 1;
         if open.partly_written { self.flush() } else { Ok(()) }
@@ -245,7 +246,8 @@ impl Output {
         }
         let position = Position::parse(&self.sealed_position).unwrap_or_default().successor(self.position_width);
         self.sealed_position = position.as_bytes().to_vec();
-        let (position, source_database) = (position.to_string(), self.database.clone());
+        let position = position.to_string();
+        let source_database = self.database.clone();
         let lcr = proto::Lcr { position, source_database, scn, kind: Some(kind), ..Default::default() };
         wire::put_bytes(&mut self.run, RUN_LCR, &lcr.encode_to_vec());
         self.sealed_length = self.run.len();

@@ -27,7 +27,7 @@ pub trait LargeValue {
     fn next_piece(&mut self) -> Result<(Value, bool)>;
 }
 
-/// Judges an encoded `RowLcr`, and gives `emit` the piece number and body of each LCR that it becomes.
+/// Evaluates an encoded `RowLcr`, and gives `emit` the piece number and body of each LCR that it becomes.
 pub fn deliver_row(
     (scn, row): (Scn, &[u8]),
     large_values: &mut [&mut dyn LargeValue],

@@ -1,4 +1,4 @@
-//! Which version of the rules judges which transaction.
+//! Which version of the rules applies to which transaction.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use crate::{error::Result, lcr::Scn, rules::Rules, threads::Mutex};
 
 #[derive(Clone)]
 pub struct RuleVersion {
-    /// It judges transactions that begin (PostgreSQL: commit) above this SCN, until a later version does.
+    /// It applies to transactions that begin (PostgreSQL: commit) above this SCN, until a later version does.
     pub above_scn: Scn,
     pub rules: Arc<Rules>,
 }
@@ -19,7 +19,7 @@ impl RuleVersion {
 }
 
 /// Shared by a running capture and those who change its rules. Its lock orders the two: a new version takes effect
-/// above everything that the capture has read, so a restart judges every transaction as this run did.
+/// above everything that the capture has read, so a restart evaluates every transaction as this run did.
 pub struct RuleHistory(Mutex<State>);
 
 struct State {
@@ -39,7 +39,7 @@ impl RuleHistory {
         Self::new(RuleVersion { above_scn: 0, rules: Arc::new(rules) }, Vec::new(), 0)
     }
 
-    /// Says that the log is about to be judged up to `scn`, and returns the versions to do it with.
+    /// Says that the log is about to be evaluated up to `scn`, and returns the versions to do it with.
     pub fn read_up_to(&self, scn: Scn) -> Arc<[RuleVersion]> {
         let mut state = self.0.lock();
         state.read_scn = state.read_scn.max(scn);
@@ -47,7 +47,7 @@ impl RuleHistory {
     }
 
     /// Adds a version once `store` has made it durable with the SCN above which it holds, and returns that SCN. It
-    /// replaces a version with the same SCN, which has judged nothing.
+    /// replaces a version with the same SCN, which has applied to nothing.
     pub fn publish(&self, rules: Arc<Rules>, store: impl FnOnce(Scn) -> Result<()>) -> Result<Scn> {
         let mut state = self.0.lock();
         let above_scn = state.read_scn;
@@ -57,7 +57,7 @@ impl RuleHistory {
         Ok(above_scn)
     }
 
-    /// Drops the versions that judge nothing from `scn` on.
+    /// Drops the versions that apply to nothing from `scn` on.
     pub fn forget_below(&self, scn: Scn) {
         let mut state = self.0.lock();
         let first = RuleVersion::index_at(&state.versions, scn);

@@ -138,7 +138,9 @@ impl Scratch {
             self.free_blocks.extend(spool.blocks.drain(length.div_ceil(BLOCK_BYTES as u64) as usize..).rev());
             if self.free_blocks.len() == self.block_count as usize {
                 // Closing the unnamed file gives its space back.
-                (self.file, self.block_count, self.free_blocks) = (None, 0, Vec::new());
+                self.file = None;
+                self.block_count = 0;
+                self.free_blocks = Vec::new();
             }
         }
     }
@@ -166,7 +168,8 @@ impl Drop for Scratch {
 
 /// Where a spool's byte is in the file, and how many bytes its block has from there on.
 fn locate(spool: &Spool, offset: u64) -> (u64, usize) {
-    let (block, within) = (offset / BLOCK_BYTES as u64, offset % BLOCK_BYTES as u64);
+    let block = offset / BLOCK_BYTES as u64;
+    let within = offset % BLOCK_BYTES as u64;
     (u64::from(spool.blocks[block as usize]) * BLOCK_BYTES as u64 + within, BLOCK_BYTES - within as usize)
 }
 

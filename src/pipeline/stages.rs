@@ -98,7 +98,8 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
     }
     // The reader is dropped at its end or first error, so that nothing is cut past either.
     let cutting = Mutex::new((Some(reader), 0_u64));
-    let (line, build) = (Mutex::new(Line { next: 0, ready: BTreeMap::new(), outcome: None }), Mutex::new(build));
+    let line = Mutex::new(Line { next: 0, ready: BTreeMap::new(), outcome: None });
+    let build = Mutex::new(build);
     let line_moved = Condvar::default();
 
     let work = |mut preparer: P| {

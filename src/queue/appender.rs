@@ -50,8 +50,11 @@ pub struct Appender {
 
 impl Appender {
     pub fn new(shared: Arc<Shared>, active: Active, compress: bool) -> Self {
-        let (queue, sealed) = (Arc::clone(&shared.queue), shared.queue.end());
-        let (offset, header, scratch) = (sealed.offset, Vec::new(), Vec::new());
+        let queue = Arc::clone(&shared.queue);
+        let sealed = shared.queue.end();
+        let offset = sealed.offset;
+        let header = Vec::new();
+        let scratch = Vec::new();
         Self { shared, queue, active, sealed, offset, allowance: 0, compress, header, scratch }
     }
 
@@ -119,7 +122,8 @@ impl Appender {
     }
 
     fn begin_segment(&mut self) -> Result<()> {
-        let (base, name) = (self.offset, format::segment_name(self.offset));
+        let base = self.offset;
+        let name = format::segment_name(self.offset);
         let file = self.queue.attempt("create", &name, self.queue.disk.create(&name))?;
         if let Err(error) = file.write(0, &format::encode_mark(&self.sealed)) {
             // If it stayed, it would be taken for a segment once the active one had grown past its name.
@@ -135,7 +139,8 @@ impl Appender {
     }
 
     fn write_frame(&mut self, frame: &Frame, payload: &[u8]) -> Result<()> {
-        let (file, at) = (&self.active.file, self.offset - self.active.base);
+        let file = &self.active.file;
+        let at = self.offset - self.active.base;
         if frame.sealed {
             self.queue.written_scn.fetch_max(frame.commit_scn, Relaxed);
         }

@@ -37,7 +37,8 @@ impl Cursor {
             return Ok(cursor);
         }
         let start = find_segment(queue, position, end.offset)?;
-        (cursor.offset, cursor.passed_scn) = (start.offset.max(hint), start.commit_scn);
+        cursor.offset = start.offset.max(hint);
+        cursor.passed_scn = start.commit_scn;
         while let Some(frame) = cursor.peek(end.offset)?.filter(|frame| frame.last_position < *position) {
             cursor.skip(&frame);
         }
@@ -105,7 +106,8 @@ impl Cursor {
 /// The start of the last segment that starts at or before `position`, by binary search on the segments' marks.
 fn find_segment(queue: &Queue, position: &Position, end: u64) -> Result<End> {
     // Nothing is deleted during a seek, so places in the list keep their meaning.
-    let (mut low, mut high) = (0, queue.bases.lock().partition_point(|base| *base < end));
+    let mut low = 0;
+    let mut high = queue.bases.lock().partition_point(|base| *base < end);
     let mut found = None;
     while low < high {
         let middle = low.midpoint(high);
@@ -187,7 +189,8 @@ impl Segment {
     }
 
     pub fn append_run(&self, queue: &Queue, offset: u64, frame: &Frame, out: &mut Vec<u8>) -> Result<()> {
-        let (start, payload_offset) = (out.len(), offset + frame.header_bytes() as u64);
+        let start = out.len();
+        let payload_offset = offset + frame.header_bytes() as u64;
         let buffered = self.buffered(payload_offset);
         let held = buffered.len().min(frame.payload_bytes);
         out.reserve(frame.run_bytes);

@@ -22,7 +22,7 @@ pub struct EndFile {
 pub struct Recorded {
     pub end: End,
     /// The other mark is unreadable, and may have been the later one.
-    pub is_doubtful: bool,
+    pub may_be_stale: bool,
 }
 
 impl EndFile {
@@ -46,9 +46,9 @@ impl EndFile {
         for slot in 0..2 {
             marks.extend(read_mark(queue, NAME, &*file, slot * SLOT_BYTES)?.map(|end| (end, slot)));
         }
-        let is_doubtful = marks.len() < 2;
+        let may_be_stale = marks.len() < 2;
         let latest = marks.into_iter().max_by_key(|(end, _)| end.offset);
-        Ok(latest.map(|(end, slot)| (Self { file, next_slot: 1 - slot }, Recorded { end, is_doubtful })))
+        Ok(latest.map(|(end, slot)| (Self { file, next_slot: 1 - slot }, Recorded { end, may_be_stale })))
     }
 
     /// The segments must be durable up to `end` already.
@@ -68,7 +68,8 @@ pub fn read_mark(queue: &Queue, name: &str, file: &dyn DiskFile, at: u64) -> Res
     }
     match format::decode_mark(&mark) {
         Err(BadMark::Version(version)) => {
-            let (path, known) = (queue.disk.path(name), format::VERSION);
+            let path = queue.disk.path(name);
+            let known = format::VERSION;
             let cause = format!("{} has format {version}, and this Tailrace reads {known}", path.display());
             Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause)
                 .remedy("Run the version of Tailrace that wrote it, or a later one"))

@@ -59,7 +59,9 @@ pub fn decode_mark(mark: &[u8; MARK_BYTES]) -> Result<End, BadMark> {
         VERSION => {}
         other => return Err(BadMark::Version(other)),
     }
-    let (offset, commit_scn, length) = (rest.get_u64_le(), rest.get_u64_le(), rest.get_u8());
+    let offset = rest.get_u64_le();
+    let commit_scn = rest.get_u64_le();
+    let length = rest.get_u8();
     let position = rest.get(..length.into()).and_then(Position::parse).ok_or(BadMark::Damaged)?;
     if offset <= MAX_OFFSET { Ok(End { offset, position, commit_scn }) } else { Err(BadMark::Damaged) }
 }
@@ -130,9 +132,12 @@ impl Frame {
             return None;
         }
         let payload_checksum = rest.get_u32_le();
-        let (payload_bytes, run_bytes) = (rest.get_u32_le() as usize, rest.get_u32_le() as usize);
-        let (commit_scn, flags) = (rest.get_u64_le(), rest.get_u8());
-        let (sealed, compressed) = (flags & SEALED != 0, flags & LZ4 != 0);
+        let payload_bytes = rest.get_u32_le() as usize;
+        let run_bytes = rest.get_u32_le() as usize;
+        let commit_scn = rest.get_u64_le();
+        let flags = rest.get_u8();
+        let sealed = flags & SEALED != 0;
+        let compressed = flags & LZ4 != 0;
         let sizes_agree = if compressed { payload_bytes < run_bytes } else { payload_bytes == run_bytes };
         let last_position = Position::parse(rest.get(1..)?)?;
         (sizes_agree && run_bytes <= MAX_RUN_BYTES && flags & !(SEALED | LZ4) == 0).then_some(Self {

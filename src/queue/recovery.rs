@@ -17,7 +17,7 @@ pub fn load(queue: &Queue) -> Result<EndFile> {
     let mut bases = list(queue)?;
     let (end_file, end) = match EndFile::open(queue)? {
         Some((mut file, recorded)) => {
-            let end = if recorded.is_doubtful { whole_tail(queue, &bases, recorded.end)? } else { recorded.end };
+            let end = if recorded.may_be_stale { whole_tail(queue, &bases, recorded.end)? } else { recorded.end };
             // A killed process may have written the mark without syncing it.
             queue.attempt("write", end_file::NAME, file.record(&end))?;
             (file, end)
@@ -44,7 +44,8 @@ pub fn prepare_for_writing(queue: &Queue, checkpoint_end: u64) -> Result<(EndFil
     let seen = queue.end().offset;
     let end_file = load(queue)?;
     let _no_deletion = queue.released.lock();
-    let (end, needed) = (queue.end().offset, checkpoint_end.max(seen));
+    let end = queue.end().offset;
+    let needed = checkpoint_end.max(seen);
     if end < needed {
         return Err(queue.damaged("", format_args!("ends at offset {end}, but was written up to {needed}")));
     }

@@ -107,7 +107,8 @@ impl Syncer {
             finishing: false,
             syncs_ended: false,
         });
-        let (queue, [sync_wanted, sync_done, job_ready]) = (Arc::clone(&lease.0), Default::default());
+        let queue = Arc::clone(&lease.0);
+        let [sync_wanted, sync_done, job_ready] = Default::default();
         let shared = Arc::new(Shared { queue, stop, state, sync_wanted, sync_done, job_ready });
         let mut syncer = Self { shared, threads: Vec::new(), _lease: lease };
         syncer.spawn("syncer", |shared| shared.run_syncs(end_file))?;
@@ -261,8 +262,11 @@ impl Shared {
         if !state.needs_sync() {
             return Ok(false);
         }
-        let (group, bytes, files) = (state.written.clone(), state.unsynced_bytes, state.files.clone());
-        let (new_bases, has_moved) = (std::mem::take(&mut state.new_bases), group.end.offset > state.durable_offset);
+        let group = state.written.clone();
+        let bytes = state.unsynced_bytes;
+        let files = state.files.clone();
+        let new_bases = std::mem::take(&mut state.new_bases);
+        let has_moved = group.end.offset > state.durable_offset;
         state.files.drain(..files.len() - 1);
         (state.sync_requested, state.syncing) = (false, true);
         drop(state);

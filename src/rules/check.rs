@@ -169,7 +169,8 @@ fn check_rules(table: &TableDefinition, plan: &TablePlan) -> Vec<Finding> {
     }
     let positive = || plan.rules.iter().filter(|rule| rule.source().kind() == RuleKind::Dml && !rule.source().negative);
     let Some(subset) = positive().find(|rule| rule.subset.is_some()) else { return findings };
-    let (name, label) = (names::of_table(table), subset.label());
+    let name = names::of_table(table);
+    let label = subset.label();
     if let Some(other) = positive().find(|rule| rule.compiled.steps != subset.compiled.steps) {
         let message = format!(
             "{label} and {} transform {name} differently, so the capture aborts if an update moves a row between them",

@@ -80,7 +80,8 @@ impl Rules {
 }
 
 fn describe(rule: &BoundRule, facts: &Facts<'_>) -> String {
-    let (source, steps) = (rule.source(), &rule.compiled.steps);
+    let source = rule.source();
+    let steps = &rule.compiled.steps;
     let level = match source.level() {
         RuleLevel::Table => "table",
         RuleLevel::Schema => "schema",

@@ -1,7 +1,7 @@
 //! Which columns have to be logged, whether they are, and the SQL that makes it so.
 
 use super::{
-    condition::{Doubt, Facts},
+    condition::{Facts, Obstacle},
     names,
     plan::BoundRule,
     row::Image,
@@ -49,8 +49,10 @@ impl<'a> Need<'a> {
         let logging = &dialect.spec().logging;
         let mut tested = Vec::new();
         for operation in [Operation::Update, Operation::Delete] {
-            for doubt in rule.doubts(&Facts::of_row_change(&table.object_owner, &table.object_name, operation, None)) {
-                let Doubt::Column(name, image) = doubt else { continue };
+            for obstacle in
+                rule.obstacles(&Facts::of_row_change(&table.object_owner, &table.object_name, operation, None))
+            {
+                let Obstacle::Column(name, image) = obstacle else { continue };
                 let is_always_logged = (image == Image::New && logging.has_whole_new_row)
                     || (operation == Operation::Delete && logging.has_whole_deleted_row);
                 if !is_always_logged {
@@ -120,7 +122,8 @@ impl<'a> Need<'a> {
     pub fn lob_finding(&self, table: &TableDefinition) -> Option<Finding> {
         let lobs: Vec<_> = self.columns.iter().copied().filter(|name| is_lob(table, name)).collect();
         (!lobs.is_empty()).then(|| {
-            let (table_name, purpose) = (names::of_table(table), &self.purpose);
+            let table_name = names::of_table(table);
+            let purpose = &self.purpose;
             let message =
                 format!("{} of {table_name} is needed {purpose}, but a LOB is logged only when it is set", list(&lobs));
             finding(self.severity, Reason::LobNotLogged, table, message)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    condition::{Doubt, Facts, Outcomes, Scope, Test},
+    condition::{Facts, Obstacle, Outcomes, Scope, Test},
     logging,
     reshape::{self, Step},
     row::{Image, Row},
@@ -69,15 +69,15 @@ impl BoundRule {
         }
     }
 
-    /// What would have to be known, or mended, to say whether the rule matches.
-    pub fn doubts(&self, facts: &Facts<'_>) -> Vec<Doubt<'_>> {
+    /// The unlogged columns and broken tests that keep the rule from being decided.
+    pub fn obstacles(&self, facts: &Facts<'_>) -> Vec<Obstacle<'_>> {
         let mut found = Vec::new();
         if !images(facts).iter().any(|image| self.evaluate(facts, *image).is_undecided()) {
             return found;
         }
-        self.condition.iter().for_each(|condition| condition.doubts(facts, &mut found));
+        self.condition.iter().for_each(|condition| condition.obstacles(facts, &mut found));
         for &image in images(facts) {
-            self.subset.iter().for_each(|subset| subset.doubts(&Facts { image, ..*facts }, &mut found));
+            self.subset.iter().for_each(|subset| subset.obstacles(&Facts { image, ..*facts }, &mut found));
         }
         found
     }
@@ -242,9 +242,9 @@ impl TablePlan {
 
     #[cold]
     fn undecided(&self, rule: &BoundRule, facts: &Facts<'_>, row: &Row<'_>) -> Error {
-        let (name, image) = match rule.doubts(facts).first() {
-            Some(Doubt::Column(name, image)) => (*name, *image),
-            Some(Doubt::Broken(fault)) => return no_longer_fits(rule, fault),
+        let (name, image) = match rule.obstacles(facts).first() {
+            Some(Obstacle::Column(name, image)) => (*name, *image),
+            Some(Obstacle::Broken(fault)) => return no_longer_fits(rule, fault),
             None => return Error::internal(format!("{} meets a value that is not of its column's type", rule.label())),
         };
         let tests = format!("{} tests {} of {}.{}", rule.label(), quote(name), self.owner, self.name);
@@ -321,5 +321,5 @@ fn verdict(rules: &[BoundRule], facts: &Facts<'_>) -> Truth {
 fn no_longer_fits(rule: &BoundRule, fault: &Error) -> Error {
     let cause = format!("{} does not fit the table as it is now: {}", rule.label(), fault.cause());
     Error::new(Class::FailedPrecondition, Reason::RuleDoesNotFit, cause)
-        .remedy("Replace the rule. A transaction that the old rule still judges has to be skipped")
+        .remedy("Replace the rule. A transaction that the old rule still applies to has to be skipped")
 }

@@ -141,7 +141,8 @@ pub fn require_columns(steps: &[Step], table: &TableDefinition) -> Result<()> {
         let seen: FxHashSet<&str> =
             present.iter().filter(|(image, _)| touches(step, *image)).flat_map(|(_, names)| names).copied().collect();
         if let Some(missing) = named_columns(step).iter().find(|name| !seen.contains(name.as_str())) {
-            let (table, missing_name) = (names::of_table(table), quote(missing));
+            let table = names::of_table(table);
+            let missing_name = quote(missing);
             let cause = format!("a transformation names the column {missing_name}, which {table} lacks at that step");
             return Err(Error::new(Class::InvalidArgument, Reason::UnknownColumn, cause).remedy(
                 names::nearest(missing, seen)

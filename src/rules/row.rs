@@ -46,7 +46,9 @@ pub struct Column<'a> {
 
 impl<'a> Row<'a> {
     pub fn parse(encoded: &'a [u8]) -> Result<Self, Malformed> {
-        let (mut command, mut lob_column, mut old_value_chunk) = (0, None, false);
+        let mut command = 0;
+        let mut lob_column = None;
+        let mut old_value_chunk = false;
         for field in wire::fields(encoded) {
             let field = field?;
             match (u8::try_from(field.number), field.content) {
@@ -89,7 +91,8 @@ impl<'a> Column<'a> {
     #[inline]
     fn parse(entry: Field<'a>) -> Result<Self, Malformed> {
         let Content::Delimited(encoded) = entry.content else { return Err(Malformed) };
-        let (mut name, mut value) = (&[][..], None);
+        let mut name = &[][..];
+        let mut value = None;
         for field in wire::fields(encoded) {
             match field? {
                 Field { number, content: Content::Delimited(bytes), .. } if number == u32::from(column::NAME) => {

@@ -73,7 +73,7 @@ impl CompiledRule {
             return Err(Error::invalid(format!("the rule is larger than the limit of {MAX_RULE_BYTES} bytes")));
         }
         let steps = reshape::steps(&source)?;
-        // A negative rule that passed over tagged changes would let them through to the positive rules.
+        // A negative rule that ignored tagged changes would let them through to the positive rules.
         let sees_tagged = source.include_tagged
             || source.negative
             || condition.as_ref().is_some_and(|condition| condition.names(Variable::Tag));
@@ -92,7 +92,8 @@ fn check_shape(rule: &Rule, dialect: Dialect) -> Result<()> {
     for (what, name) in given.into_iter().filter(|(_, name)| !name.is_empty()) {
         names::require_name(what, name)?;
     }
-    let (level, is_positive_dml) = (rule.level(), rule.kind() == RuleKind::Dml && !rule.negative);
+    let level = rule.level();
+    let is_positive_dml = rule.kind() == RuleKind::Dml && !rule.negative;
     match (level, rule.object_owner.is_empty(), rule.object_name.is_empty()) {
         (RuleLevel::Table, false, false) | (RuleLevel::Schema, false, true) | (RuleLevel::Global, true, true) => {}
         _ => {

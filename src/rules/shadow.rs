@@ -81,7 +81,8 @@ impl<'a> Search<'a> {
     }
 
     fn report_subset(&mut self, place: usize, taker: usize) {
-        let (subset, other) = (&self.rule(place).source, label(&self.rule(taker).source));
+        let subset = &self.rule(place).source;
+        let other = label(&self.rule(taker).source);
         let message = format!(
             "the subset of {} filters nothing, because {other} captures all of {}. Remove {other} {HOW}",
             label(subset),
@@ -91,7 +92,8 @@ impl<'a> Search<'a> {
     }
 
     fn report_transformations(&mut self, place: usize, taker: usize) {
-        let (decider, other) = (&self.rule(taker).source, label(&self.rule(taker).source));
+        let decider = &self.rule(taker).source;
+        let other = label(&self.rule(taker).source);
         let message = format!(
             "the transformations of {} do not run on {}, because {other} comes first and decides. Give {other} the \
              same transformations, or remove it {HOW}",
@@ -118,6 +120,7 @@ fn subject(rule: &Rule) -> String {
 
 fn warning(reason: Reason, about: &Rule, message: String) -> Finding {
     let (object_owner, object_name) = (about.object_owner.clone(), about.object_name.clone());
-    let (severity, reason) = (Severity::Warning.into(), reason.to_string());
+    let severity = Severity::Warning.into();
+    let reason = reason.to_string();
     Finding { severity, reason, message, object_owner, object_name, ..Default::default() }
 }

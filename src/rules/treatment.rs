@@ -102,7 +102,7 @@ impl Treatment<'_> {
         self.rewrite.is_none()
     }
 
-    /// Appends the treated form of an encoded `RowLcr`: the row that was judged, or a LOB write that continues it.
+    /// Appends the treated form of an encoded `RowLcr`: the row that was evaluated, or a LOB write that continues it.
     /// Returns false, having appended nothing, for a piece of a value that the treated row no longer has.
     pub fn apply(&self, row: &[u8], out: &mut Vec<u8>) -> Result<bool> {
         let Some(rewrite) = self.rewrite else {

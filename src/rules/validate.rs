@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Catalog, check,
-    condition::{Doubt, Facts, Variable},
+    condition::{Facts, Obstacle, Variable},
     ddl_facts,
     logging::Need,
     names,
@@ -140,19 +140,25 @@ fn null_traps(rule: &BoundRule) -> Vec<String> {
 pub(super) fn fault(rule: &BoundRule, table: &TableDefinition) -> Option<Error> {
     for (what, test) in [("condition", &rule.condition), ("subset", &rule.subset)] {
         let Some(test) = test else { continue };
-        let mut doubts = Vec::new();
+        let mut obstacles = Vec::new();
         if rule.source().level() == RuleLevel::Table {
-            doubts.extend(test.faults().into_iter().map(Doubt::Broken));
+            obstacles.extend(test.faults().into_iter().map(Obstacle::Broken));
         }
         for operation in Operation::ALL {
-            test.doubts(&Facts::of_row_change(&table.object_owner, &table.object_name, operation, None), &mut doubts);
+            test.obstacles(
+                &Facts::of_row_change(&table.object_owner, &table.object_name, operation, None),
+                &mut obstacles,
+            );
         }
-        if let Some(Doubt::Broken(fault)) = doubts.into_iter().find(|doubt| matches!(doubt, Doubt::Broken(_))) {
+        if let Some(Obstacle::Broken(fault)) =
+            obstacles.into_iter().find(|obstacle| matches!(obstacle, Obstacle::Broken(_)))
+        {
             return Some(fault.clone().at(what));
         }
     }
     if let Some(lob) = table.columns.iter().find(|column| column.lob && rule.subset.is_some()) {
-        let (table, lob) = (names::of_table(table), quote(&lob.name));
+        let table = names::of_table(table);
+        let lob = quote(&lob.name);
         let cause = format!("{table} cannot have a subset: an update does not log its LOB column {lob}");
         return Some(Error::new(Class::FailedPrecondition, Reason::SubsetOnLobTable, cause).remedy(
             "If rows never move in or out of the subset, use a condition instead; otherwise capture the whole table",

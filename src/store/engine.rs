@@ -6,9 +6,10 @@ use std::{
     io,
     os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
-    thread,
     time::Duration,
 };
+
+use backon::{BlockingRetryable, ConstantBuilder};
 
 use super::{
     damaged, free_bytes, sync_path,
@@ -96,7 +97,8 @@ impl Sled {
             self.sync()?;
         }
         let open = self.opened()?;
-        (open.commits, open.unsynced_bytes) = (open.commits + 1, open.unsynced_bytes + log_bytes(&writes));
+        open.commits = open.commits + 1;
+        open.unsynced_bytes = open.unsynced_bytes + log_bytes(&writes);
         let mut batch = to_batch(writes);
         batch.insert(COMMITS_KEY, &open.commits.to_be_bytes());
         // Flushed at once, so that a later batch's failure cannot take this one with it.
@@ -106,7 +108,8 @@ impl Sled {
     /// Refuses a write that may not fit, before sled fails in the middle of it.
     fn make_room(&mut self, bytes: u64) -> Result<()> {
         let free = || free_bytes(&self.dir).doing(|| format!("measure the free space in {}", self.dir.display()));
-        let (needed, reserve) = (bytes + MARGIN_BYTES, self.dir.join("reserve"));
+        let needed = bytes + MARGIN_BYTES;
+        let reserve = self.dir.join("reserve");
         let available = free()?;
         if !self.has_reserve && available >= needed + 2 * RESERVE_BYTES {
             self.has_reserve = fill_reserve(&reserve).is_ok();
@@ -168,7 +171,8 @@ impl Open {
         }
         undo_slices(&db, dir)?;
         let finish = || {
-            let (log, commits_file) = (File::open(dir.join("db"))?, private_file(&dir.join("commits"))?);
+            let log = File::open(dir.join("db"))?;
+            let commits_file = private_file(&dir.join("commits"))?;
             fs::set_permissions(dir.join("blobs"), Permissions::from_mode(0o700))?;
             secure_new_files(dir, &mut BTreeSet::new())?;
             let mut open = Self {
@@ -228,16 +232,9 @@ fn undo_slices(db: &sled::Db, dir: &Path) -> Result<()> {
 fn start(dir: &Path) -> sled::Result<sled::Db> {
     // Every batch is flushed by its writer, so sled's flusher thread would only burn idle CPU.
     let open = || sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open();
-    for _ in 0..200 {
-        match open() {
-            // sled's own threads hold the lock for a moment after it is dropped.
-            Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock") => {
-                thread::sleep(Duration::from_millis(10));
-            }
-            result => return result,
-        }
-    }
-    open()
+    // sled's own threads hold the lock for a moment after it is dropped. Only the error's text tells that case.
+    let is_locked = |error: &sled::Error| matches!(error, sled::Error::Io(error) if error.to_string().contains("could not acquire lock"));
+    open.retry(ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(200)).when(is_locked).call()
 }
 
 /// Makes the files of `dir` that are not in `known` private and durable.

@@ -42,7 +42,8 @@ impl Slices {
 
     /// A slice with its records, or `None` once the rest fits in the last batch. `get` reads a present value.
     pub fn next(&mut self, mut get: impl FnMut(&[u8]) -> Result<Option<Vec<u8>>>) -> Result<Option<Vec<Write>>> {
-        let (mut slice, mut record) = (Vec::new(), Record::default());
+        let mut slice = Vec::new();
+        let mut record = Record::default();
         while slice.len() < SLICE_WRITES && self.waiting.len() > SLICE_WRITES {
             let Some((key, new)) = self.waiting.next() else { break };
             let value = get(&key)?;

@@ -69,7 +69,8 @@ pub fn begin_source<'a>(
     let claim = registry.claim_source(&wanted.name)?;
     let kind = source::checked(&registry.environment, wanted.kind)?;
 
-    let (name, create_time) = (wanted.name, Some(records::now()));
+    let name = wanted.name;
+    let create_time = Some(records::now());
     let settings = proto::Source { name, kind: Some(kind), create_time, ..Default::default() };
     let record = SourceRecord { id: (registry.environment.new_id)()?, settings, revision: 1, provisional: true };
     record.kind()?.check_snapshot(dictionary)?;
@@ -142,7 +143,8 @@ fn build_capture(
     new: &NewCapture<'_>,
     rules: Option<RuleChange>,
 ) -> Result<(Arc<Capture>, Vec<String>)> {
-    let (source, mut record) = (entry.get()?, CaptureRecord { source_id: entry.id.clone(), ..new.record.clone() });
+    let source = entry.get()?;
+    let mut record = CaptureRecord { source_id: entry.id.clone(), ..new.record.clone() };
     registry.environment.store.commit(WriteBatch::default().put(CAPTURES, &record.id, record.encode_to_vec()))?;
     record.start_scn = source.add_capture(&record.id, parameters::limit(record.start_scn))?;
     let capture = Capture::load(&registry.environment, Arc::clone(entry), record)?;

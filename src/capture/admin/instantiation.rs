@@ -23,7 +23,8 @@ const POLL: Duration = Duration::from_millis(10);
 
 /// Returns warnings.
 pub fn prepare(capture: &Admin<'_, Capture>, scope: &Scope) -> Result<Vec<String>> {
-    let (catalog, durable) = (capture.source()?.catalog(None)?, capture.durable());
+    let catalog = capture.source()?.catalog(None)?;
+    let durable = capture.durable();
     let tables = scope.tables(&*catalog);
     // What a rule names may be prepared before it exists.
     let is_named = durable.rules.records().any(|record| Scope::of(&record.rule) == *scope);

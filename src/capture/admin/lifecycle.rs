@@ -70,7 +70,7 @@ fn withdraw(capture: &Capture, force: bool) -> Result<Vec<String>> {
             capture.id
         )],
         Err(error) => {
-            let remedy = error.advice().map_or("Mend that".to_owned(), str::to_owned);
+            let remedy = error.advice().map_or("Fix that".to_owned(), str::to_owned);
             return Err(Error::new(error.class(), error.reason(), error.cause())
                 .remedy(format!("{remedy}. To drop the capture and leave its slot behind, use force")));
         }

@@ -66,9 +66,11 @@ impl Plan {
         let mut name_of: HashMap<_, _> =
             untouched.map(|record| (content(&record.rule), record.rule.name.clone())).collect();
         let mut seen: HashMap<String, Vec<u8>> = HashMap::new();
-        let (dialect, mut catalog) = (source.database().dialect, None);
+        let dialect = source.database().dialect;
+        let mut catalog = None;
 
-        let (is_batch, mut last_order) = (wanted.len() > 1, 0);
+        let is_batch = wanted.len() > 1;
+        let mut last_order = 0;
         for (index, rule) in wanted.into_iter().enumerate() {
             let place = |error: Error| if is_batch { error.at(format_args!("rules[{index}]")) } else { error };
             let mut rule = checked(rule).map_err(place)?;

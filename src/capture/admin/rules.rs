@@ -47,7 +47,8 @@ pub fn change(capture: &Admin<'_, Capture>, change: &RuleChange, prepare: bool) 
 /// With `floor`, prepares what the change covers, at that SCN or later. Without, records that this is needed.
 fn publish(capture: &Capture, change: &RuleChange, floor: Option<Scn>) -> Result<Scn> {
     let mut edit = capture.edit();
-    let (history, settled_scn) = (edit.history.clone(), capture.settled_scn(&edit)?);
+    let history = edit.history.clone();
+    let settled_scn = capture.settled_scn(&edit)?;
     let mut store = |above_scn| {
         stage(&mut edit, change, above_scn, floor)?;
         edit.commit()
@@ -69,7 +70,8 @@ fn stage(edit: &mut Edit<'_>, change: &RuleChange, above_scn: Scn, floor: Option
     scopes.retain(|scope| before.get(scope) != after.get(scope));
     let record = &mut edit.record;
     record.serial = change.added.iter().fold(record.serial, |serial, added| serial.max(added.serial));
-    (record.rules_above_scn, record.revision) = (above_scn, record.revision + 1);
+    record.rules_above_scn = above_scn;
+    record.revision = record.revision + 1;
 
     // A scope sorts right before those inside it.
     let mut widest: Option<&Scope> = None;

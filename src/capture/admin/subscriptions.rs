@@ -51,7 +51,8 @@ fn check_prepared<'a>(
     let key = |entry: &'a Instantiation| (entry.object_owner.as_str(), entry.object_name.as_str());
     let mut new_scns: HashMap<_, _> = all.into_iter().map(|entry| (key(entry), None)).collect();
     new_scns.extend(new.iter().map(|entry| (key(entry), Some(entry.scn))));
-    let (catalog, durable) = (capture.source()?.catalog(None)?, capture.durable());
+    let catalog = capture.source()?.catalog(None)?;
+    let durable = capture.durable();
     for table in catalog.tables() {
         let plan = durable.rules.compiled().plan(&table);
         if !plan.captures() {

@@ -61,7 +61,8 @@ impl Uploads {
     }
 
     pub fn finish(&self, upload: Upload) -> Result<UploadDictionaryResponse> {
-        let (upload_id, size_bytes) = ((self.environment.new_id)()?, upload.bytes);
+        let upload_id = (self.environment.new_id)()?;
+        let size_bytes = upload.bytes;
         if size_bytes == 0 {
             return Err(Error::invalid("the dictionary is empty"));
         }

@@ -40,7 +40,8 @@ fn record(capture: &Capture, outcome: Result<RetainedLog>) {
     let mut retention = capture.retention.lock();
     let is_refused = outcome.as_ref().is_err_and(|error| error.class() != Class::Unavailable);
     retention.not_before = Some(Instant::now() + if is_refused { INTERVAL_AFTER_REFUSAL } else { INTERVAL });
-    (retention.is_measuring, retention.failure) = (false, outcome.as_ref().err().cloned());
+    retention.is_measuring = false;
+    retention.failure = outcome.as_ref().err().cloned();
     let was_warned = retention.latest.warning.is_some();
     match outcome {
         Ok(measured) => retention.latest = measured,

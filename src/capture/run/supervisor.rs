@@ -27,12 +27,12 @@ use crate::{
 
 /// What counts against `time_limit` and `message_limit`. It carries over when a run is retried.
 #[derive(Clone, Copy)]
-pub struct Tally {
+pub struct LimitUsage {
     since: Instant,
     pub enqueued: u64,
 }
 
-impl Tally {
+impl LimitUsage {
     pub fn new() -> Self {
         Self { since: threads::now(), enqueued: 0 }
     }
@@ -60,7 +60,7 @@ pub struct RunSupervisor<'a> {
     control: &'a Control,
     syncer: &'a Syncer,
     parameters: CaptureParameters,
-    tally: Tally,
+    usage: LimitUsage,
     earlier_counters: Counters,
     /// The commit SCN at the queue's end when the run began. Below it, the run is only reading again.
     queued_scn: Scn,
@@ -87,18 +87,19 @@ impl<'a> RunSupervisor<'a> {
         capture: &'a Arc<Capture>,
         control: &'a Control,
         syncer: &'a Syncer,
-        tally: Tally,
+        usage: LimitUsage,
         run: &Run,
         queued_scn: Scn,
     ) -> Self {
-        let (durable, now) = (capture.durable(), threads::now());
+        let durable = capture.durable();
+        let now = threads::now();
         let resumed_scn = durable.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.scanned_scn);
         Self {
             capture,
             control,
             syncer,
             parameters: durable.record.parameters.clone(),
-            tally,
+            usage,
             earlier_counters: capture.live.lock().counters,
             queued_scn,
             resumed_scn,
@@ -110,7 +111,8 @@ impl<'a> RunSupervisor<'a> {
 
     /// Sends what has to come before any change of this run.
     pub fn open_stream(&self, source: &dyn Source, durable: &Durable, output: &mut Output) -> Result<()> {
-        let (start_scn, mut milestone) = (durable.record.start_scn, Milestone::default());
+        let start_scn = durable.record.start_scn;
+        let mut milestone = Milestone::default();
         if let Some(before) = durable.record.start_moved_from {
             let message = format!(
                 "the start SCN was moved from {before} to {start_scn}: commits below it that have not been sent by \
@@ -142,7 +144,7 @@ impl<'a> RunSupervisor<'a> {
         output.check_limits(scanned_scn.saturating_add(1))?;
         // A run that restarts at its limit must pass the checkpoint that it resumed from, or the capture would not advance.
         if self.parameters.disable_on_limit || scanned_scn > self.resumed_scn {
-            self.tally.check(&self.parameters, output.counters.enqueued)?;
+            self.usage.check(&self.parameters, output.counters.enqueued)?;
         }
         Ok(())
     }
@@ -179,8 +181,9 @@ impl<'a> RunSupervisor<'a> {
 impl Supervisor for RunSupervisor<'_> {
     fn between_batches(&mut self, progress: &mut dyn Progress, output: &mut Output) -> Result<()> {
         output.flush()?;
-        let (scanned_scn, now, is_between_transactions) =
-            (progress.scanned_scn(), threads::now(), !output.in_transaction());
+        let scanned_scn = progress.scanned_scn();
+        let now = threads::now();
+        let is_between_transactions = !output.in_transaction();
         self.syncer.scanned(scanned_scn)?;
         let end = if is_between_transactions { self.check_end(scanned_scn, output) } else { Ok(()) };
         if end.is_ok() && (now < self.next_report || self.syncer.pending_jobs() > 0) {
@@ -189,7 +192,9 @@ impl Supervisor for RunSupervisor<'_> {
         self.next_report = now + self.capture.environment.report_every;
         // A pending job may hold prepares that are announced and not yet stored, which must not be announced twice.
         let may_prepare = is_between_transactions && self.syncer.pending_jobs() == 0;
-        let (durable, report, mut milestone) = (self.capture.durable(), progress.report(), Milestone::default());
+        let durable = self.capture.durable();
+        let report = progress.report();
+        let mut milestone = Milestone::default();
         let due = if may_prepare { self.due(&durable, &report, scanned_scn) } else { Vec::new() };
         let wants_checkpoint = end.is_err() || now >= self.next_checkpoint || !due.is_empty();
         let has_checkpoint = wants_checkpoint && self.take_checkpoint(progress, &mut milestone);
@@ -220,7 +225,10 @@ impl Milestone {
         }
         if let Some((progress, counters)) = self.report.take() {
             let mut live = capture.live.lock();
-            (live.progress, live.counters, live.is_reading, live.trouble) = (Some(progress), counters, true, None);
+            live.progress = Some(progress);
+            live.counters = counters;
+            live.is_reading = true;
+            live.trouble = None;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use super::supervisor::{self, RunSupervisor, Tally};
+use super::supervisor::{self, LimitUsage, RunSupervisor};
 use crate::{
     capture::{
         handle::Capture,
@@ -53,14 +53,14 @@ impl Worker {
     /// Returns when asked to, or with what ends the capture: a limit or a fault.
     fn work(&self) -> Result<()> {
         let Self { capture, control } = self;
-        let mut tally = Tally::new();
+        let mut usage = LimitUsage::new();
         let backoff =
             ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY).without_max_times();
         let mut delays = backoff.build();
         tracing::info!("started");
         while !control.is_asked() {
             let began = threads::now();
-            let outcome = contain(|| self.run(&mut tally));
+            let outcome = contain(|| self.run(&mut usage));
             *capture.edit().history = None;
             capture.live.lock().is_reading = false;
             let error =
@@ -69,11 +69,11 @@ impl Worker {
             match error.class() {
                 Class::Halted if error.reason() == Reason::MaximumScn => return Err(error),
                 Class::Halted if supervisor::is_run_limit(&error) && parameters.disable_on_limit => return Err(error),
-                Class::Halted if supervisor::is_run_limit(&error) => tally = Tally::new(),
+                Class::Halted if supervisor::is_run_limit(&error) => usage = LimitUsage::new(),
                 Class::Halted if control.is_asked() => {}
                 Class::Halted | Class::Unavailable | Class::DiskFull => {
                     if parameters.disable_on_limit {
-                        tally.check(&parameters, 0)?;
+                        usage.check(&parameters, 0)?;
                     }
                     if threads::since(began) > HEALTHY_RUN {
                         delays = backoff.build();
@@ -92,14 +92,16 @@ impl Worker {
     }
 
     /// One call of the source. Whatever its outcome, all that it enqueued is durable when this returns.
-    fn run(&self, tally: &mut Tally) -> Result<()> {
+    fn run(&self, usage: &mut LimitUsage) -> Result<()> {
         let Self { capture, control } = self;
         // What kept the queue from opening, such as a full disk, may have passed.
         if capture.subscribers().is_err() {
             capture.open_queue();
         }
-        let (source, subscribers) = (capture.source()?, capture.subscribers()?);
-        let (queue, checkpoint) = (subscribers.queue(), capture.environment.store.checkpoint(&capture.id)?);
+        let source = capture.source()?;
+        let subscribers = capture.subscribers()?;
+        let queue = subscribers.queue();
+        let checkpoint = capture.environment.store.checkpoint(&capture.id)?;
         let (durable, rules) = {
             let mut edit = capture.edit();
             let history = Arc::new(edit.rules.history(capture.settled_scn(&edit)?));
@@ -112,7 +114,8 @@ impl Worker {
         let checkpoint_end = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.queue_end);
         let (sink, syncer) = queue.start_writing(checkpoint_end, Arc::clone(&control.forced))?;
 
-        let (end, database) = (queue.end(), source.database());
+        let end = queue.end();
+        let database = source.database();
         // Without disable_on_limit another run follows at once, so this one may go past the limit to its next checkpoint.
         let message_limit = parameters::limit(parameters.message_limit).filter(|_| parameters.disable_on_limit);
         let window = Window {
@@ -120,7 +123,7 @@ impl Worker {
             after_scn: end.commit_scn,
             start_scn,
             maximum_scn: parameters::limit(parameters.maximum_scn),
-            message_limit: message_limit.map(|limit| limit.saturating_sub(tally.enqueued)),
+            message_limit: message_limit.map(|limit| limit.saturating_sub(usage.enqueued)),
             skipped_transactions: parameters.skipped_transactions.iter().cloned().collect(),
         };
         let mut output = Output::new(sink, &database.name, database.position_width, window);
@@ -136,14 +139,14 @@ impl Worker {
         };
         capture.live.lock().run_start_time = Some(records::now());
 
-        let mut supervisor = RunSupervisor::new(capture, control, &syncer, *tally, &run, end.commit_scn);
+        let mut supervisor = RunSupervisor::new(capture, control, &syncer, *usage, &run, end.commit_scn);
         let outcome = contain(|| {
             supervisor.open_stream(&*source, &durable, &mut output)?;
             source.run(run, &mut output, &mut supervisor)
         });
         let counters = supervisor.totals(&output);
         let flushed = output.abandon().and_then(|()| output.flush());
-        tally.enqueued += output.counters.enqueued;
+        usage.enqueued += output.counters.enqueued;
         drop(output);
         let finished = syncer.finish();
         capture.live.lock().counters = Counters { spilled_bytes: 0, ..counters };

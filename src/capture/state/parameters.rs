@@ -14,7 +14,7 @@ const MIN_QUEUE_BYTES: u64 = 1 << 20;
 const DEFAULT_QUEUE_BYTES: u64 = 10 << 30;
 const MAX_SKIPPED: usize = 1000;
 
-/// Refuses parameters that cannot work, and spells the others so that equal ones compare equal.
+/// Refuses parameters that cannot work, and normalizes the others so that equal ones compare equal.
 pub fn checked(mut parameters: CaptureParameters) -> Result<CaptureParameters> {
     if parameters.parallelism as usize > MAX_PARALLELISM {
         return Err(Error::invalid(format!("parallelism can be at most {MAX_PARALLELISM}")));
@@ -27,7 +27,8 @@ pub fn checked(mut parameters: CaptureParameters) -> Result<CaptureParameters> {
     }
     parameters.time_limit.take_if(|limit| limit.seconds == 0 && limit.nanos == 0);
 
-    let (tables, transactions) = (&mut parameters.skipped_tables, &mut parameters.skipped_transactions);
+    let tables = &mut parameters.skipped_tables;
+    let transactions = &mut parameters.skipped_transactions;
     if tables.len().max(transactions.len()) > MAX_SKIPPED {
         return Err(Error::invalid(format!("at most {MAX_SKIPPED} tables and as many transactions can be skipped")));
     }
@@ -45,7 +46,7 @@ pub fn checked(mut parameters: CaptureParameters) -> Result<CaptureParameters> {
     Ok(parameters)
 }
 
-/// An id as LCRs spell it. Oracle's own tools also print the parts in hexadecimal, as in `0x000a.00c.0000023c`.
+/// An id in the form that LCRs have. Oracle's own tools also print the parts in hexadecimal, as in `0x000a.00c.0000023c`.
 fn transaction_id(text: &str) -> Result<String> {
     let trimmed = text.trim();
     let (digits, radix) = trimmed.strip_prefix("0x").map_or((trimmed, 10), |digits| (digits, 16));
@@ -94,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn transaction_ids_are_read_in_both_spellings() {
+    fn transaction_ids_are_read_in_both_forms() {
         for text in ["10.12.572", " 010.12.572\n", "0x000a.00c.0000023c"] {
             assert_eq!(transaction_id(text).unwrap(), "10.12.572");
         }

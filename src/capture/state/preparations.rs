@@ -76,7 +76,7 @@ impl Preparations {
         Ok(all)
     }
 
-    /// The record that speaks for a scope.
+    /// The narrowest record that covers a scope.
     pub fn covering(&self, owner: &str, name: &str) -> Option<&PreparationRecord> {
         [(owner, name), (owner, ""), ("", "")]
             .iter()
@@ -113,7 +113,8 @@ impl Preparations {
     /// Makes a new epoch begin with the definitions of all that was prepared.
     pub fn rewind(&mut self, batch: &mut WriteBatch) {
         for record in self.records.clone().values().filter(|record| record.state() != PreparationState::Needed) {
-            let (state, from_start) = (PreparationState::Pending.into(), true);
+            let state = PreparationState::Pending.into();
+            let from_start = true;
             self.store(
                 PreparationRecord { state, request_scn: 0, prepared_scn: 0, from_start, ..record.clone() },
                 batch,
@@ -121,7 +122,7 @@ impl Preparations {
         }
     }
 
-    /// Prepares again once the log is read up to a raised start, since the DDL that is passed over is not sent.
+    /// Prepares again once the log is read up to a raised start, since the DDL that is skipped is not sent.
     pub fn renew_at(&mut self, start_scn: Scn, batch: &mut WriteBatch) {
         for record in self.records.clone().values() {
             if matches!(
@@ -130,8 +131,8 @@ impl Preparations {
             ) {
                 continue;
             }
-            let (state, request_scn) =
-                (PreparationState::Pending.into(), record.request_scn.max(start_scn.saturating_sub(1)));
+            let state = PreparationState::Pending.into();
+            let request_scn = record.request_scn.max(start_scn.saturating_sub(1));
             self.store(PreparationRecord { state, request_scn, from_start: false, ..record.clone() }, batch);
         }
     }
@@ -155,7 +156,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_latest_record_that_covers_a_table_speaks_for_it() {
+    fn the_latest_record_that_covers_a_table_decides() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let (mut all, mut batch) = (Preparations::load(&store, "id").unwrap(), WriteBatch::default());

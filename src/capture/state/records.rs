@@ -125,7 +125,9 @@ pub struct PreparationRecord {
 impl CaptureRecord {
     pub fn change_status(&mut self, status: CaptureStatus) {
         self.set_status(status);
-        (self.status_time, self.error, self.disabled_because) = (Some(now()), None, String::new());
+        self.status_time = Some(now());
+        self.error = None;
+        self.disabled_because = String::new();
     }
 
     pub fn disable(&mut self, because: &str) {

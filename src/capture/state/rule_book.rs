@@ -52,7 +52,8 @@ impl RuleBook {
         let changes = all.iter().flat_map(|record| [Some(record.added_above_scn), record.removed_above_scn]).flatten();
         let changes: BTreeSet<Scn> = changes.collect();
         let first = changes.range(..needed_scn).next_back().copied().unwrap_or(0);
-        let (mut earlier, mut latest) = (Vec::new(), version(first)?);
+        let mut earlier = Vec::new();
+        let mut latest = version(first)?;
         for &scn in changes.iter().filter(|scn| **scn > first) {
             earlier.push(std::mem::replace(&mut latest, version(scn)?));
         }
@@ -122,7 +123,7 @@ impl RuleBook {
         Ok(())
     }
 
-    /// Drops the versions that judge nothing from `scn` on.
+    /// Drops the versions that apply to nothing from `scn` on.
     pub fn forget_below(&mut self, scn: Scn, batch: &mut WriteBatch) {
         let superseded = match self.latest.above_scn < scn {
             true => self.earlier.len(),
@@ -138,7 +139,7 @@ impl RuleBook {
         });
     }
 
-    /// Lets the rules in force judge the whole log, for a new epoch.
+    /// Lets the rules in force apply to the whole log, for a new epoch.
     pub fn rewind(&mut self, batch: &mut WriteBatch) {
         self.forget_below(Scn::MAX, batch);
         self.latest.above_scn = 0;
@@ -174,13 +175,13 @@ mod tests {
     }
 
     #[test]
-    fn a_reloaded_book_judges_every_needed_scn_as_it_was_judged() {
+    fn a_reloaded_book_has_the_same_rules_at_every_needed_scn() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let mut book = RuleBook::load(&store, "id", Dialect::Oracle, 0).unwrap();
         let (mut random, mut read_scn, mut needed_scn) = (fastrand::Rng::with_seed(4), 0, 0);
-        // What each SCN from 1 was judged by when it was read.
-        let (mut wanted, mut judged) = ([false; 4], Vec::new());
+        // The tables that were captured at each SCN from 1, when it was read.
+        let (mut wanted, mut captured) = ([false; 4], Vec::new());
         for serial in 1..60 {
             let index = random.usize(..TABLES.len());
             let rule = Rule { name: TABLES[index].to_owned(), ..simple_rule(RuleKind::Dml, "S", TABLES[index]) };
@@ -192,14 +193,14 @@ mod tests {
             let mut batch = WriteBatch::default();
             book.apply(&RuleChange { added, removed, compiled }, read_scn, &mut batch).unwrap();
             read_scn += random.u64(..3);
-            judged.resize(read_scn as usize, wanted);
+            captured.resize(read_scn as usize, wanted);
             needed_scn = (needed_scn + random.u64(..2)).min(read_scn + 1);
             book.forget_below(needed_scn, &mut batch);
             store.commit(&batch).unwrap();
 
             let reloaded = RuleBook::load(&store, "id", Dialect::Oracle, needed_scn).unwrap();
             for scn in needed_scn.max(1)..=read_scn + 1 {
-                let expected = judged.get(scn as usize - 1).copied().unwrap_or(wanted);
+                let expected = captured.get(scn as usize - 1).copied().unwrap_or(wanted);
                 assert_eq!((captured_at(&book, scn), captured_at(&reloaded, scn)), (expected, expected), "{scn}");
             }
         }

@@ -46,11 +46,13 @@ impl Subscribers {
         let (mut offset, mut scn) = (end.offset, end.commit_scn);
         if *position < end.position {
             let mut cursor = Cursor::seek(&self.queue, position, before.offset)?;
-            (offset, scn) = (cursor.offset(), before.scn.max(cursor.passed_scn()));
+            offset = cursor.offset();
+            scn = before.scn.max(cursor.passed_scn());
             if let Some(frame) = cursor.peek(end.offset)?.filter(|frame| frame.sealed) {
                 if frame.last_position == *position {
                     cursor.skip(&frame);
-                    (offset, scn) = (cursor.offset(), frame.commit_scn);
+                    offset = cursor.offset();
+                    scn = frame.commit_scn;
                 } else {
                     let mut run = Vec::new();
                     cursor.read(&frame, &mut run)?;

@@ -1,6 +1,6 @@
 //! Whether a subscriber's stream can continue from an instantiation SCN.
 //!
-//! An SCN is judged once, when it is first given. The stream then moves past it, so a client that keeps its own SCNs
+//! An SCN is checked once, when it is first given. The stream then moves past it, so a client that keeps its own SCNs
 //! and passes them to every Subscribe has to be recognized.
 
 use std::{collections::HashSet, sync::Arc};
@@ -71,7 +71,8 @@ impl Subscribers {
 
     /// Accepts the SCNs of a stream that begins after `after`, or refuses them.
     pub(super) fn admit(&self, request: &SubscribeRequest, after: &Position) -> Result<()> {
-        let (new, member) = (self.newly_given_in(request)?, self.member(&request.subscriber)?);
+        let new = self.newly_given_in(request)?;
+        let member = self.member(&request.subscriber)?;
         if !new.is_empty() {
             let passed_scn = match after.as_str().cmp(&member.acknowledged.position) {
                 std::cmp::Ordering::Equal => member.acknowledged.scn,

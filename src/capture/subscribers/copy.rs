@@ -76,19 +76,19 @@ impl Subscribers {
         self.with_subscriber(&name, request.create_subscriber, || {
             let connection = self.connect(&name)?;
             let (sender, runs) = mpsc::channel(1);
-            let (subscribers, outlet) =
-                (Arc::clone(self), Outlet { connection: Arc::clone(&connection), sender, runtime: runtime.clone() });
+            let subscribers = Arc::clone(self);
+            let output = CopySender { connection: Arc::clone(&connection), sender, runtime: runtime.clone() };
             let work = move || {
                 let scn =
-                    source.copier().ok_or_else(|| cannot_copy(&*source))?.copy(&copy, &mut |run| outlet.send(&run))?;
+                    source.copier().ok_or_else(|| cannot_copy(&*source))?.copy(&copy, &mut |run| output.send(&run))?;
                 instantiations.iter_mut().for_each(|entry| entry.scn = entry.scn.min(scn));
                 if request.client_keeps_instantiations {
                     subscribers.remember(&request.subscriber, &instantiations)?;
                 } else {
                     // Every row has been taken, and nobody has replaced this stream.
-                    outlet.wait_for_room()?;
+                    output.wait_for_room()?;
                     subscribers.instantiate(&request.subscriber, |member| {
-                        outlet.connection.check().map(|()| merge(&member.registration.instantiations, &instantiations))
+                        output.connection.check().map(|()| merge(&member.registration.instantiations, &instantiations))
                     })?;
                 }
                 Ok(CopyCompletion { scn, instantiations, epoch: subscribers.epoch, capture_id: copy.capture_id })
@@ -107,13 +107,13 @@ fn cannot_copy(source: &dyn Source) -> Error {
         .remedy(source.database().dialect.spec().instead_of_copy)
 }
 
-struct Outlet {
+struct CopySender {
     connection: Arc<Connection>,
     sender: mpsc::Sender<Vec<u8>>,
     runtime: Handle,
 }
 
-impl Outlet {
+impl CopySender {
     fn send(&self, mut run: &[u8]) -> Result<()> {
         while !run.is_empty() {
             let mut lcrs = wire::fields(run);
@@ -144,8 +144,8 @@ fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[TableName]) -> 
         let plan = rules.plan(&table);
         if plan.captures() {
             let seen = plan.definition(&table);
-            let (source, stream) =
-                ((table.object_owner.clone(), table.object_name.clone()), (seen.object_owner, seen.object_name));
+            let source = (table.object_owner.clone(), table.object_name.clone());
+            let stream = (seen.object_owner, seen.object_name);
             captured.entry(stream.clone()).or_default().push(source.clone());
             renamed.insert(source, stream);
         }

@@ -55,7 +55,7 @@ impl Instantiations {
     }
 
     /// Whether anything can be left out after the transaction that commits at `scn`.
-    pub fn matter_after(&self, scn: Scn) -> bool {
+    pub fn cover_any_after(&self, scn: Scn) -> bool {
         self.highest > 0 && scn <= self.highest
     }
 
@@ -64,7 +64,7 @@ impl Instantiations {
         find(owner, name).or_else(|| find(owner, b"")).or_else(|| find(b"", b""))
     }
 
-    fn cover(&self, lcr: &Outline<'_>) -> Result<bool> {
+    fn cover(&self, lcr: &LcrHeader<'_>) -> Result<bool> {
         let Some(scn) = lcr.table()?.and_then(|(owner, name)| self.scn(owner, name)) else { return Ok(false) };
         // A prepare at the very SCN of the copy describes that copy. An earlier one may be out of date.
         Ok(if lcr.in_transaction { lcr.commit_scn <= scn } else { lcr.scn < scn })
@@ -111,7 +111,7 @@ pub enum Body<'a> {
 }
 
 /// The fields of an LCR that decide who gets it.
-pub struct Outline<'a> {
+pub struct LcrHeader<'a> {
     pub position: &'a [u8],
     pub commit_scn: Scn,
     pub body: Body<'a>,
@@ -125,11 +125,11 @@ const DDL: u8 = 12;
 const NOTICE: u8 = 14;
 const TABLE: u8 = 15;
 
-pub fn lcrs(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, Malformed>> {
+pub fn lcrs(run: &[u8]) -> impl Iterator<Item = Result<LcrHeader<'_>, Malformed>> {
     wire::fields(run).map(|lcr| {
         let wire::Field { content: Content::Delimited(content), encoded, .. } = lcr? else { return Err(Malformed) };
         let mut lcr =
-            Outline { position: b"", commit_scn: 0, body: Body::Unknown, scn: 0, in_transaction: false, encoded };
+            LcrHeader { position: b"", commit_scn: 0, body: Body::Unknown, scn: 0, in_transaction: false, encoded };
         for part in wire::fields(content) {
             let part = part?;
             match (u8::try_from(part.number).unwrap_or(0), part.content) {
@@ -151,7 +151,7 @@ pub fn lcrs(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, Malformed>> 
 
 type Names<'a> = (&'a [u8], &'a [u8]);
 
-impl<'a> Outline<'a> {
+impl<'a> LcrHeader<'a> {
     /// `None` for an LCR that everybody gets.
     fn table(&self) -> Result<Option<Names<'a>>, Malformed> {
         let is_table = |(_, name): &Names<'_>| !name.is_empty();

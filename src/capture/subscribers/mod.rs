@@ -208,7 +208,8 @@ impl Subscribers {
 impl Member {
     fn new(registration: Registration, acknowledged: Acknowledgement) -> Result<Self> {
         let instantiations = Arc::new(Instantiations::new(&registration.instantiations)?);
-        let (registration, acknowledging) = (Arc::new(registration), Arc::default());
+        let registration = Arc::new(registration);
+        let acknowledging = Arc::default();
         Ok(Self { registration, instantiations, acknowledged, acknowledging, connection: Weak::new() })
     }
 

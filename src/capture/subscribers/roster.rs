@@ -1,8 +1,6 @@
 //! Subscribers as resources: create, describe, update and delete.
 
-use std::{ops::Bound, sync::Arc, time::SystemTime};
-
-use prost::Message;
+use std::{sync::Arc, time::SystemTime};
 
 use super::{
     Member, Subscribers,
@@ -18,8 +16,6 @@ use crate::{
 
 pub const MAX_SUBSCRIBERS: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
-/// With one more subscriber, a page still fits a gRPC message.
-const PAGE_BYTES: usize = 512 << 10;
 
 pub fn check_name(name: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.@".contains(&byte);
@@ -44,7 +40,8 @@ impl Subscribers {
         self.queue.release(0);
         let stored = self.queue.start().and_then(|start| {
             check_reach(&member.registration.instantiations, start.commit_scn)?;
-            let (position, scn) = (start.position.to_string(), start.commit_scn);
+            let position = start.position.to_string();
+            let scn = start.commit_scn;
             member.acknowledged =
                 Acknowledgement { epoch: self.epoch, position, scn, offset: start.offset, time: None };
             let mut batch = WriteBatch::default();
@@ -93,18 +90,9 @@ impl Subscribers {
         Ok(self.describe(name, &self.member(name)?))
     }
 
-    /// At most `size` of those named after `after`, and whether there are more. Does not block.
-    pub fn page(&self, after: &str, size: usize) -> (Vec<Subscriber>, bool) {
-        let (members, mut page, mut bytes) = (self.members.lock(), Vec::new(), 0);
-        for (name, member) in members.range::<str, _>((Bound::Excluded(after), Bound::Unbounded)) {
-            if page.len() >= size || bytes >= PAGE_BYTES {
-                return (page, true);
-            }
-            let subscriber = self.describe(name, member);
-            bytes += subscriber.encoded_len();
-            page.push(subscriber);
-        }
-        (page, false)
+    /// In order. Does not block.
+    pub fn names(&self) -> Vec<String> {
+        self.members.lock().keys().cloned().collect()
     }
 
     /// Replaces the instantiation SCNs. An empty `etag` matches any.
@@ -133,12 +121,14 @@ impl Subscribers {
         self.check_open()?;
         let member = self.member(name)?;
         let Registration { create_time, revision, ref accepted, .. } = *member.registration;
-        let (instantiations, accepted) = (choose(&member)?, accepted.clone());
+        let instantiations = choose(&member)?;
+        let accepted = accepted.clone();
         let registration = Registration { create_time, instantiations, revision: revision + 1, accepted };
         let instantiations = Arc::new(Instantiations::new(&registration.instantiations)?);
         self.store.commit(registration.put(&mut WriteBatch::default(), &self.capture_id, name))?;
         self.change_member(name, |member| {
-            (member.registration, member.instantiations) = (Arc::new(registration), instantiations);
+            member.registration = Arc::new(registration);
+            member.instantiations = instantiations;
         })
     }
 

@@ -81,7 +81,8 @@ impl Subscribers {
 
     pub fn subscribe(self: &Arc<Self>, request: &SubscribeRequest) -> Result<Stream> {
         self.check_identity(request)?;
-        let (name, own) = (&request.subscriber, Instantiations::new(&request.instantiations)?);
+        let name = &request.subscriber;
+        let own = Instantiations::new(&request.instantiations)?;
         let after = self.parse_position(&request.after_position)?;
         self.with_subscriber(name, request.create_subscriber, || {
             let member = self.member(name)?;
@@ -207,7 +208,8 @@ impl Reader {
 
     fn fill(&mut self, subscribers: &Subscribers, end: u64, stop_early: bool, out: &mut Vec<u8>) -> Result<()> {
         let mut latest = Some(subscribers.change_member(&self.name, |member| Arc::clone(&member.instantiations))?);
-        let (first, mut run) = (self.cursor.offset(), Vec::new());
+        let first = self.cursor.offset();
+        let mut run = Vec::new();
         while self.cursor.offset() - first < RESPONSE_BYTES
             && (out.len() as u64) < RESPONSE_BYTES
             && let Some(frame) = self.cursor.peek(end)?
@@ -215,14 +217,15 @@ impl Reader {
             if let Some(latest) =
                 latest.take_if(|latest| self.between_transactions && !Arc::ptr_eq(latest, &self.stored))
             {
-                (self.effective, self.stored) = (latest.overridden_by(&self.own), latest);
+                self.effective = latest.overridden_by(&self.own);
+                self.stored = latest;
             }
             // Only the first frame after a seek can hold LCRs that the subscriber has, unless it is ahead of the queue.
             let may_repeat = self.position <= self.after && !self.after.is_empty();
             if frame.last_position <= self.after {
                 self.cursor.skip(&frame);
                 self.filter.has_part = !frame.sealed;
-            } else if may_repeat || self.effective.matter_after(self.cursor.passed_scn()) {
+            } else if may_repeat || self.effective.cover_any_after(self.cursor.passed_scn()) {
                 run.clear();
                 self.cursor.read(&frame, &mut run)?;
                 self.filter.copy(&run, &self.after, &self.effective, out)?;

@@ -98,7 +98,8 @@ fn left_out(counters: &Counters) -> String {
 /// As the flags that would set them.
 fn parameters(parameters: &CaptureParameters) -> String {
     let tables = parameters.skipped_tables.iter().map(|table| print::scope(&table.object_owner, &table.object_name));
-    let (tables, transactions) = (listed(",", tables), parameters.skipped_transactions.join(","));
+    let tables = listed(",", tables);
+    let transactions = parameters.skipped_transactions.join(",");
     let flags = [
         format!("--parallelism {}", parameters.parallelism),
         format!("--max-queue-bytes {}", size(parameters.max_queue_bytes).replace(' ', "")),

@@ -49,7 +49,8 @@ pub(super) async fn run(args: Args, mut admin: Admin) -> Result<()> {
     let request = CheckCaptureRequest { name: args.capture.clone(), apply_side };
     let response = reply(admin.captures.check_capture(request).await)?;
     let count = |severity| response.findings.iter().filter(|finding| finding.severity() == severity).count();
-    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+    let errors = count(Severity::Error);
+    let warnings = count(Severity::Warning);
     let tally = format!("{} and {}", print::counted(errors, "error"), print::counted(warnings, "warning"));
     let passed = response.passed && !(args.strict && warnings > 0);
 

@@ -50,7 +50,7 @@ pub enum Command {
     /// Find the SCN as of which tables may be copied to a destination
     #[command(after_help = "Example:\n  tailrace prepare orders --schema shop --wait 1m")]
     Prepare(Single<prepare::Args>),
-    /// Say what the source lacks, each with the SQL that mends it
+    /// Say what the source lacks, each with the SQL that fixes it
     #[command(after_help = "Example:\n  tailrace check orders --parallel --substitute-key shop.orders=order_no")]
     Check(Single<check::Args>),
     /// Show the server, or switch its restricted mode

@@ -35,7 +35,7 @@ pub enum Command {
         /// The rules, by the names that `rule list` shows
         #[arg(required = true)]
         rules: Vec<String>,
-        /// Pass over names that no rule has
+        /// Skip names that no rule has
         #[arg(long)]
         if_exists: bool,
         /// Leave preparing to `tailrace prepare`
@@ -127,7 +127,8 @@ async fn add(args: Add, mut admin: Admin) -> Result<()> {
     };
     let response = reply(admin.captures.add_rules(request).await)?;
     print::warnings(&response.warnings);
-    let (added, names) = (counted(response.added_count, "rule"), print::printable(&response.names.join(", ")));
+    let added = counted(response.added_count, "rule");
+    let names = print::printable(&response.names.join(", "));
     let text = match (args.validate_only, response.added_count, response.above_scn) {
         (true, ..) => format!("Would add {added}: {names}."),
         (_, 0, _) => format!("Nothing changed: the capture already has {names}."),

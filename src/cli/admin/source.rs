@@ -2,7 +2,7 @@
 
 use prost_types::FieldMask;
 
-use super::{Admin, all_pages, reply};
+use super::{Admin, all_pages, dialect_of, reply};
 use crate::{
     cli::{print, spec::SourceSpec},
     error::{Error, Result},
@@ -103,7 +103,7 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
 }
 
 fn kind(source: &Source) -> String {
-    if matches!(source.kind, Some(Kind::Postgres(_))) { "PostgreSQL" } else { "Oracle" }.to_owned()
+    dialect_of(source.kind.as_ref()).spec().name.to_owned()
 }
 
 fn details(source: &Source) -> String {

@@ -73,7 +73,8 @@ impl Credentials {
                     _ => token == *other_token,
                 };
             if let Some((other, _)) = list.iter().zip(&tokens).take(index).find(same) {
-                let (first, second) = (other.caller.name(), credential.caller.name());
+                let first = other.caller.name();
+                let second = credential.caller.name();
                 return Err(Error::invalid(format!("credentials {first:?} and {second:?} cannot be told apart"))
                     .remedy("Give each its own token or certificate name"));
             }

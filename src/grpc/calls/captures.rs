@@ -82,7 +82,8 @@ pub fn update_capture(service: &Service, request: UpdateCaptureRequest) -> Resul
     if !patch.source.is_empty() && patch.source != capture.source.name {
         return Err(Error::invalid("a capture's source cannot be changed").remedy("Create another capture"));
     }
-    let (start_scn, parameters) = (before.start_scn, Some(before.parameters.clone()));
+    let start_scn = before.start_scn;
+    let parameters = Some(before.parameters.clone());
     let current = Capture { start_scn, parameters, ..Default::default() };
     let wanted =
         apply_mask("tailrace.v1.Capture", &["start_scn", "parameters"], &current, &patch, request.update_mask)?;
@@ -128,7 +129,7 @@ pub fn check_capture(service: &Service, request: CheckCaptureRequest) -> Result<
         bytes > MAX_REPLY_BYTES
     });
     if let Some(fitting) = fitting {
-        let message = format!("{} more findings are left out; mend these and check again", findings.len() - fitting);
+        let message = format!("{} more findings are left out; fix these and check again", findings.len() - fitting);
         findings.truncate(fitting);
         findings.push(check::finding(Severity::Note, Reason::MoreFindings, message));
     }

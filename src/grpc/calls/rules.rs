@@ -133,7 +133,8 @@ pub fn explain_rules(service: &Service, request: ExplainRulesRequest) -> Result<
         Ok(change) => vec![change],
         Err(_) => return Err(Error::invalid(format!("{} is not a kind of change", request.change))),
     };
-    let (rules, catalog) = (capture.rules()?, capture.source()?.catalog(None)?);
+    let rules = capture.rules()?;
+    let catalog = capture.source()?.catalog(None)?;
     let explain = |change| rules.explain(&*catalog, &request.object_owner, &request.object_name, change);
     Ok(ExplainRulesResponse { explanations: changes.into_iter().map(explain).collect::<Result<_>>()? })
 }
@@ -159,7 +160,8 @@ pub fn prepare_instantiation(
 pub fn list_preparations(service: &Service, request: ListPreparationsRequest) -> Result<ListPreparationsResponse> {
     let page = Page::new(request.page_size, &request.page_token)?;
     let capture = service.registry.capture(&request.capture)?;
-    let (catalog, view) = (capture.source()?.catalog(None)?, PreparationView::of(&capture));
+    let catalog = capture.source()?.catalog(None)?;
+    let view = PreparationView::of(&capture);
     let tables = Scope::new(&request.object_owner, &request.object_name).matches(&*catalog);
     let scopes = tables.iter().map(|table| Scope::new(&table.object_owner, &table.object_name));
     let (preparations, next_page_token) = page.of(

@@ -95,7 +95,8 @@ pub fn list_dictionary_versions(
 pub fn list_tables(service: &Service, request: ListTablesRequest) -> Result<ListTablesResponse> {
     let page = Page::new(request.page_size, &request.page_token)?;
     let source = service.registry.source(&request.source)?.get()?;
-    let (as_of, first_scn) = (parameters::limit(request.scn), source.database().first_scn);
+    let as_of = parameters::limit(request.scn);
+    let first_scn = source.database().first_scn;
     if as_of.is_some_and(|scn| scn < first_scn) {
         let cause = format!("SCN {} is before the oldest dictionary held, of SCN {first_scn}", request.scn);
         return Err(Error::new(Class::OutOfRange, Reason::BeforeFirstDictionary, cause));

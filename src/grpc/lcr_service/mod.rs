@@ -12,16 +12,13 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use prost::Message;
 use tokio::sync::Semaphore;
 use tonic::{Status, body::Body, server::NamedService};
 
 use self::framing::{reply, request};
 use super::{access::Caller, blocking::blocking};
-use crate::{
-    capture::{Service, subscribers::Subscribers},
-    error::Result,
-    proto::lcr_service_server::SERVICE_NAME,
-};
+use crate::{capture::Service, error::Result, proto::lcr_service_server::SERVICE_NAME};
 
 #[derive(Clone)]
 pub struct LcrService {
@@ -40,27 +37,29 @@ impl LcrService {
     async fn route(self, call: Request<Body>) -> Result<Response<Body>, Status> {
         let method = call.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
         let call = tonic::Request::from_http(call);
-        let (caller, body) = (&Caller::of(&call)?, call.into_inner());
-        Ok(match method.as_str() {
-            "Subscribe" => self.subscribe(caller, request(body).await?).await?,
-            "CopyTables" => self.copy_tables(caller, request(body).await?).await?,
-            "Acknowledge" => reply(&self.acknowledge(caller, request(body).await?).await?),
-            "CreateSubscriber" => reply(&self.create_subscriber(caller, request(body).await?).await?),
-            "GetSubscriber" => reply(&self.get_subscriber(caller, request(body).await?).await?),
-            "ListSubscribers" => reply(&self.list_subscribers(request(body).await?).await?),
-            "UpdateSubscriber" => reply(&self.update_subscriber(caller, request(body).await?).await?),
-            "DeleteSubscriber" => reply(&self.delete_subscriber(caller, request(body).await?).await?),
-            _ => return Err(Status::unimplemented("LcrService has no such method")),
-        })
+        let caller = Caller::of(&call)?;
+        let body = call.into_inner();
+        match method.as_str() {
+            "Subscribe" => Ok(self.subscribe(&caller, request(body).await?).await?),
+            "CopyTables" => Ok(self.copy_tables(&caller, request(body).await?).await?),
+            "Acknowledge" => self.unary(caller, body, resources::acknowledge).await,
+            "CreateSubscriber" => self.unary(caller, body, resources::create).await,
+            "GetSubscriber" => self.unary(caller, body, resources::get).await,
+            "ListSubscribers" => self.unary(caller, body, resources::list).await,
+            "UpdateSubscriber" => self.unary(caller, body, resources::update).await,
+            "DeleteSubscriber" => self.unary(caller, body, resources::delete).await,
+            _ => Err(Status::unimplemented("LcrService has no such method")),
+        }
     }
 
-    async fn with_subscribers<T: Send + 'static>(
-        &self,
-        capture: &str,
-        work: impl FnOnce(&Arc<Subscribers>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let capture = self.service.registry.capture(capture)?;
-        blocking(move || work(&capture.subscribers()?)).await
+    async fn unary<Q: Message + Default + 'static, R: Message + 'static>(
+        self,
+        caller: Caller,
+        body: Body,
+        call: fn(&Service, &Caller, Q) -> Result<R>,
+    ) -> Result<Response<Body>, Status> {
+        let request = request(body).await?;
+        Ok(reply(&blocking(move || call(&self.service, &caller, request)).await?))
     }
 }
 

@@ -1,90 +1,71 @@
-//! The calls with one reply.
+//! The calls with one reply. They may block.
 
-use super::{Caller, LcrService, blocking};
+use super::Caller;
 use crate::{
-    capture::admin::subscriptions,
+    capture::{Service, admin::subscriptions},
     error::{Error, Result},
-    proto::{
-        AcknowledgeRequest, AcknowledgeResponse, CreateSubscriberRequest, CreateSubscriberResponse,
-        DeleteSubscriberRequest, DeleteSubscriberResponse, GetSubscriberRequest, GetSubscriberResponse,
-        ListSubscribersRequest, ListSubscribersResponse, Subscriber, UpdateSubscriberRequest, UpdateSubscriberResponse,
-    },
+    grpc::page::Page,
+    proto::*,
 };
 
-impl LcrService {
-    pub(super) async fn acknowledge(
-        &self,
-        caller: &Caller,
-        request: AcknowledgeRequest,
-    ) -> Result<AcknowledgeResponse> {
-        let AcknowledgeRequest { capture, subscriber, position, epoch } = request;
-        caller.may_act_as(&capture, &subscriber)?;
-        let acknowledged = self.with_subscribers(&capture, move |all| all.acknowledge(&subscriber, &position, epoch));
-        Ok(AcknowledgeResponse { acknowledged_position: acknowledged.await? })
-    }
+pub fn acknowledge(service: &Service, caller: &Caller, request: AcknowledgeRequest) -> Result<AcknowledgeResponse> {
+    caller.may_act_as(&request.capture, &request.subscriber)?;
+    let subscribers = service.registry.capture(&request.capture)?.subscribers()?;
+    let acknowledged_position = subscribers.acknowledge(&request.subscriber, &request.position, request.epoch)?;
+    Ok(AcknowledgeResponse { acknowledged_position })
+}
 
-    pub(super) async fn create_subscriber(
-        &self,
-        caller: &Caller,
-        request: CreateSubscriberRequest,
-    ) -> Result<CreateSubscriberResponse> {
-        let Subscriber { name, instantiations, .. } = request.subscriber.unwrap_or_default();
-        caller.may_act_as(&request.capture, &name)?;
-        let capture = self.service.registry.capture(&request.capture)?;
-        let created = blocking(move || subscriptions::create_subscriber(&capture, &name, instantiations));
-        Ok(CreateSubscriberResponse { subscriber: Some(created.await?) })
-    }
+pub fn create(
+    service: &Service,
+    caller: &Caller,
+    request: CreateSubscriberRequest,
+) -> Result<CreateSubscriberResponse> {
+    let Subscriber { name, instantiations, .. } = request.subscriber.unwrap_or_default();
+    caller.may_act_as(&request.capture, &name)?;
+    let capture = service.registry.capture(&request.capture)?;
+    let created = subscriptions::create_subscriber(&capture, &name, instantiations)?;
+    Ok(CreateSubscriberResponse { subscriber: Some(created) })
+}
 
-    pub(super) async fn get_subscriber(
-        &self,
-        caller: &Caller,
-        request: GetSubscriberRequest,
-    ) -> Result<GetSubscriberResponse> {
-        let GetSubscriberRequest { capture, subscriber } = request;
-        caller.may_see(&capture, &subscriber)?;
-        let found = self.with_subscribers(&capture, move |all| all.get(&subscriber));
-        Ok(GetSubscriberResponse { subscriber: Some(found.await?) })
-    }
+pub fn get(service: &Service, caller: &Caller, request: GetSubscriberRequest) -> Result<GetSubscriberResponse> {
+    caller.may_see(&request.capture, &request.subscriber)?;
+    let subscribers = service.registry.capture(&request.capture)?.subscribers()?;
+    Ok(GetSubscriberResponse { subscriber: Some(subscribers.get(&request.subscriber)?) })
+}
 
-    /// The access layer lets no subscriber's credential call this.
-    pub(super) async fn list_subscribers(&self, request: ListSubscribersRequest) -> Result<ListSubscribersResponse> {
-        let ListSubscribersRequest { capture, page_size, page_token } = request;
-        let size = match usize::try_from(page_size).map_err(|_| Error::invalid("page_size is negative"))? {
-            0 => usize::MAX,
-            size => size,
-        };
-        let after = hex::decode(page_token).ok().and_then(|name| String::from_utf8(name).ok());
-        let after = after.ok_or_else(|| Error::invalid("page_token is not the next_page_token of an earlier page"))?;
-        let (subscribers, has_more) = self.with_subscribers(&capture, move |all| Ok(all.page(&after, size))).await?;
-        let last = subscribers.last().filter(|_| has_more);
-        let next_page_token = last.map(|last| hex::encode(&last.name)).unwrap_or_default();
-        Ok(ListSubscribersResponse { subscribers, next_page_token })
-    }
+/// The access layer lets no subscriber's credential call this.
+pub fn list(service: &Service, _: &Caller, request: ListSubscribersRequest) -> Result<ListSubscribersResponse> {
+    let page = Page::new(request.page_size, &request.page_token)?;
+    let all = service.registry.capture(&request.capture)?.subscribers()?;
+    let found =
+        all.names().into_iter().filter(|name| page.is_ahead(name.as_bytes())).filter_map(|name| all.get(&name).ok());
+    let (subscribers, next_page_token) =
+        page.of(found, |subscriber| subscriber.name.clone().into(), |subscriber| subscriber);
+    Ok(ListSubscribersResponse { subscribers, next_page_token })
+}
 
-    pub(super) async fn update_subscriber(
-        &self,
-        caller: &Caller,
-        request: UpdateSubscriberRequest,
-    ) -> Result<UpdateSubscriberResponse> {
-        let Subscriber { name, instantiations, etag, .. } = request.subscriber.unwrap_or_default();
-        caller.may_act_as(&request.capture, &name)?;
-        let paths = request.update_mask.unwrap_or_default().paths;
-        if let Some(path) = paths.iter().find(|path| !matches!(path.as_str(), "instantiations" | "*")) {
-            return Err(Error::invalid(format!("update_mask names {path:?}, but only instantiations can be updated")));
-        }
-        let capture = self.service.registry.capture(&request.capture)?;
-        let updated = blocking(move || subscriptions::update_subscriber(&capture, &name, &etag, instantiations));
-        Ok(UpdateSubscriberResponse { subscriber: Some(updated.await?) })
+pub fn update(
+    service: &Service,
+    caller: &Caller,
+    request: UpdateSubscriberRequest,
+) -> Result<UpdateSubscriberResponse> {
+    let Subscriber { name, instantiations, etag, .. } = request.subscriber.unwrap_or_default();
+    caller.may_act_as(&request.capture, &name)?;
+    let paths = request.update_mask.unwrap_or_default().paths;
+    if let Some(path) = paths.iter().find(|path| !matches!(path.as_str(), "instantiations" | "*")) {
+        return Err(Error::invalid(format!("update_mask names {path:?}, but only instantiations can be updated")));
     }
+    let capture = service.registry.capture(&request.capture)?;
+    let updated = subscriptions::update_subscriber(&capture, &name, &etag, instantiations)?;
+    Ok(UpdateSubscriberResponse { subscriber: Some(updated) })
+}
 
-    pub(super) async fn delete_subscriber(
-        &self,
-        caller: &Caller,
-        request: DeleteSubscriberRequest,
-    ) -> Result<DeleteSubscriberResponse> {
-        let DeleteSubscriberRequest { capture, subscriber } = request;
-        caller.may_act_as(&capture, &subscriber)?;
-        self.with_subscribers(&capture, move |all| all.delete(&subscriber)).await?;
-        Ok(DeleteSubscriberResponse {})
-    }
+pub fn delete(
+    service: &Service,
+    caller: &Caller,
+    request: DeleteSubscriberRequest,
+) -> Result<DeleteSubscriberResponse> {
+    caller.may_act_as(&request.capture, &request.subscriber)?;
+    service.registry.capture(&request.capture)?.subscribers()?.delete(&request.subscriber)?;
+    Ok(DeleteSubscriberResponse {})
 }

@@ -28,8 +28,8 @@ pub const MAX_COPIES: usize = 16;
 impl LcrService {
     pub(super) async fn subscribe(&self, caller: &Caller, request: SubscribeRequest) -> Result<Response<Body>> {
         caller.may_act_as(&request.capture, &request.subscriber)?;
-        let (permit, capture) =
-            (admit(&self.streams, MAX_STREAMS, "streams")?, self.service.registry.capture(&request.capture)?);
+        let permit = admit(&self.streams, MAX_STREAMS, "streams")?;
+        let capture = self.service.registry.capture(&request.capture)?;
         let stream = blocking(move || subscriptions::subscribe(&capture, &request)).await?;
         Ok(replies(try_unfold((stream, permit), |(mut stream, permit)| async {
             let message = match stream.next().await? {
@@ -45,7 +45,8 @@ impl LcrService {
     pub(super) async fn copy_tables(&self, caller: &Caller, request: CopyTablesRequest) -> Result<Response<Body>> {
         caller.may_act_as(&request.capture, &request.subscriber)?;
         let permit = admit(&self.copies, MAX_COPIES, "copies")?;
-        let (capture, runtime) = (self.service.registry.capture(&request.capture)?, Handle::current());
+        let capture = self.service.registry.capture(&request.capture)?;
+        let runtime = Handle::current();
         let copy = blocking(move || capture.subscribers()?.copy(request, capture.source()?, capture.rules()?, runtime));
         Ok(replies(try_unfold(Some((copy.await?, permit)), |unfinished| async {
             let Some((mut copy, permit)) = unfinished else { return Ok(None) };

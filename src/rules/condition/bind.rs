@@ -111,7 +111,8 @@ impl<'a> Scope<'a> {
     }
 
     fn compare(self, left: &'a Operand, comparison: Comparison, right: &'a Operand) -> Result<Test> {
-        let (left, right) = (self.side(left)?, self.side(right)?);
+        let left = self.side(left)?;
+        let right = self.side(right)?;
         let lead = if left.rank() >= right.rank() { &left } else { &right };
         lead.require_comparable(!matches!(comparison, Comparison::Equal | Comparison::NotEqual))?;
         let is_text = |side: &Side<'_>| {
@@ -173,7 +174,8 @@ impl<'a> Scope<'a> {
             return Err(invalid(operand.at, format!("{} is not a truth value", side.describe()))
                 .remedy("Compare it with something"));
         }
-        let (left, right) = (self.term(&side, &side)?, Term::Constant(Datum::Ordinal(1)));
+        let left = self.term(&side, &side)?;
+        let right = Term::Constant(Datum::Ordinal(1));
         Ok(Test::Compare { left, comparison: Comparison::Equal, right, blank_padded: false })
     }
 
@@ -232,7 +234,7 @@ impl<'a> Scope<'a> {
         datum.ok_or_else(|| mismatch(side, lead))
     }
 
-    /// A text literal in the spelling that the values of `lead` have.
+    /// A text literal in the form that the values of `lead` have.
     fn text(self, text: &str, side: &Side<'_>, lead: &Side<'_>) -> Result<String> {
         match lead.operand.value {
             _ if lead.operand.case.is_some() => Ok(text.to_owned()),

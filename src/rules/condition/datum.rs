@@ -68,7 +68,8 @@ fn dissect(number: &[u8]) -> (i8, Magnitude<'_>) {
         digits => (1, digits),
     };
     let mut parts = digits.splitn(2, |byte| *byte == b'.');
-    let (mut whole, mut fraction) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let mut whole = parts.next().unwrap_or_default();
+    let mut fraction = parts.next().unwrap_or_default();
     while let [b'0', rest @ ..] = whole {
         whole = rest;
     }

@@ -80,7 +80,8 @@ impl<'a> Facts<'a> {
             Operation::Update => ("UPDATE", Image::New),
             Operation::Delete => ("DELETE", Image::Old),
         };
-        let (command_type, operation) = (Some(command_type), Some(operation));
+        let command_type = Some(command_type);
+        let operation = Some(operation);
         Self { owner, name, command_type, object_type: None, session, operation, row: None, image }
     }
 
@@ -137,7 +138,7 @@ pub struct ColumnTerm {
 
 /// What keeps a condition from being decided, other than the session.
 #[derive(Clone, Copy)]
-pub enum Doubt<'a> {
+pub enum Obstacle<'a> {
     Column(&'a str, Image),
     Broken(&'a Error),
 }
@@ -179,20 +180,20 @@ impl Test {
         }
     }
 
-    /// Adds what would have to be known, or mended, to evaluate this.
-    pub fn doubts<'a>(&'a self, facts: &Facts<'_>, found: &mut Vec<Doubt<'a>>) {
+    /// Adds the unlogged columns and broken tests that keep this from being decided.
+    pub fn obstacles<'a>(&'a self, facts: &Facts<'_>, found: &mut Vec<Obstacle<'a>>) {
         if !self.evaluate(facts).is_open() {
             return;
         }
         let terms = match self {
-            Self::Broken(error) => return found.push(Doubt::Broken(error)),
+            Self::Broken(error) => return found.push(Obstacle::Broken(error)),
             Self::Compare { left, right, .. } => vec![left, right],
             Self::IsNull(term) | Self::In { term, .. } | Self::Like(term, _) => vec![term],
-            _ => return self.parts().iter().for_each(|part| part.doubts(facts, found)),
+            _ => return self.parts().iter().for_each(|part| part.obstacles(facts, found)),
         };
         for term in terms.into_iter().filter(|term| matches!(term.value(facts), None | Some(Datum::Opaque))) {
             if let Term::Column(column, _) = term {
-                found.push(Doubt::Column(&column.name, column.image.unwrap_or(facts.image)));
+                found.push(Obstacle::Column(&column.name, column.image.unwrap_or(facts.image)));
             }
         }
     }

@@ -19,7 +19,8 @@ impl Pattern {
         if text.chars().count() > MAX_CHARACTERS {
             return Err(format!("the pattern is longer than the limit of {MAX_CHARACTERS} characters"));
         }
-        let (mut pieces, mut letters) = (Vec::new(), text.chars());
+        let mut pieces = Vec::new();
+        let mut letters = text.chars();
         while let Some(letter) = letters.next() {
             let literal = match letter {
                 _ if Some(letter) == escape => letters.next().ok_or("the pattern ends with its escape character")?,
@@ -49,7 +50,8 @@ impl Pattern {
                 }
                 _ => {
                     let Some((later, tried @ [_, ..])) = retry else { return false };
-                    (pieces, text) = (later, after_character(tried));
+                    pieces = later;
+                    text = after_character(tried);
                     retry = Some((pieces, text));
                 }
             }

@@ -15,7 +15,7 @@ use std::{cmp::Ordering, sync::Arc};
 
 pub use self::{
     bind::Scope,
-    evaluate::{Doubt, Facts, Outcomes, Test},
+    evaluate::{Facts, Obstacle, Outcomes, Test},
 };
 use super::row::Image;
 use crate::{
@@ -55,12 +55,12 @@ impl Condition {
     }
 }
 
-/// Whether `text` is spelled as the `number` of an LCR is.
+/// Whether `text` has the form of an LCR's `number`.
 pub fn is_plain_number(text: &str) -> bool {
     datum::plain_decimal(text).is_some_and(|plain| plain == text)
 }
 
-/// Whether `text` is spelled as the `timestamp` or `zoned_timestamp` of an LCR is.
+/// Whether `text` has the form of an LCR's `timestamp` or `zoned_timestamp`.
 pub fn is_iso_time(text: &str, zoned: bool) -> bool {
     match time::Time::parse(text.as_bytes()) {
         Some(time::Time::Infinite(_)) => true,

@@ -24,7 +24,8 @@ impl Time {
         let mut text = Cursor(before_christ.unwrap_or(text));
         let year = text.sign().unwrap_or(1) * text.number(4, 9)?;
         let year = if before_christ.is_some() { 1 - year } else { year };
-        let (month, day) = (text.part(b"-")?, text.part(b"-")?);
+        let month = text.part(b"-")?;
+        let day = text.part(b"-")?;
         if !(1..=12).contains(&month) || !(1..=days_in_month(year, month)).contains(&day) {
             return None;
         }
@@ -98,7 +99,9 @@ impl Cursor<'_> {
 
     /// Nanoseconds since midnight.
     fn clock(&mut self) -> Option<i128> {
-        let (hour, minute, second) = (self.part(b"T ")?, self.part(b":")?, self.seconds()?);
+        let hour = self.part(b"T ")?;
+        let minute = self.part(b":")?;
+        let second = self.seconds()?;
         let mut fraction = 0;
         if self.take(b".").is_some() {
             let before = self.0.len();
@@ -115,7 +118,8 @@ impl Cursor<'_> {
             self.0 = rest;
             return Some(0);
         }
-        let (sign, hours) = (self.sign()?, self.number(1, 2)?);
+        let sign = self.sign()?;
+        let hours = self.number(1, 2)?;
         let has_minutes = self.take(b":").is_some() || self.0.first().is_some_and(u8::is_ascii_digit);
         let minutes = if has_minutes { self.number(2, 2)? } else { 0 };
         (hours < 24 && minutes < 60).then_some(sign * ((hours * 60 + minutes) * 60 + self.seconds()?))

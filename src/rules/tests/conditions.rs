@@ -20,7 +20,7 @@ fn truth(dialect: Dialect, type_name: &str, value: &Value, condition: &str) -> R
     let row = RowLcr { new_values: vec![Column { name, value: Some(value.clone()) }], ..change("", "") };
     let matches = |condition: &str| -> Result<bool> {
         let plan = Rules::compile(&[when(condition)], dialect)?.plan(&table);
-        Ok(judge_in(&plan, &row, &Session::default())?.is_some())
+        Ok(evaluate_in(&plan, &row, &Session::default())?.is_some())
     };
     Ok(if matches(condition)? { Some(true) } else { matches(&format!("NOT ({condition})"))?.then_some(false) })
 }
@@ -204,7 +204,7 @@ fn limits_hold_on_a_small_stack() {
         let chain = format!("{}id=1", "id=0 OR id=1 AND ".repeat(1900));
         let deep = format!("{}id=1{}", "id=0 OR id=1 AND(".repeat(64), ")".repeat(64));
         for (condition, kept) in [(chain, true), (deep, true), (format!("{}id=7", "id=1 AND ".repeat(3600)), false)] {
-            assert_eq!(judge(&[when(&condition)], &change("", "ID=1")).unwrap().is_some(), kept);
+            assert_eq!(evaluate(&[when(&condition)], &change("", "ID=1")).unwrap().is_some(), kept);
         }
     };
     std::thread::Builder::new().stack_size(1 << 20).spawn(test).unwrap().join().unwrap();
@@ -225,7 +225,7 @@ fn no_text_makes_the_parser_panic() {
         match Rules::compile(&[when(&text)], ORACLE) {
             Ok(rules) => {
                 accepted +=
-                    usize::from(judge_in(&rules.plan(&orders()), &change("", "ID=1"), &Session::default()).is_ok())
+                    usize::from(evaluate_in(&rules.plan(&orders()), &change("", "ID=1"), &Session::default()).is_ok())
             }
             Err(error) => assert_says(error, "at character"),
         }
@@ -235,7 +235,7 @@ fn no_text_makes_the_parser_panic() {
 
 #[test]
 fn a_plain_column_is_the_latest_value_of_the_row() {
-    let kept = |condition, old, new| judge(&[when(condition)], &change(old, new)).unwrap().is_some();
+    let kept = |condition, old, new| evaluate(&[when(condition)], &change(old, new)).unwrap().is_some();
     assert!(kept("amount = 2 AND new.amount = 2 AND :old.amount = 1", "ID=1 AMOUNT=1", "AMOUNT=2"));
     assert!(kept("id = 1 AND new.\"ID\" = 1 AND :command_type = 'update'", "ID=1 AMOUNT=1", "AMOUNT=2"));
     assert!(kept("id = 1 AND old.id IS NULL", "", "ID=1"));
@@ -244,16 +244,16 @@ fn a_plain_column_is_the_latest_value_of_the_row() {
 
 #[test]
 fn a_value_that_is_not_there_is_an_error_when_it_matters() {
-    let error = |condition, row: &RowLcr| judge(&[when(condition)], row).unwrap_err();
+    let error = |condition, row: &RowLcr| evaluate(&[when(condition)], row).unwrap_err();
     let update = change("ID=1 AMOUNT=1", "AMOUNT=2");
     for condition in ["region = 'EU'", "region IS NULL", "NOT region IN ('EU')", "id = 1 AND old.region LIKE 'E%'"] {
         assert_eq!(error(condition, &update).reason(), Reason::ColumnNotLogged);
         assert_says(error(condition, &update), r#"ALTER TABLE "SHOP"."ORDERS" ADD SUPPLEMENTAL LOG GROUP TAILRACE_"#);
         assert_says(error(condition, &update), r#"("REGION") ALWAYS;"#);
     }
-    assert!(judge(&[on_orders(), negative(when("region = 'EU'"))], &update).is_err());
-    assert_eq!(judge(&[when("region = 'EU' AND id = 2")], &update).unwrap(), None);
-    assert_eq!(judge(&[when("region = 'EU' OR id = 1")], &update).unwrap(), Some(update.clone()));
+    assert!(evaluate(&[on_orders(), negative(when("region = 'EU'"))], &update).is_err());
+    assert_eq!(evaluate(&[when("region = 'EU' AND id = 2")], &update).unwrap(), None);
+    assert_eq!(evaluate(&[when("region = 'EU' OR id = 1")], &update).unwrap(), Some(update.clone()));
 
     for stand_in in ["chunked", "unavailable", "undecodable"] {
         let row = change("ID=1 NOTE=x", &format!("NOTE={stand_in}"));
@@ -262,7 +262,7 @@ fn a_value_that_is_not_there_is_an_error_when_it_matters() {
     let piece =
         RowLcr { command_type: CommandType::LobWrite.into(), lob_column: "NOTE".into(), ..change("", "ID=1 NOTE=x") };
     assert_eq!(error("note = 'x'", &piece).reason(), Reason::ValueNotTestable);
-    assert!(judge(&[when("old.id = 1 AND :command_type = 'UPDATE'")], &piece).unwrap().is_some());
+    assert!(evaluate(&[when("old.id = 1 AND :command_type = 'UPDATE'")], &piece).unwrap().is_some());
 
     assert_eq!(error("dropped IS NULL", &update).reason(), Reason::RuleDoesNotFit);
     assert_says(error("dropped IS NULL", &update), r#"SHOP.ORDERS has no column "DROPPED""#);

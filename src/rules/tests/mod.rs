@@ -145,12 +145,12 @@ fn apply(treatment: &Treatment<'_>, row: &RowLcr) -> Option<RowLcr> {
     sent.then(|| RowLcr::decode(out.as_slice()).unwrap())
 }
 
-fn judge_in(plan: &TablePlan, row: &RowLcr, session: &Session) -> Result<Option<RowLcr>> {
+fn evaluate_in(plan: &TablePlan, row: &RowLcr, session: &Session) -> Result<Option<RowLcr>> {
     Ok(plan.judge(&row.encode_to_vec(), session)?.and_then(|treatment| apply(&treatment, row)))
 }
 
-fn judge(rules: &[Rule], row: &RowLcr) -> Result<Option<RowLcr>> {
-    judge_in(&plan(rules), row, &Session::default())
+fn evaluate(rules: &[Rule], row: &RowLcr) -> Result<Option<RowLcr>> {
+    evaluate_in(&plan(rules), row, &Session::default())
 }
 
 #[track_caller]

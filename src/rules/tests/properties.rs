@@ -22,7 +22,7 @@ fn any_values(random: &mut Rng) -> Values {
         .map(|all| pick(random, all))
 }
 
-fn spell(values: &Values, mut is_listed: impl FnMut(usize) -> bool) -> String {
+fn format_values(values: &Values, mut is_listed: impl FnMut(usize) -> bool) -> String {
     (0..3).filter(|index| is_listed(*index)).map(|index| format!(" {}={}", NAMES[index], values[index])).collect()
 }
 
@@ -87,26 +87,27 @@ fn the_prefilter_never_changes_the_result() {
         for _ in 0..20 {
             let user_name = pick(random, &["", "A", "B"]).into();
             let session = Session { user_name, transaction_name: pick(random, &["", "t1", "u"]).into(), tag: vec![] };
-            let [old, new] = [(); 2].map(|()| format!("ID=1{}", spell(&any_values(random), |_| random.u8(..8) > 0)));
+            let [old, new] =
+                [(); 2].map(|()| format!("ID=1{}", format_values(&any_values(random), |_| random.u8(..8) > 0)));
             let (operation, row) = match pick(random, &Operation::ALL) {
                 Operation::Insert => (Operation::Insert, change("", &new)),
                 Operation::Update => (Operation::Update, change(&old, &new)),
                 Operation::Delete => (Operation::Delete, change(&old, "")),
             };
-            let judged = judge_in(&plan, &row, &session).map_err(|error| error.reason());
-            assert_ne!(judged, Err(Reason::Internal), "seed {seed}");
+            let outcome = evaluate_in(&plan, &row, &session).map_err(|error| error.reason());
+            assert_ne!(outcome, Err(Reason::Internal), "seed {seed}");
             for session in [None, Some(&session)] {
                 let verdict = plan.prefilter(operation, session);
                 match verdict {
-                    Truth::True => assert_eq!(judged, Ok(Some(row.clone())), "seed {seed}"),
-                    Truth::False => assert_eq!(judged, Ok(None), "seed {seed}"),
+                    Truth::True => assert_eq!(outcome, Ok(Some(row.clone())), "seed {seed}"),
+                    Truth::False => assert_eq!(outcome, Ok(None), "seed {seed}"),
                     Truth::Maybe => {}
                 }
                 *seen.entry(format!("{verdict:?}")).or_default() += 1;
             }
             if !plan.needs_session() {
-                let without = judge_in(&plan, &row, &Session::default()).map_err(|error| error.reason());
-                assert_eq!(without, judged, "seed {seed}");
+                let without = evaluate_in(&plan, &row, &Session::default()).map_err(|error| error.reason());
+                assert_eq!(without, outcome, "seed {seed}");
             }
         }
     }
@@ -121,7 +122,7 @@ fn a_replica_fed_through_subsets_equals_the_filtered_source() {
         let predicates: Vec<_> = (0..random.usize(1..3)).map(|_| any_predicate(random, 3, &[])).collect();
         let plan = plan(&predicates.iter().map(|(sql, _)| subset(sql)).collect::<Vec<_>>());
         let (mut source, mut replica) = (BTreeMap::<u8, Values>::new(), BTreeMap::<u8, Vec<Column>>::new());
-        let whole = |id: u8, values: &Values| format!("ID={id}{}", spell(values, |_| true));
+        let whole = |id: u8, values: &Values| format!("ID={id}{}", format_values(values, |_| true));
         for _ in 0..100 {
             let (id, new) = (random.u8(..6), any_values(random));
             let row = match source.insert(id, new) {
@@ -130,9 +131,9 @@ fn a_replica_fed_through_subsets_equals_the_filtered_source() {
                     source.remove(&id);
                     change(&whole(id, &old), "")
                 }
-                Some(old) => change(&whole(id, &old), &spell(&new, |index| old[index] != new[index])),
+                Some(old) => change(&whole(id, &old), &format_values(&new, |index| old[index] != new[index])),
             };
-            if let Some(sent) = judge_in(&plan, &row, &Session::default()).unwrap() {
+            if let Some(sent) = evaluate_in(&plan, &row, &Session::default()).unwrap() {
                 migrations += usize::from(sent.command_type != row.command_type);
                 let held = replica.remove(&id);
                 assert_eq!(held.clone().unwrap_or_default(), sent.old_values, "seed {seed}");

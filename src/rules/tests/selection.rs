@@ -86,7 +86,7 @@ fn the_most_specific_rule_decides_and_then_the_oldest() {
         to(when("id < 2"), "OLDER"),
         to(when("id < 3"), "NEWER"),
     ];
-    let owner = |id| judge(&rules, &change("", &format!("ID={id}"))).unwrap().unwrap().object_owner;
+    let owner = |id| evaluate(&rules, &change("", &format!("ID={id}"))).unwrap().unwrap().object_owner;
     assert_eq!([1, 2, 3, 4].map(owner), ["OLDER", "NEWER", "SCHEMA", "GLOBAL"]);
 }
 

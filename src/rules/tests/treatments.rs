@@ -20,7 +20,7 @@ fn piece(column: &str, values: &str, old_value_chunk: bool) -> RowLcr {
 
 #[test]
 fn an_update_across_a_subset_becomes_an_insert_or_a_delete() {
-    let emitted = |old, new| judge(&[subset("region = 'EU'")], &change(old, new)).unwrap();
+    let emitted = |old, new| evaluate(&[subset("region = 'EU'")], &change(old, new)).unwrap();
     assert_eq!(emitted(IN_AMERICA, "NOTE=y REGION=EU"), Some(change("", "ID=1 REGION=EU AMOUNT=5 NOTE=y")));
     assert_eq!(emitted(IN_EUROPE, "REGION=null"), Some(change(IN_EUROPE, "")));
     assert_eq!(emitted("ID=1 REGION=EU NOTE=x", "NOTE=y"), Some(change("ID=1 REGION=EU NOTE=x", "NOTE=y")));
@@ -31,22 +31,22 @@ fn an_update_across_a_subset_becomes_an_insert_or_a_delete() {
 #[test]
 fn a_migrated_insert_must_be_whole() {
     for old in ["ID=1 REGION=US AMOUNT=5", "ID=1 REGION=US AMOUNT=5 NOTE=unavailable"] {
-        let error = judge(&[subset("region = 'EU'")], &change(old, "REGION=EU")).unwrap_err();
+        let error = evaluate(&[subset("region = 'EU'")], &change(old, "REGION=EU")).unwrap_err();
         assert_says(&error, r#""NOTE" was not logged"#);
         assert_says(&error, "ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS");
         let without_note = transforming(subset("region = 'EU'"), [delete("NOTE")]);
-        let emitted = judge(&[without_note], &change(old, "REGION=EU")).unwrap();
+        let emitted = evaluate(&[without_note], &change(old, "REGION=EU")).unwrap();
         assert_eq!(emitted, Some(change("", "ID=1 REGION=EU AMOUNT=5")));
     }
-    assert!(judge(&[subset("region = 'EU'")], &change("ID=1", "ID=1 REGION=EU AMOUNT=5 NOTE=x")).is_err());
+    assert!(evaluate(&[subset("region = 'EU'")], &change("ID=1", "ID=1 REGION=EU AMOUNT=5 NOTE=x")).is_err());
 }
 
 #[test]
 fn several_subsets_act_as_their_union() {
     let moved = change(IN_EUROPE, "REGION=US");
-    assert_eq!(judge(&[subset("region = 'EU'"), subset("region = 'US'")], &moved).unwrap(), Some(moved.clone()));
+    assert_eq!(evaluate(&[subset("region = 'EU'"), subset("region = 'US'")], &moved).unwrap(), Some(moved.clone()));
     let apart = [subset("region = 'EU'"), transforming(subset("region = 'US'"), [rename_table("US_ORDERS")])];
-    assert_eq!(judge(&apart, &moved).unwrap_err().reason(), Reason::SubsetsConflict);
+    assert_eq!(evaluate(&apart, &moved).unwrap_err().reason(), Reason::SubsetsConflict);
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn every_transformation() -> [Rule; 1] {
 
 #[test]
 fn transformations_run_in_their_default_order() {
-    let emitted = |row: RowLcr| judge(&every_transformation(), &row).unwrap();
+    let emitted = |row: RowLcr| evaluate(&every_transformation(), &row).unwrap();
     assert_eq!(emitted(change("", IN_EUROPE)), in_mart(change("", "KEY=1 AMOUNT=x NOTE=shop")));
     assert_eq!(emitted(change(IN_EUROPE, "NOTE=null")), in_mart(change("KEY=1 AMOUNT=x", "AMOUNT=null NOTE=shop")));
     assert_eq!(emitted(change(IN_EUROPE, "")), in_mart(change("KEY=1 AMOUNT=x", "")));
@@ -96,14 +96,14 @@ fn steps_and_images_are_honoured() {
     let old_only = Action::DeleteColumn(DeleteColumn { column: "NOTE".into(), image: RowImage::Old.into() });
     let mut rule = transforming(on_orders(), [rename("A", "B"), add("A=1"), old_only]);
     rule.transformations[0].step = 1;
-    let emitted = judge(&[rule], &change("ID=1 NOTE=x", "NOTE=y")).unwrap();
+    let emitted = evaluate(&[rule], &change("ID=1 NOTE=x", "NOTE=y")).unwrap();
     assert_eq!(emitted, Some(change("ID=1", "NOTE=y B=1")));
 }
 
 #[test]
 fn two_columns_of_one_name_are_an_error() {
     for action in [add("NOTE=x"), rename("ID", "NOTE")] {
-        let error = judge(&[transforming(on_orders(), [action])], &change("", "ID=1")).unwrap_err();
+        let error = evaluate(&[transforming(on_orders(), [action])], &change("", "ID=1")).unwrap_err();
         assert_says(error, r#"two columns "NOTE""#);
     }
 }
