@@ -25,6 +25,8 @@ pub struct Live {
     pub run_start_time: Option<Timestamp>,
     /// The present run has reported.
     pub is_reading: bool,
+    /// When the run last finished a batch, which an idle one does several times a second.
+    pub last_batch: Option<Instant>,
     /// What the thread is waiting out before it tries again.
     pub trouble: Option<(Class, CaptureError)>,
 }

@@ -7,7 +7,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    thread,
     time::{Duration, Instant},
 };
 
@@ -32,6 +31,7 @@ use crate::{
         DictionaryVersion, Finding, ReadProgress, RuleKind, StartCaptureRequest, TableDefinition,
     },
     rules::{Catalog, Rules, simple_rule},
+    threads::{self, Schedule},
 };
 
 #[derive(Default)]
@@ -39,6 +39,7 @@ struct Scripted {
     /// How the next runs end; `None` is a panic. When there is no more, a run idles.
     endings: Mutex<VecDeque<Option<Class>>>,
     unreachable: AtomicBool,
+    hangs: AtomicBool,
     slots: AtomicUsize,
 }
 
@@ -158,8 +159,10 @@ impl Source for Scripted {
         }
         loop {
             self.connect()?;
-            supervisor.between_batches(&mut Empty, output)?;
-            thread::sleep(Duration::from_millis(10));
+            if !self.hangs.load(Relaxed) {
+                supervisor.between_batches(&mut Empty, output)?;
+            }
+            threads::sleep(Duration::from_millis(10));
         }
     }
 }
@@ -194,7 +197,7 @@ fn wait_for(service: &Service, name: &str, state: CaptureState) -> proto::Captur
             return status;
         }
         assert!(began.elapsed().as_secs() < 60, "{status:#?}");
-        thread::sleep(Duration::from_millis(2));
+        threads::sleep(Duration::from_millis(2));
     }
 }
 
@@ -256,4 +259,24 @@ fn calls_that_the_source_fails_change_nothing_and_leave_nothing_in_it() {
     for table in [CAPTURES, records::RULES, records::PREPARATIONS] {
         assert_eq!(service.registry.environment.store.keys(table, b"").unwrap().len(), 0, "{table}");
     }
+}
+
+#[test]
+fn a_run_that_hangs_is_not_shown_as_caught_up() {
+    Schedule::run(0, || {
+        let dir = tempfile::tempdir().unwrap();
+        let (service, source) = open(dir.path());
+        create(&service, "c").unwrap();
+        let after = |seconds, hangs| {
+            source.hangs.store(hangs, Relaxed);
+            threads::sleep(Duration::from_secs(seconds));
+            let request = proto::CheckCaptureRequest { name: "c".to_owned(), ..Default::default() };
+            let findings = calls::check_capture(&service, request).unwrap().findings;
+            (statuses(&service)[0].lag_seconds, findings.iter().any(|finding| finding.reason == "CAPTURE_STALLED"))
+        };
+        assert_eq!(after(11, false), (Some(0.0), false));
+        assert_eq!(after(11, true), (None, true));
+        assert_eq!(after(1, false), (Some(0.0), false));
+        service.shut_down();
+    });
 }

@@ -44,6 +44,7 @@ pub enum Reason {
     CaptureAborted,
     CaptureExists,
     CaptureNotFound,
+    CaptureStalled,
     CaptureRunning,
     CheckFailed,
     CopyStalled,

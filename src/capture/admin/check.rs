@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::{
-    capture::handle::Capture,
+    capture::{handle::Capture, run::status::status},
     error::{Reason, Result},
     proto::{ApplySide, Finding, PreparationState, Severity},
     rules::Catalog,
@@ -24,6 +24,13 @@ pub fn findings(capture: &Capture, apply_side: &ApplySide) -> Result<Vec<Finding
     if let Some(error) = &capture.durable().record.error {
         let message = format!("the capture has aborted: {}. {}", error.message, error.remedy);
         findings.push(finding(Severity::Warning, Reason::CaptureAborted, message));
+    }
+    if let Some(progress) = status(capture).progress
+        && !progress.caught_up
+        && !progress.waiting_for.is_empty()
+    {
+        let message = format!("the capture is waiting for {}", progress.waiting_for);
+        findings.push(finding(Severity::Warning, Reason::CaptureStalled, message));
     }
     findings.sort_by_key(|finding| Reverse(finding.severity));
     Ok(findings)

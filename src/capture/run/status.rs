@@ -1,6 +1,9 @@
 //! A capture as its users see it.
 
-use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, SystemTime},
+};
 
 use crate::{
     capture::{
@@ -11,13 +14,17 @@ use crate::{
     error::Class,
     proto::{self, CaptureState, CaptureStatus, ReadProgress},
     queue::Pause,
+    threads,
 };
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 /// All but the etag, which is the API's. Does not block.
 pub fn status(capture: &Capture) -> proto::Capture {
     // The queue is read last, so that "stopped" or "caught up" never comes with an older end of the queue.
     let durable = capture.durable();
-    let live = capture.live.lock().clone();
+    let mut live = capture.live.lock().clone();
+    note_silence(&mut live);
     let subscribers = capture.subscribers().ok();
     let queue = subscribers.as_ref().map(|subscribers| subscribers.queue());
     let summary = subscribers.as_ref().map(|subscribers| subscribers.summary()).unwrap_or_default();
@@ -106,6 +113,18 @@ fn progress(durable: &Durable, live: &Live) -> ReadProgress {
         (progress.caught_up, progress.waiting_for) = (false, String::new());
     }
     progress
+}
+
+/// A run that hangs in a read, as on a hard NFS mount, cannot take back its last report of having caught up.
+fn note_silence(live: &mut Live) {
+    let silence = live.last_batch.map(threads::since).unwrap_or_default();
+    if let Some(progress) = &mut live.progress
+        && progress.caught_up
+        && silence >= LONGEST_SILENCE
+    {
+        progress.caught_up = false;
+        progress.waiting_for = format!("a read of the log or a large commit, for {} s", silence.as_secs());
+    }
 }
 
 fn lag_seconds(progress: &ReadProgress) -> Option<f64> {

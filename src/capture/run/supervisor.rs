@@ -184,6 +184,7 @@ impl Supervisor for RunSupervisor<'_> {
         let scanned_scn = progress.scanned_scn();
         let now = threads::now();
         let is_between_transactions = !output.in_transaction();
+        self.capture.live.lock().last_batch = Some(now);
         self.syncer.scanned(scanned_scn)?;
         let end = if is_between_transactions { self.check_end(scanned_scn, output) } else { Ok(()) };
         if end.is_ok() && (now < self.next_report || self.syncer.pending_jobs() > 0) {
