@@ -15,10 +15,7 @@ use super::{
     guard::{Admin, AdminLock},
     live::{Control, Live, Retention},
     source::SourceEntry,
-    state::{
-        Durable,
-        records::{CAPTURES, CaptureRecord},
-    },
+    state::{CAPTURES, CaptureRecord, Durable},
     subscribers::{Closing, RunState, Subscribers},
 };
 use crate::{

@@ -1,7 +1,7 @@
 //! Sources and captures, from their creation to their subscribers.
 //!
-//! Each part uses only those before it: `environment` and `state`; `source`, `subscribers` and `live`; `handle`, which
-//! is one capture; `run`; `admin`; and `service`. Any function may block on a disk or a database unless it says otherwise.
+//! docs/architecture.md gives the order of the parts. Any function may block on a disk or a database, unless it says
+//! otherwise.
 
 pub mod admin;
 mod environment;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{
     environment::Environment,
     guard::{Admin, AdminLock},
-    state::records::SourceRecord,
+    state::SourceRecord,
 };
 use crate::{
     error::{Class, Error, Reason, Result},

@@ -17,7 +17,7 @@ use super::{
     run::status::status,
     service::Service,
     source::SourceEntry,
-    state::records::{self, CAPTURES, SourceRecord},
+    state::{CAPTURES, SourceRecord, records},
 };
 use crate::{
     error::{Class, Error, Reason, Result},

@@ -7,10 +7,7 @@ use crate::{
         live::Live,
         run,
         source::SourceEntry,
-        state::{
-            Durable, parameters,
-            records::{CaptureRecord, PROGRESS},
-        },
+        state::{CaptureRecord, Durable, PROGRESS, parameters},
         subscribers::Closing,
     },
     error::{Class, Error, Reason, Result},

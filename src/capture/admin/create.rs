@@ -20,11 +20,7 @@ use crate::{
         handle::Capture,
         run,
         source::{self, SourceEntry},
-        state::{
-            parameters,
-            records::{self, CAPTURES, CaptureRecord, SOURCES, SourceRecord},
-            rule_book::{RuleBook, RuleChange},
-        },
+        state::{CAPTURES, CaptureRecord, RuleBook, RuleChange, SOURCES, SourceRecord, parameters, records},
     },
     error::Result,
     proto::{self, CaptureStatus, DictionarySnapshot, Rule},
@@ -67,20 +63,17 @@ pub fn begin_source<'a>(
     dictionary: Option<&DictionarySnapshot>,
 ) -> Result<(Arc<SourceEntry>, Claim<'a>)> {
     let claim = registry.claim_source(&wanted.name)?;
-    let kind = source::checked(&registry.environment, wanted.kind)?;
-
+    let environment = &registry.environment;
+    let kind = source::checked(environment, wanted.kind)?;
     let name = wanted.name;
     let create_time = Some(records::now());
     let settings = proto::Source { name, kind: Some(kind), create_time, ..Default::default() };
-    let record = SourceRecord { id: (registry.environment.new_id)()?, settings, revision: 1, provisional: true };
+    let record = SourceRecord { id: (environment.new_id)()?, settings, revision: 1, provisional: true };
     record.kind()?.check_snapshot(dictionary)?;
     let snapshot = uploads.read(dictionary)?;
-    registry.environment.store.commit(WriteBatch::default().put(SOURCES, &record.id, record.encode_to_vec()))?;
-    let created = record.kind()?.create(
-        &snapshot,
-        &registry.environment.settings.access,
-        registry.environment.store.source_state(&record.id),
-    );
+    record.save(&environment.store)?;
+    let state = environment.store.source_state(&record.id);
+    let created = record.kind()?.create(&snapshot, &environment.settings.access, state);
     let source = SourceEntry::new(record, created);
     if let Err(error) = source.get() {
         registry.leftovers.discard(Leftover { capture_id: None, source: Some(source) });
@@ -92,9 +85,7 @@ pub fn begin_source<'a>(
 /// Makes a provisional source real, without a capture.
 pub fn finish_source(registry: &Registry, source: &Arc<SourceEntry>) -> Result<()> {
     let record = SourceRecord { provisional: false, ..source.record() };
-    if let Err(error) =
-        registry.environment.store.commit(WriteBatch::default().put(SOURCES, &record.id, record.encode_to_vec()))
-    {
+    if let Err(error) = record.save(&registry.environment.store) {
         registry.leftovers.discard(Leftover { capture_id: None, source: Some(Arc::clone(source)) });
         return Err(error);
     }

@@ -8,7 +8,7 @@ use crate::{
         handle::{Capture, Edit},
         names::not_found,
         run::status::status,
-        state::{Durable, preparations::Scope, records::PreparationRecord},
+        state::{Durable, PreparationRecord, Scope},
     },
     error::{Error, Reason, Result},
     lcr::Scn,

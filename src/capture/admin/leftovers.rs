@@ -8,7 +8,7 @@ use crate::{
     capture::{
         environment::Environment,
         source::SourceEntry,
-        state::records::{CAPTURES, PREPARATIONS, PROGRESS, RULES, SOURCES},
+        state::{CAPTURES, PREPARATIONS, PROGRESS, RULES, SOURCES},
         subscribers::Subscribers,
     },
     error::{IoContext, Result},

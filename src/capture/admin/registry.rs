@@ -14,7 +14,7 @@ use crate::{
         handle::Capture,
         names::{check_name, not_found},
         source::SourceEntry,
-        state::records::{self, CAPTURES, CaptureRecord, SOURCES, SourceRecord},
+        state::{CAPTURES, CaptureRecord, SOURCES, SourceRecord, records},
     },
     error::{Class, Error, Reason, Result},
     store,

@@ -10,10 +10,7 @@ use prost::Message;
 use crate::{
     capture::{
         names::{not_found, quoted},
-        state::{
-            records::RuleRecord,
-            rule_book::{RuleBook, RuleChange},
-        },
+        state::{RuleBook, RuleChange, RuleRecord},
     },
     error::{Class, Error, Reason, Result},
     pipeline::Source,

@@ -10,11 +10,7 @@ use crate::{
     capture::{
         guard::Admin,
         handle::{Capture, Edit},
-        state::{
-            parameters,
-            preparations::Scope,
-            rule_book::{RuleBook, RuleChange},
-        },
+        state::{RuleBook, RuleChange, Scope, parameters},
     },
     error::Result,
     lcr::Scn,

@@ -1,7 +1,5 @@
 //! Changing and deleting sources, and keeping their dictionaries.
 
-use prost::Message;
-
 use super::{registry::Registry, uploads::Uploads};
 use crate::{
     capture::{
@@ -9,7 +7,7 @@ use crate::{
         handle::Capture,
         run,
         source::{self, SourceEntry},
-        state::records::{SOURCES, SourceRecord},
+        state::{SOURCES, SourceRecord},
     },
     error::{Class, Error, Reason, Result},
     lcr::Scn,
@@ -27,7 +25,7 @@ pub fn update(registry: &Registry, entry: &Admin<'_, SourceEntry>, mut settings:
     // The captures stop first, because two open copies of one source would each write its dictionary.
     while_halted(registry, entry, || {
         let source = record.open(&registry.environment)?;
-        registry.environment.store.commit(WriteBatch::default().put(SOURCES, &record.id, record.encode_to_vec()))?;
+        record.save(&registry.environment.store)?;
         entry.replace(record, source);
         Ok(())
     })

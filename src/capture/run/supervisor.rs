@@ -11,10 +11,7 @@ use crate::{
     capture::{
         handle::Capture,
         live::Control,
-        state::{
-            CheckpointSummary, Durable, parameters,
-            records::{PROGRESS, PreparationRecord},
-        },
+        state::{CheckpointSummary, Durable, PROGRESS, PreparationRecord, parameters},
     },
     error::{Class, Error, Reason, Result},
     lcr::{self, Scn},

@@ -9,10 +9,7 @@ use crate::{
     capture::{
         handle::Capture,
         live::Control,
-        state::{
-            parameters,
-            records::{self, capture_error},
-        },
+        state::{capture_error, parameters, records},
     },
     error::{Class, Error, Reason, Result, contain},
     pipeline::{Output, Run, Window},
@@ -116,7 +113,7 @@ impl Worker {
 
         let end = queue.end();
         let database = source.database();
-        // Without disable_on_limit another run follows at once, so this one may go past the limit to its next checkpoint.
+        // Without disable_on_limit another run follows at once, so this one may pass the limit until a checkpoint.
         let message_limit = parameters::limit(parameters.message_limit).filter(|_| parameters.disable_on_limit);
         let window = Window {
             after: end.position,

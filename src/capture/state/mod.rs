@@ -1,14 +1,17 @@
 //! What the store holds about sources and captures. Nothing here has a lock or a thread.
 
 pub mod parameters;
-pub mod preparations;
+mod preparations;
 pub mod records;
-pub mod rule_book;
+mod rule_book;
 
-use self::{
-    preparations::Preparations,
-    records::{CaptureRecord, PROGRESS},
-    rule_book::RuleBook,
+pub use self::{
+    preparations::{Preparations, Scope},
+    records::{
+        CAPTURES, CaptureRecord, PREPARATIONS, PROGRESS, PreparationRecord, RULES, RuleRecord, SOURCES, SourceRecord,
+        capture_error,
+    },
+    rule_book::{RuleBook, RuleChange},
 };
 use crate::{
     error::Result,

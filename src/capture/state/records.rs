@@ -6,7 +6,7 @@ use prost_types::Timestamp;
 use crate::{
     error::{Error, Result},
     proto::{self, CaptureError, CaptureParameters, CaptureStatus, PreparationState, Rule},
-    store::{self, Store},
+    store::{self, Store, WriteBatch},
 };
 
 /// [`SourceRecord`] by id.
@@ -120,6 +120,12 @@ pub struct PreparationRecord {
     /// It was asked for before anything was read, so it has nothing to wait for: the next run begins with it.
     #[prost(bool, tag = "7")]
     pub from_start: bool,
+}
+
+impl SourceRecord {
+    pub fn save(&self, store: &Store) -> Result<()> {
+        store.commit(WriteBatch::default().put(SOURCES, &self.id, self.encode_to_vec()))
+    }
 }
 
 impl CaptureRecord {

@@ -53,7 +53,7 @@ pub fn create_capture(service: &Service, request: CreateCaptureRequest) -> Resul
     let source = source.administer()?;
     let (capture, plan) = create::add_capture(registry, &source, new, request.rules)?;
     service.uploads.use_up(dictionary);
-    let mut warnings = [source.record().kind()?.warnings(), plan.warnings].concat();
+    let mut warnings = [source.record().kind().map(|kind| kind.warnings()).unwrap_or_default(), plan.warnings].concat();
     warnings.extend(idle_warning(&capture).filter(|_| request.start));
     Ok(CreateCaptureResponse { capture: Some(describe(&capture)), warnings: brief(warnings) })
 }

@@ -13,7 +13,7 @@ use crate::{
             rules::{self, Changed},
         },
         names::check_identifier,
-        state::preparations::Scope,
+        state::Scope,
     },
     error::{Class, Error, Reason, Result},
     grpc::{

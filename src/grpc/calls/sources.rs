@@ -7,7 +7,7 @@ use crate::{
     capture::{
         Service, SourceEntry,
         admin::{create, sources},
-        state::{parameters, preparations::Scope},
+        state::{Scope, parameters},
     },
     error::{Class, Error, Reason, Result},
     grpc::{
