@@ -28,7 +28,7 @@ fn decode(parts: &[&[u8]]) -> Result<usize> {
         for rules in with_condition.into_iter().chain(compile(Rule { subset: text.clone(), ..rule(RuleKind::Dml) })) {
             let plan = rules.plan(&table);
             plan.prefilter(Operation::Update, None);
-            let Some(verdict) = tolerate(plan.judge(&row, &session)) else { continue };
+            let Some(verdict) = tolerate(plan.evaluate(&row, &session)) else { continue };
             verdict.map(|treatment| treatment.apply(&row, &mut Vec::new())).transpose()?;
             outcome += 1;
         }

@@ -37,7 +37,7 @@ pub fn deliver_row(
     emit: &mut dyn FnMut(u64, &[u8]) -> Result<()>,
 ) -> Result<()> {
     counters.evaluated += 1;
-    let Some(treatment) = plan.judge(row, session)? else {
+    let Some(treatment) = plan.evaluate(row, session)? else {
         counters.discarded += 1;
         return Ok(());
     };

@@ -175,7 +175,7 @@ impl TablePlan {
         self.verdicts != [Truth::False; 3]
     }
 
-    /// `True`: keep it exactly as it is. `False`: drop it. `Maybe`: format it and ask [`Self::judge`], also when it
+    /// `True`: keep it exactly as it is. `False`: drop it. `Maybe`: format it and ask [`Self::evaluate`], also when it
     /// is sure to be kept but has to be transformed. Without a `session`, a test on the session gives `Maybe`.
     #[inline]
     pub fn prefilter(&self, operation: Operation, session: Option<&Session>) -> Truth {
@@ -198,7 +198,7 @@ impl TablePlan {
 
     /// Evaluates the rules in full on an encoded `RowLcr`. `None` discards it. A piecewise LOB operation counts as
     /// an update.
-    pub fn judge(&self, row: &[u8], session: &Session) -> Result<Option<Treatment<'_>>> {
+    pub fn evaluate(&self, row: &[u8], session: &Session) -> Result<Option<Treatment<'_>>> {
         let row = Row::parse(row)?;
         let facts = Facts { row: Some(&row), ..self.facts(row.operation, Some(session)) };
         let (rule, becomes) = match decide(&self.rules, &facts) {

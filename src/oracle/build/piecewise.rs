@@ -126,7 +126,7 @@ pub fn stage(
     plain.old.cells.extend(current.filter(is_plain).filter(|cell| !cell.is_default));
     format.write(&plain, &mut encoded, |_, _| Ok(()))?;
     stage.counters.evaluated += 1;
-    let Some(treatment) = format.plan.judge(&encoded, stage.session)? else {
+    let Some(treatment) = format.plan.evaluate(&encoded, stage.session)? else {
         stage.counters.discarded += 1;
         return Ok(());
     };

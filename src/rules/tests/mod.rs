@@ -146,7 +146,7 @@ fn apply(treatment: &Treatment<'_>, row: &RowLcr) -> Option<RowLcr> {
 }
 
 fn evaluate_in(plan: &TablePlan, row: &RowLcr, session: &Session) -> Result<Option<RowLcr>> {
-    Ok(plan.judge(&row.encode_to_vec(), session)?.and_then(|treatment| apply(&treatment, row)))
+    Ok(plan.evaluate(&row.encode_to_vec(), session)?.and_then(|treatment| apply(&treatment, row)))
 }
 
 fn evaluate(rules: &[Rule], row: &RowLcr) -> Result<Option<RowLcr>> {

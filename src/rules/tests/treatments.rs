@@ -53,7 +53,7 @@ fn several_subsets_act_as_their_union() {
 fn the_pieces_of_a_migrated_row_follow_it() {
     let plan = plan(&[subset("region = 'EU'")]);
     let pieces = |old, new| {
-        let treatment = plan.judge(&change(old, new).encode_to_vec(), &Session::default()).unwrap().unwrap();
+        let treatment = plan.evaluate(&change(old, new).encode_to_vec(), &Session::default()).unwrap().unwrap();
         [true, false]
             .map(|is_old| apply(&treatment, &piece("NOTE", "ID=1 NOTE=x", is_old)).map(|sent| sent.old_value_chunk))
     };
