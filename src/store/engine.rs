@@ -97,8 +97,8 @@ impl Sled {
             self.sync()?;
         }
         let open = self.opened()?;
-        open.commits = open.commits + 1;
-        open.unsynced_bytes = open.unsynced_bytes + log_bytes(&writes);
+        open.commits += 1;
+        open.unsynced_bytes += log_bytes(&writes);
         let mut batch = to_batch(writes);
         batch.insert(COMMITS_KEY, &open.commits.to_be_bytes());
         // Flushed at once, so that a later batch's failure cannot take this one with it.

@@ -96,7 +96,7 @@ fn store_alteration(capture: &Admin<'_, Capture>, change: &Alteration) -> Result
     if change.is_new_epoch {
         let moved_from = gap_before(capture, &edit, change.start_scn);
         let record = &mut edit.next.record;
-        record.epoch = record.epoch + 1;
+        record.epoch += 1;
         record.rules_above_scn = 0;
         (record.start_moved_from, record.earliest_start_scn) = (moved_from, moved_from);
         edit.next.rules.rewind(&mut edit.batch);

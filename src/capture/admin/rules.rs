@@ -67,7 +67,7 @@ fn stage(edit: &mut Edit<'_>, change: &RuleChange, above_scn: Scn, floor: Option
     let record = &mut edit.record;
     record.serial = change.added.iter().fold(record.serial, |serial, added| serial.max(added.serial));
     record.rules_above_scn = above_scn;
-    record.revision = record.revision + 1;
+    record.revision += 1;
 
     // A scope sorts right before those inside it.
     let mut widest: Option<&Scope> = None;
