@@ -34,7 +34,12 @@ mod responses;
 mod subscription;
 mod transaction;
 
-pub(crate) use self::{backoff::Backoff, copy::CopyFrame, receiver::Frame};
+pub(crate) use self::{
+    backoff::Backoff,
+    copy::CopyFrame,
+    receiver::Frame,
+    responses::{decode_lcr, split_lcr},
+};
 pub use self::{
     connection::{Channel, Connection},
     copy::{CopyEvent, TableCopy},

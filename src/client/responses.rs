@@ -86,10 +86,23 @@ pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, E
 
 /// Decodes the first LCR of `run` and moves past it.
 pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
+    decode_lcr(&split_lcr(run)?)
+}
+
+/// Takes the first LCR of `run`, still encoded.
+pub(crate) fn split_lcr(run: &mut Bytes) -> Result<Bytes, Error> {
     let Some(Ok(wire::Field { content: Content::Delimited(bytes), encoded, .. })) = wire::fields(run).next() else {
         return Err(malformed());
     };
-    let (lcr, length) = (Lcr::decode(bytes).map_err(|_| malformed())?, encoded.len());
+    let (length, header_length) = (encoded.len(), encoded.len() - bytes.len());
+    let mut lcr = run.split_to(length);
+    lcr.advance(header_length);
+    Ok(lcr)
+}
+
+/// Fails at what this client does not know.
+pub(crate) fn decode_lcr(bytes: &[u8]) -> Result<Lcr, Error> {
+    let lcr = Lcr::decode(bytes).map_err(|_| malformed())?;
     match &lcr.kind {
         None => return Err(Error::unknown("a kind", &lcr.position)),
         Some(Kind::Row(row)) if row.command_type() == CommandType::Unspecified => {
@@ -98,7 +111,7 @@ pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
         Some(Kind::Row(row)) if row.old_values.iter().chain(&row.new_values).any(|column| column.value.is_none()) => {
             return Err(Error::unknown("a kind of value", &lcr.position));
         }
-        _ => run.advance(length),
+        _ => {}
     }
     Ok(lcr)
 }

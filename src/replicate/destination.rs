@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{NamedTable, StreamName};
+use super::{NamedTable, StreamName, row::EncodedRow};
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{CopyCompletion, Heartbeat, Lcr, Notice, RowLcr, TableDefinition},
+    proto::{CopyCompletion, Heartbeat, Lcr, Notice, TableDefinition},
 };
 
 /// A transactional store of changes, with its own record of how far it is.
@@ -51,8 +51,8 @@ pub trait Destination {
     /// Records that the first copy was made as of an SCN, or is not going to be.
     fn end_first_copy(&mut self, scn: Option<Scn>);
 
-    /// Writes a row change or a piece of one, which no copy holds and no option skips. `lcr` lacks its `kind`.
-    async fn change(&mut self, lcr: Lcr, row: RowLcr) -> Result<()>;
+    /// Writes a row change or a piece of one, which no copy holds and no option skips.
+    async fn change(&mut self, name: &StreamName, row: &EncodedRow<'_>) -> Result<()>;
 
     /// Follows a definition, also one that a copy covers: it still says which table has which name.
     async fn define(&mut self, lcr: &Lcr, definition: &TableDefinition) -> Result<()>;
@@ -151,12 +151,14 @@ pub enum Verdict {
 pub enum Care {
     #[default]
     Normal,
-    /// The change that failed before is written alone, so that its row can be looked at.
+    /// Changes are written one by one and in their order.
+    RowByRow,
+    /// Also, the change that failed before is written alone, so that its row can be looked at.
     Pinpoint,
 }
 
 impl Care {
     pub fn more(self) -> Self {
-        Self::Pinpoint
+        if self == Self::Normal { Self::RowByRow } else { Self::Pinpoint }
     }
 }

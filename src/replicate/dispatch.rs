@@ -5,12 +5,13 @@ use super::{
     Options, StreamName,
     destination::{Destination, FirstCopy, Phase, Verdict},
     failure::{broken_stream, or_else, stop, ways_past},
+    row::EncodedRow,
     stream_name,
 };
 use crate::{
     error::{Error, Reason, Result},
-    lcr::{Scn, chunks::is_chunk, notice_name},
-    proto::{CommandType, Lcr, Notice, NoticeKind, RowLcr, lcr::Kind},
+    lcr::{Scn, notice_name},
+    proto::{CommandType, Lcr, Notice, NoticeKind, lcr::Kind},
 };
 
 pub struct Dispatcher<'a> {
@@ -18,6 +19,8 @@ pub struct Dispatcher<'a> {
     /// A table has come to need a copy, or has a new name to ask for it by.
     pub needs_copy: bool,
     skipping: Skipping,
+    /// The latest row's table, kept so that naming the next one allocates nothing.
+    table: StreamName,
 }
 
 /// What goes with a change that `--skip` names.
@@ -30,20 +33,23 @@ enum Skipping {
 
 impl<'a> Dispatcher<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, needs_copy: false, skipping: Skipping::Nothing }
+        Self { options, needs_copy: false, skipping: Skipping::Nothing, table: StreamName::default() }
     }
 
-    pub async fn dispatch(&mut self, destination: &mut impl Destination, mut lcr: Lcr) -> Result<()> {
-        if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
-            if self.skips_row(&lcr, &row) {
-                return Ok(());
-            }
-            let name = (row.object_owner.clone(), row.object_name.clone());
-            return match self.place_change(destination, &name, &lcr) {
-                Verdict::Due => destination.change(lcr, row).await,
-                _ => Ok(()),
-            };
+    pub async fn dispatch_row(&mut self, destination: &mut impl Destination, row: &EncodedRow<'_>) -> Result<()> {
+        if self.skips_row(row) {
+            return Ok(());
         }
+        row.owner.clone_into(&mut self.table.0);
+        row.name.clone_into(&mut self.table.1);
+        match place_change(destination, &self.table, row.commit_scn, &mut self.needs_copy) {
+            Verdict::Due => destination.change(&self.table, row).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes any LCR but a row.
+    pub async fn dispatch(&mut self, destination: &mut impl Destination, lcr: Lcr) -> Result<()> {
         self.skipping = Skipping::Nothing;
         match &lcr.kind {
             Some(Kind::Table(definition)) => {
@@ -54,7 +60,7 @@ impl<'a> Dispatcher<'a> {
             Some(Kind::Notice(notice)) => self.notice(destination, &lcr, notice).await,
             Some(Kind::Ddl(_)) => destination.event(&lcr).await,
             Some(Kind::Commit(_)) => {
-                if self.options.skips_transaction(&lcr) {
+                if self.options.skips_transaction(&lcr.transaction_id) {
                     tracing::warn!("skipped transaction {}, as --skip-transaction asks", lcr.transaction_id);
                 }
                 destination.event(&lcr).await
@@ -64,10 +70,11 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// The pieces of a skipped change are skipped with it.
-    fn skips_row(&mut self, lcr: &Lcr, row: &RowLcr) -> bool {
-        let is_write = row.command_type() == CommandType::LobWrite && row.piecewise;
-        let is_continuation = is_chunk(row) || (is_write && self.skipping == Skipping::RestOfWrite);
-        if !is_chunk(row) && self.options.skips_position(lcr) {
+    fn skips_row(&mut self, row: &EncodedRow<'_>) -> bool {
+        let is_write = row.command == CommandType::LobWrite && row.piecewise;
+        let is_chunk = row.command == CommandType::LobWrite && !row.piecewise;
+        let is_continuation = is_chunk || (is_write && self.skipping == Skipping::RestOfWrite);
+        if !is_chunk && self.options.skips_position(row.position) {
             self.skipping = if is_write { Skipping::RestOfWrite } else { Skipping::Chunks };
         } else if !is_continuation {
             self.skipping = Skipping::Nothing;
@@ -76,23 +83,7 @@ impl<'a> Dispatcher<'a> {
         if is_write && row.last_chunk {
             self.skipping = Skipping::Nothing;
         }
-        is_skipped || self.options.skips_transaction(lcr)
-    }
-
-    /// Whether a copy holds a change to a table's rows, or is going to.
-    fn place_change(&mut self, destination: &mut impl Destination, name: &StreamName, lcr: &Lcr) -> Verdict {
-        let table = destination.table(name);
-        match table.phase {
-            _ if is_covered(lcr, table.loaded_scn) => Verdict::Covered,
-            Phase::AwaitsCopy => Verdict::AwaitsCopy,
-            // A new rule's first changes can come before the definition that its prepare sends. A copy has both.
-            Phase::Unknown if destination.first_copy() == FirstCopy::Made => {
-                destination.await_copy(name);
-                self.needs_copy = true;
-                Verdict::AwaitsCopy
-            }
-            Phase::Unknown | Phase::Following => Verdict::Due,
-        }
+        is_skipped || self.options.skips_transaction(row.transaction_id)
     }
 
     async fn notice(&mut self, destination: &mut impl Destination, lcr: &Lcr, notice: &Notice) -> Result<()> {
@@ -145,37 +136,57 @@ impl<'a> Dispatcher<'a> {
             Verdict::Covered
         } else if table.phase == Phase::AwaitsCopy && kind != NoticeKind::TableDropped {
             Verdict::AwaitsCopy
-        } else if self.options.skips_position(lcr) || self.options.skips_transaction(lcr) {
+        } else if self.options.skips_position(&lcr.position) || self.options.skips_transaction(&lcr.transaction_id) {
             Verdict::Skipped
         } else if self.options.ignored_notices.contains(&kind) {
             Verdict::Ignored
         } else if kind == NoticeKind::TableTruncated {
-            self.place_change(destination, name, lcr)
+            place_change(destination, name, effective_scn(lcr), &mut self.needs_copy)
         } else {
             Verdict::Due
         }
     }
 }
 
+/// Whether a copy holds a change to a table's rows, or is going to.
+fn place_change(destination: &mut impl Destination, name: &StreamName, scn: Scn, needs_copy: &mut bool) -> Verdict {
+    let table = destination.table(name);
+    match table.phase {
+        _ if table.loaded_scn >= Some(scn) => Verdict::Covered,
+        Phase::AwaitsCopy => Verdict::AwaitsCopy,
+        // A new rule's first changes can come before the definition that its prepare sends. A copy has both.
+        Phase::Unknown if destination.first_copy() == FirstCopy::Made => {
+            destination.await_copy(name);
+            *needs_copy = true;
+            Verdict::AwaitsCopy
+        }
+        Phase::Unknown | Phase::Following => Verdict::Due,
+    }
+}
+
 impl Options {
     /// Whether `--skip` names an LCR, which is then logged.
-    pub(super) fn skips_position(&self, lcr: &Lcr) -> bool {
-        let is_named = !lcr.initial_copy && self.skipped_positions.contains(&lcr.position);
+    pub(super) fn skips_position(&self, position: &str) -> bool {
+        let is_named = !position.is_empty() && self.skipped_positions.iter().any(|skipped| skipped == position);
         if is_named {
-            tracing::warn!("skipped the LCR at position {}, as --skip asks", lcr.position);
+            tracing::warn!("skipped the LCR at position {position}, as --skip asks");
         }
         is_named
     }
 
-    pub(super) fn skips_transaction(&self, lcr: &Lcr) -> bool {
-        !lcr.transaction_id.is_empty() && self.skipped_transactions.contains(&lcr.transaction_id)
+    pub(super) fn skips_transaction(&self, id: &str) -> bool {
+        !id.is_empty() && self.skipped_transactions.iter().any(|skipped| skipped == id)
     }
 }
 
-/// Whether a table that was loaded as of an SCN has an LCR's effect. What stands between transactions at that very SCN
-/// comes after its commits.
+/// Whether a table that was loaded as of an SCN has an LCR's effect.
 pub fn is_covered(lcr: &Lcr, loaded_scn: Option<Scn>) -> bool {
-    loaded_scn.is_some_and(|scn| if lcr.transaction_id.is_empty() { lcr.scn < scn } else { lcr.commit_scn <= scn })
+    loaded_scn >= Some(effective_scn(lcr))
+}
+
+/// What stands between transactions at an SCN comes after the commits of that SCN.
+fn effective_scn(lcr: &Lcr) -> Scn {
+    if lcr.transaction_id.is_empty() { lcr.scn.saturating_add(1) } else { lcr.commit_scn }
 }
 
 fn changes_lost(notice: &Notice) -> Error {

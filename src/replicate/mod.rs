@@ -12,6 +12,7 @@ mod failure;
 pub mod kafka;
 pub mod postgres;
 mod retry;
+mod row;
 mod session;
 mod source;
 #[cfg(test)]

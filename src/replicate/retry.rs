@@ -1,6 +1,6 @@
 //! What follows a failed session: waiting out an outage, narrowing a failed batch down to one change, or stopping.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Options, destination::Care};
 use crate::{
@@ -12,6 +12,9 @@ use crate::{
 const MOST_TIMEOUTS: u32 = 3;
 /// A failed batch is tried again in about this many parts.
 const PARTS: usize = 32;
+/// Narrowing down takes several sessions. So after a transaction that could be written only row by row, its successors
+/// are written that way for a time.
+const CAUTION: Duration = Duration::from_secs(5);
 
 /// What one session leaves for the next.
 #[derive(Default)]
@@ -23,6 +26,7 @@ pub struct Retry {
     /// What the destination has been given and has not committed.
     pub batch: Option<Batch>,
     replay: Option<Replay>,
+    cautious_until: Option<Instant>,
     /// When the present outage began.
     outage: Option<Instant>,
     backoff: Backoff,
@@ -63,6 +67,10 @@ impl Retry {
             Some(Batch { last_boundary: Some(last_boundary), lcr_count, .. }) => {
                 Some(Replay::InParts { last_boundary, lcr_count: lcr_count / PARTS })
             }
+            // Rows that move past each other can be written only together.
+            Some(Batch { care: Care::RowByRow, .. }) if !matches!(self.replay, Some(Replay::Alone(_))) => {
+                Some(Replay::Alone(Care::Normal))
+            }
             Some(batch) if batch.care < most_care => Some(Replay::Alone(batch.care.more())),
             Some(_) | None => return Err(error),
         };
@@ -86,7 +94,11 @@ impl Retry {
     }
 
     pub fn care(&self) -> Care {
-        if let Some(Replay::Alone(care)) = self.replay { care } else { Care::Normal }
+        match self.replay {
+            Some(Replay::Alone(care)) => care,
+            _ if self.cautious_until.is_some_and(|end| Instant::now() < end) => Care::RowByRow,
+            _ => Care::Normal,
+        }
     }
 
     /// Whether a batch has to end here to narrow down a failure.
@@ -105,6 +117,9 @@ impl Retry {
     }
 
     pub fn committed(&mut self, position: &str) {
+        if let Some(Replay::Alone(care)) = self.replay {
+            self.cautious_until = (care > Care::Normal).then(|| Instant::now() + CAUTION);
+        }
         self.replay.take_if(|replay| match replay {
             Replay::InParts { last_boundary, .. } => position > last_boundary.as_str(),
             Replay::Alone(_) => true,

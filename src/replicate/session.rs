@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::time::{timeout, timeout_at};
 
@@ -12,12 +13,13 @@ use super::{
     dispatch::Dispatcher,
     failure::{gap, stream_failure},
     retry::{Batch, Retry},
+    row::EncodedRow,
 };
 use crate::{
-    client::{Event, Subscription},
+    client::{self, Frame, Subscription},
     error::Result,
     lcr,
-    proto::{Lcr, SubscribeRequest},
+    proto::SubscribeRequest,
 };
 
 /// A transaction outlasts a brief outage, or a long one might never get through a proxy that limits streams. Past
@@ -82,6 +84,7 @@ impl<'a, D: Destination> Session<'a, D> {
             self.destination.commit(&self.position()).await?;
             self.retry.initialized = true;
         }
+        self.dispatcher.needs_copy = false;
         self.copier.copy_awaited(&mut self.destination).await?;
         Ok(std::mem::take(&mut self.copier.has_asked))
     }
@@ -116,32 +119,31 @@ impl<'a, D: Destination> Session<'a, D> {
         let mut last_active = Instant::now();
         let mut is_drained = false;
         loop {
-            let ready = subscription.next().now_or_never();
-            let is_more = matches!(ready, Some(Ok(Event::Lcr(_))));
-            if let Some(end) = self.due_end(is_more) {
+            let ready = subscription.next_frame().now_or_never();
+            if let Some(end) = self.due_end(matches!(ready, Some(Ok(Frame::Lcrs { .. })))) {
                 self.commit(&end, subscription).await?;
                 last_active = Instant::now();
-                if std::mem::take(&mut self.dispatcher.needs_copy) {
-                    return Ok(Pause::CopyDue);
-                }
+            }
+            if self.is_copy_due() {
+                return Ok(Pause::CopyDue);
             }
             let idle_end = self.options.idle_exit.filter(|_| is_drained).and_then(|idle| last_active.checked_add(idle));
-            let event = match (ready, idle_end) {
-                (Some(event), _) => event,
-                (None, None) => subscription.next().await,
-                (None, Some(deadline)) => match timeout_at(deadline.into(), subscription.next()).await {
-                    Ok(event) => event,
+            let frame = match (ready, idle_end) {
+                (Some(frame), _) => frame,
+                (None, None) => subscription.next_frame().await,
+                (None, Some(deadline)) => match timeout_at(deadline.into(), subscription.next_frame()).await {
+                    Ok(frame) => frame,
                     Err(_) => return Ok(Pause::Idle),
                 },
             };
             let in_batch = self.retry.batch.is_some();
-            match event.map_err(stream_failure)? {
-                Event::Lcr(lcr) => {
-                    self.write(lcr).await?;
+            match frame.map_err(stream_failure)? {
+                Frame::Lcrs { run, .. } => {
+                    self.write_run(run, subscription).await?;
                     last_active = Instant::now();
                     is_drained = false;
                 }
-                Event::Heartbeat(heartbeat) if heartbeat.end_of_queue && !in_batch => {
+                Frame::Heartbeat(heartbeat) if heartbeat.end_of_queue && !in_batch => {
                     self.retry.end_outage();
                     is_drained = heartbeat.abort_reason.is_empty();
                     // Only a stored position may be acknowledged, or the queue could drop what follows that one.
@@ -152,17 +154,32 @@ impl<'a, D: Destination> Session<'a, D> {
                         return Ok(Pause::CopyDue);
                     }
                 }
-                Event::Heartbeat(_) => {}
-                Event::Disconnected(error) if in_batch && last_active.elapsed() < LONGEST_WAIT_IN_TRANSACTION => {
+                Frame::Heartbeat(_) => {}
+                Frame::Disconnected(error) if in_batch && last_active.elapsed() < LONGEST_WAIT_IN_TRANSACTION => {
                     tracing::warn!("trying again: {error}");
                 }
-                Event::Disconnected(error) => return Err(error.into()),
+                Frame::Disconnected(error) => return Err(error.into()),
             }
         }
     }
 
-    async fn write(&mut self, lcr: Lcr) -> Result<()> {
-        let care = self.retry.care();
+    /// Stops early if a copy is due. The next subscription then has the rest.
+    async fn write_run(&mut self, mut run: Bytes, subscription: &Subscription) -> Result<()> {
+        while !run.is_empty() && !self.is_copy_due() {
+            self.write(&client::split_lcr(&mut run)?).await?;
+            if let Some(end) = self.due_end(true) {
+                self.commit(&end, subscription).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_copy_due(&self) -> bool {
+        self.dispatcher.needs_copy && self.retry.batch.is_none()
+    }
+
+    async fn write(&mut self, lcr: &[u8]) -> Result<()> {
+        let care = self.retry.batch.as_ref().map_or_else(|| self.retry.care(), |batch| batch.care);
         let batch = self.retry.batch.get_or_insert_with(|| {
             self.destination.set_care(care);
             Batch { began: Instant::now(), lcr_count: 0, care, end: None, last_boundary: None }
@@ -171,6 +188,10 @@ impl<'a, D: Destination> Session<'a, D> {
         if batch.end.is_some() {
             batch.last_boundary = batch.end.take();
         }
+        if let Some(row) = EncodedRow::read(lcr)? {
+            return self.dispatcher.dispatch_row(&mut self.destination, &row).await;
+        }
+        let lcr = client::decode_lcr(lcr)?;
         batch.end = lcr::closes(&lcr).then(|| lcr.position.clone());
         self.dispatcher.dispatch(&mut self.destination, lcr).await
     }

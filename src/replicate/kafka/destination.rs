@@ -11,11 +11,12 @@ use super::{
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{CopyCompletion, Dialect, Heartbeat, Lcr, Notice, RowLcr, TableDefinition, lcr::Kind},
+    proto::{CopyCompletion, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
         destination::{Checkpoint, Destination, FirstCopy, Phase, TableState, Verdict},
         failure::broken_stream,
+        row::EncodedRow,
     },
 };
 
@@ -91,7 +92,7 @@ impl Destination for Publisher<'_> {
 
     async fn load(&mut self, mut lcr: Lcr) -> Result<()> {
         if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
-            return self.change(lcr, row).await;
+            return self.publish_row(lcr, row).await;
         }
         match &lcr.kind {
             Some(Kind::Table(definition)) => self.define(&lcr, definition).await,
@@ -118,7 +119,8 @@ impl Destination for Publisher<'_> {
         }
     }
 
-    async fn change(&mut self, lcr: Lcr, row: RowLcr) -> Result<()> {
+    async fn change(&mut self, _: &StreamName, row: &EncodedRow<'_>) -> Result<()> {
+        let (lcr, row) = row.decode()?;
         self.publish_row(lcr, row).await
     }
 

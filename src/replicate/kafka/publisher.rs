@@ -426,7 +426,7 @@ impl<'a> Publisher<'a> {
     }
 
     fn is_skipped(&self, lcr: &Lcr) -> bool {
-        self.options.stream.skips_position(lcr) || self.options.stream.skips_transaction(lcr)
+        self.options.stream.skips_position(&lcr.position) || self.options.stream.skips_transaction(&lcr.transaction_id)
     }
 
     /// Up to where a copy, or what `--instantiation-scn` stands for, holds a table's commits.

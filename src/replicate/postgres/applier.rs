@@ -8,6 +8,7 @@ use super::{
     database::Database,
     failure::reload_advice,
     names::TableName,
+    net::Pending,
     renames::Renames,
     rows::RowWriter,
     state::{self, State, Table},
@@ -17,19 +18,20 @@ use super::{
 use crate::{
     error::{Error, Reason, Result},
     lcr::Scn,
-    proto::{CopyCompletion, Dialect, Heartbeat, Lcr, Notice, RowLcr, TableDefinition, lcr::Kind},
+    proto::{CommandType, CopyCompletion, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
         destination::{Care, Checkpoint, Destination, FirstCopy, Opening, Phase, TableState, Verdict},
         failure::{or_else, ways_past},
+        row::EncodedRow,
         source::Source,
         stream_name,
     },
 };
 
 /// While more is waiting, a batch ends at the first commit past either limit.
-const BATCH_LCRS: usize = 10_000;
-const BATCH_TIME: Duration = Duration::from_millis(500);
+const BATCH_LCRS: usize = 250_000;
+const BATCH_TIME: Duration = Duration::from_secs(1);
 /// Flags name tables as the destination does, and under this dialect a name is the same on both sides.
 const OWN_DIALECT: Dialect = Dialect::Postgresql;
 
@@ -43,6 +45,8 @@ pub struct Applier<'a> {
     pub(super) copy: Copy,
     /// The destination's transaction holds the strong locks of DDL.
     pub(super) ran_ddl: bool,
+    pending: Pending,
+    care: Care,
 }
 
 impl<'a> Applier<'a> {
@@ -60,6 +64,8 @@ impl<'a> Applier<'a> {
             renames: Renames::default(),
             copy: Copy::default(),
             ran_ddl: false,
+            pending: Pending::default(),
+            care: Care::Normal,
         })
     }
 
@@ -110,6 +116,13 @@ impl<'a> Applier<'a> {
         };
         self.forget(departed);
         Ok(())
+    }
+
+    /// Waits until every change so far is written, so that DDL follows them and is not blamed for their failures.
+    async fn settle(&mut self, lcr: &Lcr) -> Result<()> {
+        self.end_rows(lcr).await?;
+        self.pending.send(&mut self.database).await?;
+        self.database.settle().await
     }
 }
 
@@ -191,16 +204,23 @@ impl Destination for Applier<'_> {
         self.state.end_first_copy(scn);
     }
 
-    async fn change(&mut self, lcr: Lcr, row: RowLcr) -> Result<()> {
-        let name = (row.object_owner.clone(), row.object_name.clone());
-        let Lcr { position, transaction_id, .. } = lcr;
-        let target = self.target(&name).await.map_err(|error| match error.reason() {
+    async fn change(&mut self, name: &StreamName, row: &EncodedRow<'_>) -> Result<()> {
+        let target = self.target(name).await.map_err(|error| match error.reason() {
             Reason::TableMissing => {
-                let ways = ways_past(&position, &transaction_id, self.reload_advice(&name));
-                or_else(error.at(format!("at position {position}")), &ways)
+                let ways = ways_past(row.position, row.transaction_id, self.reload_advice(name));
+                or_else(error.at(format!("at position {}", row.position)), &ways)
             }
             _ => error,
         })?;
+        if self.care == Care::Normal {
+            if row.command != CommandType::LobWrite && self.rows.is_waiting() {
+                self.rows.finish(&mut self.database).await?;
+            }
+            if self.pending.add(&mut self.database, &target, row, self.options.substitutes).await? {
+                return Ok(());
+            }
+        }
+        let (Lcr { position, transaction_id, .. }, row) = row.decode()?;
         let change = Change {
             position,
             transaction_id,
@@ -213,9 +233,7 @@ impl Destination for Applier<'_> {
     }
 
     async fn define(&mut self, lcr: &Lcr, definition: &TableDefinition) -> Result<()> {
-        self.end_rows(lcr).await?;
-        // An earlier row's failure is not to be put down to this.
-        self.database.settle().await?;
+        self.settle(lcr).await?;
         self.source.learn_from_definition(definition);
         self.follow_definition(lcr, definition.clone()).await.map_err(|error| {
             let name = TableName::of(definition);
@@ -227,8 +245,7 @@ impl Destination for Applier<'_> {
     }
 
     async fn before_notice(&mut self, lcr: &Lcr) -> Result<()> {
-        self.end_rows(lcr).await?;
-        self.database.settle().await
+        self.settle(lcr).await
     }
 
     async fn notice(&mut self, _: &Lcr, notice: &Notice, verdict: Verdict) -> Result<()> {
@@ -242,7 +259,8 @@ impl Destination for Applier<'_> {
 
     /// Definitions and notices say what DDL did to tables, so its text is never run.
     async fn event(&mut self, lcr: &Lcr) -> Result<()> {
-        self.end_rows(lcr).await
+        self.end_rows(lcr).await?;
+        if matches!(lcr.kind, Some(Kind::Commit(_))) { self.pending.end_transaction() } else { Ok(()) }
     }
 
     fn reload_advice(&self, name: &StreamName) -> Option<String> {
@@ -257,7 +275,12 @@ impl Destination for Applier<'_> {
         self.ran_ddl || lcr_count >= BATCH_LCRS || age >= BATCH_TIME
     }
 
+    fn set_care(&mut self, care: Care) {
+        self.care = care;
+    }
+
     async fn commit(&mut self, position: &str) -> Result<()> {
+        self.pending.send(&mut self.database).await?;
         self.state.save(&mut self.database, position).await?;
         self.ran_ddl = false;
         self.database.commit().await.map_err(|error| error.at(format!("cannot commit up to position {position}")))

@@ -61,7 +61,7 @@ impl Applier<'_> {
         let is_deferred = lcr.tag == DEFERRED_TAG;
         // The destination already has the shape, if the user has skipped the definition or loaded the table as of its SCN.
         let scn = if lcr.transaction_id.is_empty() { lcr.scn } else { lcr.commit_scn };
-        let is_loaded = self.options.stream.skips_position(lcr)
+        let is_loaded = self.options.stream.skips_position(&lcr.position)
             || self.state.instantiation_scn(|| TableName::of(&new)) >= Some(scn);
 
         let table = match &known {

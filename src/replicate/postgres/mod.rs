@@ -6,6 +6,7 @@ mod database;
 mod definitions;
 mod failure;
 mod names;
+mod net;
 mod renames;
 mod rows;
 mod schema;

@@ -57,6 +57,10 @@ impl RowWriter {
         }
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
     /// Called before anything that is not a row.
     pub async fn finish(&mut self, database: &mut Database) -> Result<()> {
         let Some(Waiting { change, unfinished, .. }) = self.waiting.take() else { return Ok(()) };

@@ -6,6 +6,7 @@ use std::{
 };
 
 use prost::Message;
+use rustc_hash::FxHashMap;
 use tokio_postgres::Row;
 
 use super::{database::Database, failure::refused, names::TableName, target::Target};
@@ -87,7 +88,7 @@ pub struct State {
     /// The SCN of the first copy, of all tables.
     pub copy_scn: Option<Scn>,
     pub first_copy: FirstCopy,
-    tables: HashMap<StreamName, Table>,
+    tables: FxHashMap<StreamName, Table>,
     /// Names that a table has left the capture from, so that the destination's rows under them are out of date.
     departed: HashSet<StreamName>,
     instantiations: HashMap<TableName, Scn>,
@@ -106,7 +107,7 @@ impl State {
             checkpoint: None,
             copy_scn: None,
             first_copy: FirstCopy::Due,
-            tables: HashMap::new(),
+            tables: FxHashMap::default(),
             departed: HashSet::new(),
             instantiations: HashMap::new(),
             is_stored: false,
@@ -157,7 +158,7 @@ impl State {
         self.first_copy = if scn.is_some() { FirstCopy::Made } else { FirstCopy::Declined };
     }
 
-    pub fn tables(&self) -> &HashMap<StreamName, Table> {
+    pub fn tables(&self) -> &FxHashMap<StreamName, Table> {
         &self.tables
     }
 

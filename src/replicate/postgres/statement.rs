@@ -80,7 +80,11 @@ impl Change {
     pub fn probe(&self) -> Option<Sql> {
         let key = self.key(&self.identifying().ok()?).filter(|_| self.row.command_type() != CommandType::Insert)?;
         let mut sql = Sql::default();
-        let terms = key.iter().map(|cell| self.equality(*cell, &mut sql)).collect::<Result<Vec<_>>>().ok()?;
+        let terms = key
+            .iter()
+            .map(|cell| Ok(self.column(*cell).is_equal("", &self.operand(*cell, &mut sql)?)))
+            .collect::<Result<Vec<_>>>()
+            .ok()?;
         sql.text = format!("SELECT FROM {} WHERE {}", self.target.only, terms.join(" AND "));
         Some(sql)
     }
@@ -137,7 +141,7 @@ impl Change {
         let mut assignments = Vec::new();
         for cell in self.cells(&self.row.new_values, false)? {
             // An identity column refuses even the value that it has.
-            let is_same_key = key.iter().any(|old| (old.place, old.value) == (cell.place, cell.value));
+            let is_same_key = key.iter().any(|old| old.place == cell.place && are_identical(old.value, cell.value));
             if !self.column(cell).generated && !is_same_key {
                 assignments.push(format!("{} = {}", self.column(cell).quoted, self.operand(cell, sql)?));
             }
@@ -185,9 +189,9 @@ impl Change {
         for cell in &cells {
             let is_key = key.iter().flatten().any(|part| part.place == cell.place);
             if is_key {
-                terms.push(self.equality(*cell, sql)?);
+                terms.push(self.column(*cell).is_key("", &self.operand(*cell, sql)?));
             } else if cell.is_old {
-                terms.push(self.sameness(*cell, sql)?);
+                terms.push(self.column(*cell).is_identical("", &self.operand(*cell, sql)?));
             }
         }
         let (table, matches) = (&self.target.only, terms.join(" AND "));
@@ -241,27 +245,6 @@ impl Change {
         self.target.keys.iter().find_map(|key| key.iter().map(find).collect())
     }
 
-    /// A condition that the key's index serves.
-    fn equality(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
-        Ok(format!("{} {}", self.column(cell).equals, self.comparand(cell, sql)?))
-    }
-
-    /// A condition that is the same text for NULL, so that one prepared statement serves every row.
-    fn sameness(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
-        let (TargetColumn { quoted, equals, .. }, value) = (self.column(cell), self.comparand(cell, sql)?);
-        Ok(match self.column(cell).exactly_equal {
-            true => format!("({equals} {value} OR {quoted} IS NULL AND {value} IS NULL)"),
-            false => format!("{quoted}::text IS NOT DISTINCT FROM {value}::text"),
-        })
-    }
-
-    /// The value as the column would have stored it, rounding included.
-    fn comparand(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
-        let column = self.column(cell);
-        let cast = if column.storage == Storage::Text { &column.base_type } else { &column.declared_type };
-        Ok(format!("{}::{cast}", self.operand(cell, sql)?))
-    }
-
     fn operand(&self, cell: Cell<'_>, sql: &mut Sql) -> Result<String> {
         let column = self.column(cell);
         if !matches!(cell.value, Value::Chunked(_)) {
@@ -292,6 +275,15 @@ impl Change {
 
 pub fn parameter(column: &TargetColumn, value: &Value, substitutes: Substitutes) -> Result<Parameter> {
     Parameter::new(value, column.storage, substitutes).map_err(|error| error.at(format!("column {}", column.quoted)))
+}
+
+/// As floats, 0 and -0 are equal, and NaN differs from itself.
+fn are_identical(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::BinaryFloat(a), Value::BinaryFloat(b)) => a.to_bits() == b.to_bits(),
+        (Value::BinaryDouble(a), Value::BinaryDouble(b)) => a.to_bits() == b.to_bits(),
+        _ => a == b,
+    }
 }
 
 /// What a LOB write writes.

@@ -1,6 +1,6 @@
 //! A destination table as its own catalog describes it, which need not be as apply would have made it.
 
-use std::collections::HashMap;
+use std::{cell::Cell, collections::HashMap};
 
 use tokio_postgres::Row;
 
@@ -8,7 +8,8 @@ use super::{
     database::Database,
     failure::refused,
     names::{TableName, fold},
-    value::Storage,
+    statement::Sql,
+    value::{Parameter, Storage},
 };
 use crate::{
     dialect::quote,
@@ -22,13 +23,28 @@ const TABLE: &str = "
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = $1::text::name AND c.relname = $2::text::name AND c.relkind IN ('r', 'p')";
 
+/// A table and its partitions.
+const TREE: &str = "(SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid))";
+
+/// The triggers and rules that fire in this session. Those behind a deferrable key only check it.
+const FIRING: &str = "
+    SELECT FROM (SELECT tgrelid, tgenabled FROM pg_trigger WHERE tgfoid <> 'unique_key_recheck'::regproc
+                 UNION ALL SELECT ev_class, ev_enabled FROM pg_rewrite) action (relation, enabled)
+    WHERE enabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END::\"char\")";
+
+/// Unique and exclusion constraints, but for those of partitions that are a part of their parent's.
+const CONSTRAINING: &str = "
+    SELECT FROM pg_index WHERE (indisunique OR indisexclusion)
+        AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid AND indrelid <> $1::oid)";
+
 /// A domain is seen as its base type. An extension's `=` is in the extension's schema.
 const COLUMNS: &str = "
     SELECT a.attname::text, format_type(b.oid, -1),
         format_type(b.oid, CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END),
         t.typtype = 'd', a.attgenerated <> '',
         (SELECT o.oprnamespace::regnamespace::text FROM pg_operator o
-         WHERE o.oprname = '=' AND o.oprleft = b.oid AND o.oprright = b.oid AND o.oprnamespace = b.typnamespace)
+         WHERE o.oprname = '=' AND o.oprleft = b.oid AND o.oprright = b.oid AND o.oprnamespace = b.typnamespace),
+        a.attidentity = 'a', a.attcollation <> 0
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
         JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
@@ -59,6 +75,7 @@ const EXACTLY_EQUAL: [&str; 11] = [
 ];
 
 pub struct Target {
+    pub oid: u32,
     pub name: TableName,
     pub dialect: Dialect,
     /// For UPDATE, DELETE and SELECT: without the tables that inherit from it, which have changes of their own.
@@ -68,9 +85,24 @@ pub struct Target {
     /// Sets of columns that identify a row, the best first.
     pub keys: Vec<Vec<usize>>,
     pub indexes: Vec<Index>,
+    pub batching: Batching,
+    /// Until a transaction of the source commits, several rows can have one key.
+    pub source_key_deferrable: bool,
+    /// The rows that batches have inserted in this session.
+    pub inserted: Cell<usize>,
     places: HashMap<String, usize>,
     /// The source's columns whose values cannot be captured.
     uncaptured: Vec<String>,
+}
+
+/// Which of a table's changes can be written together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Batching {
+    NetEffect,
+    /// The order of changes matters, because it has no unique key or more than one.
+    Inserts,
+    /// Triggers or rules fire.
+    Never,
 }
 
 pub struct TargetColumn {
@@ -81,9 +113,14 @@ pub struct TargetColumn {
     pub declared_type: String,
     pub storage: Storage,
     pub generated: bool,
-    pub exactly_equal: bool,
-    /// The column and its `=`, as the start of a condition.
-    pub equals: String,
+    /// GENERATED ALWAYS AS IDENTITY: an insert can give its value, but no update can.
+    pub always_identity: bool,
+    /// Its `=` holds only between identical values, given a collation that compares bytes.
+    exactly_equal: bool,
+    is_collatable: bool,
+    is_domain: bool,
+    /// Its `=`, with the schema if that is an extension's.
+    operator: String,
     pub source: Option<ColumnDefinition>,
 }
 
@@ -103,7 +140,36 @@ impl Target {
         let oid: u32 = table.try_get(0).map_err(refused)?;
         let columns = database.query(COLUMNS, &[&oid]).await?;
         let indexes = database.query(INDEXES, &[&oid]).await?;
-        Self::describe(definition, &table, &columns, &indexes).map(Some).map_err(refused)
+        let mut target = Self::describe(definition, &table, &columns, &indexes).map_err(refused)?;
+        let constraint_count = database.query(&format!("{CONSTRAINING} AND indrelid IN {TREE}"), &[&oid]).await?.len();
+        if !database.query(&format!("{FIRING} AND relation IN {TREE}"), &[&oid]).await?.is_empty() {
+            target.batching = Batching::Never;
+        } else if constraint_count == 1 && target.has_unique_key() {
+            target.batching = Batching::NetEffect;
+        }
+        Ok(Some(target))
+    }
+
+    /// Whether an index keeps the best key unique.
+    fn has_unique_key(&self) -> bool {
+        let Some(key) = self.keys.first() else { return false };
+        let is_on_key = |index: &Index| {
+            index.columns.len() == key.len()
+                && key.iter().all(|place| index.columns.contains(&self.columns[*place].name))
+        };
+        self.indexes.iter().any(|index| index.unique && is_on_key(index))
+    }
+
+    /// A statement that counts the triggers and rules that would fire now.
+    pub fn firing_triggers(&self) -> Sql {
+        Sql { text: format!("{FIRING} AND relation = $1"), parameters: vec![Parameter::number(self.oid.into())] }
+    }
+
+    /// The start of an INSERT of every column that can be written.
+    pub fn insert_whole_rows(&self) -> String {
+        let names: Vec<_> =
+            self.columns.iter().filter(|column| !column.generated).map(|column| column.quoted.as_str()).collect();
+        format!("INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE", self.name.sql(), names.join(", "))
     }
 
     pub async fn require(database: &mut Database, definition: &TableDefinition) -> Result<Self> {
@@ -130,6 +196,11 @@ impl Target {
         };
         let uncaptured = definition.columns.iter().filter(|column| !is_captured(column));
         let mut target = Self {
+            oid: table.try_get(0)?,
+            batching: Batching::Inserts,
+            inserted: Cell::new(0),
+            source_key_deferrable: definition.primary_key_deferrable
+                || definition.unique_keys.iter().any(|key| key.deferrable),
             only: format!("{}{}", if table.try_get(1)? { "" } else { "ONLY " }, name.sql()),
             name,
             dialect,
@@ -177,10 +248,13 @@ impl TargetColumn {
     fn new(row: &Row, dialect: Dialect) -> Result<Self, tokio_postgres::Error> {
         let (name, base_type): (String, String) = (row.try_get(0)?, row.try_get(1)?);
         let quoted = quote(&name);
-        let operand = if row.try_get(3)? { format!("{quoted}::{base_type}") } else { quoted.clone() };
+        let declared_type: String = row.try_get(2)?;
         let operator = row.try_get::<_, Option<String>>(5)?.filter(|schema| schema != "pg_catalog");
         Ok(Self {
-            equals: operator.map_or_else(|| format!("{operand} ="), |schema| format!("{operand} OPERATOR({schema}.=)")),
+            operator: operator.map_or_else(|| "=".to_owned(), |schema| format!("OPERATOR({schema}.=)")),
+            is_domain: row.try_get(3)?,
+            always_identity: row.try_get(6)?,
+            is_collatable: row.try_get(7)?,
             storage: match base_type.as_str() {
                 "text" | "character varying" | "bpchar" => Storage::Text,
                 "bytea" => Storage::Bytes,
@@ -188,15 +262,45 @@ impl TargetColumn {
             },
             // To Oracle, 1.5 and 1.50 are one value.
             exactly_equal: EXACTLY_EQUAL.contains(&base_type.as_str())
+                || declared_type.starts_with("character(")
                 || (!dialect.spec().tables.has_postgres_types
                     && matches!(base_type.as_str(), "numeric" | "interval" | "bpchar")),
-            declared_type: row.try_get(2)?,
+            declared_type,
             generated: row.try_get(4)?,
             source: None,
             name,
             quoted,
             base_type,
         })
+    }
+
+    /// A condition that an index serves. `table` is empty, or an alias and a dot.
+    pub fn is_equal(&self, table: &str, value: &str) -> String {
+        let cast = if self.is_domain { format!("::{}", self.base_type) } else { String::new() };
+        format!("{table}{}{cast} {} {}", self.quoted, self.operator, self.as_stored(value))
+    }
+
+    /// Equal is not identical: 1.0 equals 1.00, and a collation can take 'a' for 'A'. The condition is the same text for
+    /// NULL, so that one prepared statement serves every row.
+    pub fn is_identical(&self, table: &str, value: &str) -> String {
+        let (column, stored) = (format!("{table}{}", self.quoted), self.as_stored(value));
+        if !self.exactly_equal {
+            return format!("format('%L', {column}) = format('%L', {stored}) COLLATE \"C\"");
+        }
+        let collation = if self.is_collatable { " COLLATE \"C\"" } else { "" };
+        format!("({}{collation} OR {column} IS NULL AND {stored} IS NULL)", self.is_equal(table, value))
+    }
+
+    pub fn is_key(&self, table: &str, value: &str) -> String {
+        match self.exactly_equal && !self.is_collatable {
+            true => self.is_equal(table, value),
+            false => format!("{} AND {}", self.is_equal(table, value), self.is_identical(table, value)),
+        }
+    }
+
+    /// A value as the column would have stored it, rounding included.
+    fn as_stored(&self, value: &str) -> String {
+        format!("{value}::{}", if self.storage == Storage::Text { &self.base_type } else { &self.declared_type })
     }
 
     pub fn is_lob(&self) -> bool {

@@ -96,20 +96,43 @@ impl Parameter {
     /// Appends one field in COPY's text format.
     pub fn write_field(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Null => out.extend_from_slice(b"\\N"),
-            Self::Bytes(bytes) => {
-                out.extend_from_slice(b"\\\\x");
-                out.extend_from_slice(hex::encode(bytes).as_bytes());
-            }
-            Self::Text(text) => text.bytes().for_each(|byte| match byte {
-                b'\\' => out.extend_from_slice(b"\\\\"),
-                b'\t' => out.extend_from_slice(b"\\t"),
-                b'\n' => out.extend_from_slice(b"\\n"),
-                b'\r' => out.extend_from_slice(b"\\r"),
-                other => out.push(other),
-            }),
+            Self::Null => write_field(out, None, Storage::Text),
+            Self::Text(text) => write_field(out, Some(text.as_bytes()), Storage::Text),
+            Self::Bytes(bytes) => write_field(out, Some(bytes), Storage::Bytes),
         }
     }
+}
+
+/// Appends the bytes of a [`Parameter`] as one field in COPY's text format.
+pub fn write_field(out: &mut Vec<u8>, value: Option<&[u8]>, storage: Storage) {
+    match value {
+        None => out.extend_from_slice(b"\\N"),
+        Some(bytes) if storage == Storage::Bytes => {
+            out.extend_from_slice(b"\\\\x");
+            out.extend_from_slice(hex::encode(bytes).as_bytes());
+        }
+        // Without an early exit, the compiler tests many bytes at once.
+        Some(text) if !text.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'\\')) => {
+            out.extend_from_slice(text);
+        }
+        Some(text) => text.iter().for_each(|byte| match byte {
+            b'\\' => out.extend_from_slice(b"\\\\"),
+            b'\t' => out.extend_from_slice(b"\\t"),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            b'\r' => out.extend_from_slice(b"\\r"),
+            other => out.push(*other),
+        }),
+    }
+}
+
+/// Whether PostgreSQL reads a timestamp as it is: its year is 1 to 9999, and it has no region and no nanoseconds.
+pub fn is_plain_timestamp(text: &[u8]) -> bool {
+    const FRACTION: usize = "2024-03-01T12:00:00.".len();
+    let digits = text.iter().skip(FRACTION).take_while(|byte| byte.is_ascii_digit()).count();
+    text.get(4) == Some(&b'-')
+        && !text.starts_with(b"0000")
+        && !text.ends_with(b"]")
+        && digits <= MOST_FRACTIONAL_DIGITS as usize
 }
 
 impl ToSql for Parameter {

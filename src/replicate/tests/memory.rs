@@ -5,10 +5,11 @@ use std::{cell::RefCell, collections::HashMap, time::Duration};
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    proto::{CopyCompletion, Heartbeat, Lcr, Notice, RowLcr, TableDefinition},
+    proto::{CopyCompletion, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
         destination::{Checkpoint, Destination, FirstCopy, Phase, TableState, Verdict},
+        row::EncodedRow,
     },
 };
 
@@ -71,10 +72,11 @@ impl Destination for Memory<'_> {
     }
     async fn load(&mut self, lcr: Lcr) -> Result<()> {
         match lcr.kind.clone() {
-            Some(crate::proto::lcr::Kind::Row(row)) => self.change(lcr, row).await,
-            Some(crate::proto::lcr::Kind::Table(definition)) => self.define(&lcr, &definition).await,
-            _ => Ok(()),
+            Some(Kind::Row(row)) => self.pending.rows.push(row.row_id),
+            Some(Kind::Table(definition)) => self.define(&lcr, &definition).await?,
+            _ => {}
         }
+        self.step()
     }
     async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
         self.instantiate(None, completion.scn)
@@ -82,8 +84,8 @@ impl Destination for Memory<'_> {
     fn end_first_copy(&mut self, scn: Option<Scn>) {
         self.pending.first_copy = Some(if scn.is_some() { FirstCopy::Made } else { FirstCopy::Declined });
     }
-    async fn change(&mut self, _: Lcr, row: RowLcr) -> Result<()> {
-        self.pending.rows.push(row.row_id);
+    async fn change(&mut self, _: &StreamName, row: &EncodedRow<'_>) -> Result<()> {
+        self.pending.rows.push(row.decode()?.1.row_id);
         self.step()
     }
     async fn define(&mut self, _: &Lcr, definition: &TableDefinition) -> Result<()> {

@@ -26,6 +26,8 @@ pub struct Script {
     pub cut_after: Option<usize>,
     /// Each stream fails with UNAVAILABLE at this index.
     pub withheld_from: Option<usize>,
+    /// The LCRs in each response, if not five.
+    pub run_length: Option<usize>,
     pub abort_message: String,
     /// What a copy gives, and its SCN. Without one, the source cannot be copied.
     pub copy: Option<(Vec<Kind>, u64)>,
@@ -101,7 +103,7 @@ impl LcrService for Player {
             ..first.clone()
         };
         let mut responses = vec![beat(first)];
-        let batches = script.lcrs[start..end].chunks(5);
+        let batches = script.lcrs[start..end].chunks(script.run_length.unwrap_or(5));
         responses.extend(batches.map(|lcrs| Ok(SubscribeResponse { lcrs: lcrs.to_vec(), heartbeat: None })));
         let ending = if end < script.lcrs.len() { Err(Status::unavailable("cut")) } else { beat(last) };
         script.requests.push(request);

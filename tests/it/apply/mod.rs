@@ -1,8 +1,10 @@
 //! The Rust client, `tailrace subscribe`, `tailrace apply` and the examples.
 
+mod batches;
 mod client;
 mod crashes;
 pub mod engine;
+mod identity;
 mod oracle;
 mod postgres;
 pub mod replica;

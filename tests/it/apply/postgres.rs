@@ -245,20 +245,24 @@ fn two_databases_that_replicate_to_each_other_do_not_loop() {
 }
 
 #[test]
-fn keys_that_move_past_each_other_stop_it_until_the_key_is_deferrable() {
+fn keys_move_past_each_other_in_a_batch_and_under_a_deferrable_key_row_by_row() {
     let setup = Replication::start(
         "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, v text); ALTER TABLE t REPLICA IDENTITY FULL;
          INSERT INTO t VALUES (1, 'same'), (2, 'same'), (3, 'other'), (4, NULL)",
     );
     setup.catch_up(&[]);
-    setup.source.session().each(&[
-        "UPDATE t SET id = id + 1",
-        "UPDATE t SET id = 7 - id",
-        "DELETE FROM t WHERE id = 4",
-    ]);
+    let shuffle = ["UPDATE t SET id = id + 1", "UPDATE t SET id = 7 - id", "DELETE FROM t WHERE id = 4"];
+    setup.source.session().each(&shuffle);
+    setup.catch_up(&[]);
+
+    // A second unique key makes the order of rows matter.
+    setup.replica().sql("ALTER TABLE t ADD own serial UNIQUE");
+    setup.source.session().each(&shuffle);
     setup.apply_to_failure("duplicate key").failed_with("DEFERRABLE");
     setup.replica().sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED");
-    setup.catch_up(&[]);
+    let _apply = Process::spawn(&mut setup.command(&[]));
+    const ROWS: &str = "SELECT string_agg(concat(id, v), ' ' ORDER BY id) FROM t";
+    setup.replica().wait_for(ROWS, &setup.source.sql(ROWS)[0]);
 }
 
 #[test]
