@@ -37,8 +37,7 @@ pub struct Args {
 
 /// Goes on after a damaged log, and fails at the end.
 pub fn run(args: Args) -> Result<()> {
-    let read = |path: &PathBuf| Snapshot::parse(&fs::read(path).doing(|| format!("read {}", path.display()))?, "");
-    let snapshot = args.dictionary.as_ref().map(read).transpose()?;
+    let snapshot = args.dictionary.as_deref().map(|path| Snapshot::open(path, "")).transpose()?;
     let mut failure: Option<Error> = None;
     for (path, is_named) in expand(&args.logs)? {
         let damage = match census::take(&path, !args.no_checksums) {

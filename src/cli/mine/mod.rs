@@ -2,7 +2,7 @@
 
 mod printer;
 
-use std::{fs, num::NonZero, path::PathBuf, sync::Arc};
+use std::{num::NonZero, path::PathBuf, sync::Arc};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -12,7 +12,7 @@ use super::{
     spec::values::{Scn, Size},
 };
 use crate::{
-    error::{Class, Error, IoContext, Reason, Result},
+    error::{Class, Error, Reason, Result},
     oracle::{
         dictionary::Snapshot,
         mining::{LeftOut, Mining, Outcome},
@@ -79,10 +79,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let file = fs::read(&args.dictionary).doing(|| format!("read {}", args.dictionary.display()))?;
-    let snapshot = Snapshot::parse(&file, args.character_set.as_deref().unwrap_or_default());
-    let snapshot = snapshot.map_err(|error| error.at(args.dictionary.display()))?;
-    drop(file);
+    let snapshot = Snapshot::open(&args.dictionary, args.character_set.as_deref().unwrap_or_default())?;
     let start_scn = args.start_scn.map_or(snapshot.facts.scn, |scn| scn.0);
     if start_scn < snapshot.facts.scn && !args.partial {
         let cause = format!("SCN {start_scn} is before the dictionary snapshot, at SCN {}", snapshot.facts.scn);

@@ -3,7 +3,7 @@
 //! A *base* is a whole version: a snapshot, or what pruning folded. It holds the commits up to its SCN, and the deltas
 //! above that SCN lead on from it. Keys spell SCNs in hex, so that they sort.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, io::Read, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -74,9 +74,9 @@ fn refuse(reason: Reason, cause: String) -> Error {
 }
 
 impl History {
-    pub fn create(state: Arc<dyn SourceState>, file: &[u8], character_set: &str) -> Result<Self> {
+    pub fn create(state: Arc<dyn SourceState>, mut file: impl Read, character_set: &str) -> Result<Self> {
         let charset_override = Charset::parse_override(character_set)?;
-        let snapshot = Snapshot::read(file, charset_override)?;
+        let snapshot = Snapshot::read(&mut file, charset_override)?;
         let leftovers = state.keys(b"dictionary/")?;
         let history = Self { state, charset_override, cache: Mutex::default(), headers: Mutex::default() };
         history.store_base(&mut history.cache.lock(), snapshot, leftovers)?;
@@ -180,8 +180,8 @@ impl History {
     }
 
     /// Adds a fresh snapshot of the same database, later than the first, and returns its SCN.
-    pub fn add_snapshot(&self, file: &[u8]) -> Result<Scn> {
-        let snapshot = Snapshot::read(file, self.charset_override)?;
+    pub fn add_snapshot(&self, mut file: impl Read) -> Result<Scn> {
+        let snapshot = Snapshot::read(&mut file, self.charset_override)?;
         let (new, scn) = (&snapshot.dictionary.settings.header, snapshot.facts.scn);
         let mut cache = self.cache.lock();
         self.headers.lock().values().try_for_each(|held| check_same_database(&held.facts, &new.facts))?;

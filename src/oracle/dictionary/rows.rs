@@ -138,22 +138,43 @@ impl Rows {
     }
 }
 
-/// Gathers a snapshot's rows, which come in any order.
+/// Gathers a snapshot's rows. They come in any order, but mostly those of one group together.
 #[derive(Default)]
-pub struct Loader(FxHashMap<GroupKey, Vec<u8>>);
+pub struct Loader {
+    /// Runs of rows that came together, each in an allocation of just its size.
+    runs: Vec<(GroupKey, Arc<[u8]>)>,
+    current_key: Option<GroupKey>,
+    current_run: Vec<u8>,
+}
 
 impl Loader {
     pub fn add(&mut self, sys: Sys, row: &Row) -> Result<(), String> {
         if let Some(column) = row.missing(sys) {
             return Err(format!("a row of {} has no valid {column}", sys.layout().name));
         }
-        row.pack(sys, self.0.entry((sys, row.subject())).or_default());
+        let key = Some((sys, row.subject()));
+        if key != self.current_key {
+            self.end_run();
+            self.current_key = key;
+        }
+        row.pack(sys, &mut self.current_run);
         Ok(())
     }
 
-    pub fn finish(self) -> Rows {
-        let mut groups: Vec<(GroupKey, Arc<[u8]>)> = self.0.into_iter().map(|(key, rows)| (key, rows.into())).collect();
-        groups.sort_unstable_by_key(|group| group.0);
+    fn end_run(&mut self) {
+        self.runs.extend(self.current_key.map(|key| (key, Arc::from(&self.current_run[..]))));
+        self.current_run.clear();
+    }
+
+    pub fn finish(mut self) -> Rows {
+        self.end_run();
+        self.runs.sort_by_key(|(key, _)| *key);
+        let join = |runs: &[(GroupKey, Arc<[u8]>)]| match runs {
+            [only] => only.clone(),
+            _ => (runs[0].0, runs.iter().flat_map(|(_, packed)| packed.iter().copied()).collect()),
+        };
+        let groups = self.runs.chunk_by(|one, next| one.0 == next.0).map(join).collect();
+        drop(self);
         Rows::from_groups(groups)
     }
 }

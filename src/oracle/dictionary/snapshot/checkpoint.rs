@@ -1,6 +1,6 @@
 //! OpenLogReplicator's checkpoint JSON. Rows go straight into their packed form, without a tree of JSON values.
 
-use std::{borrow::Cow, fmt};
+use std::{fmt, io::Read};
 
 use serde::{
     Deserialize, Deserializer,
@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-use super::invalid;
+use super::{invalid, unreadable};
 use crate::{
     error::Result,
     oracle::{
@@ -47,12 +47,15 @@ struct Properties {
     users: Vec<String>,
 }
 
-pub fn read(file: &[u8]) -> Result<(Header, Rows)> {
+pub fn read(file: impl Read) -> Result<(Header, Rows)> {
     let refuse = |error: serde_json::Error| {
+        if error.is_io() {
+            return unreadable(error.into());
+        }
         invalid(format!("the dictionary is not a valid OpenLogReplicator checkpoint: {error}"))
     };
     let mut content = Content::default();
-    let mut json = serde_json::Deserializer::from_slice(file);
+    let mut json = serde_json::Deserializer::from_reader(file);
     (&mut json).deserialize_map(&mut content).and_then(|()| json.end()).map_err(refuse)?;
 
     if let Some(scn) = content.others.get("schema-ref-scn").and_then(Value::as_u64) {
@@ -105,9 +108,10 @@ struct Content {
     others: Map<String, Value>,
 }
 
-/// A string that is borrowed from the file unless it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+/// Reads a value that must have a type. Only while the file is being read can an error give the line.
+fn typed<'de, T: Deserialize<'de> + Into<Value>, A: MapAccess<'de>>(map: &mut A) -> Result<Value, A::Error> {
+    map.next_value::<T>().map(Into::into)
+}
 
 impl<'de> Visitor<'de> for &mut Content {
     type Value = ();
@@ -124,7 +128,19 @@ impl<'de> Visitor<'de> for &mut Content {
             } else if key.starts_with("xdb-") {
                 map.next_value::<IgnoredAny>()?;
             } else {
-                self.others.insert(key, map.next_value()?);
+                let value = match key.as_str() {
+                    "scn" => typed::<u64, _>(&mut map)?,
+                    "resetlogs" => typed::<u32, _>(&mut map)?,
+                    "db-id" => typed::<Option<u32>, _>(&mut map)?,
+                    "con-id" => typed::<i32, _>(&mut map)?,
+                    "supp-log-db-primary" | "supp-log-db-all" => typed::<u8, _>(&mut map)?,
+                    "users" => typed::<Vec<String>, _>(&mut map)?,
+                    "context" | "con-name" | "db-timezone" | "nls-character-set" | "nls-nchar-character-set" => {
+                        typed::<String, _>(&mut map)?
+                    }
+                    _ => map.next_value()?,
+                };
+                self.others.insert(key, value);
             }
         }
         Ok(())
@@ -198,16 +214,13 @@ impl<'de> Visitor<'de> for Element {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row<'de>, A::Error> {
         let layout = self.0.layout();
         let (mut row, mut row_id) = (Row::new(RowId::default()), None);
-        while let Some(Text(key)) = map.next_key()? {
+        while let Some(key) = map.next_key::<String>()? {
             let place = layout.numbers.iter().position(|number| !key.is_empty() && number.checkpoint_key == key);
             match (&*key, place) {
                 (_, Some(place)) => row.set(place, Some(map.next_value::<Integer>()?.0)),
-                ("row-id", _) => row_id = RowId::parse(map.next_value::<Text>()?.0.as_bytes()),
+                ("row-id", _) => row_id = RowId::parse(map.next_value::<String>()?.as_bytes()),
                 ("name", _) if layout.bytes == Some(NAME) => {
-                    row.bytes = Some(match map.next_value::<Text>()?.0 {
-                        Cow::Borrowed(name) => name.as_bytes().into(),
-                        Cow::Owned(name) => name.into_bytes().into(),
-                    });
+                    row.bytes = Some(map.next_value::<String>()?.into_bytes().into());
                 }
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }

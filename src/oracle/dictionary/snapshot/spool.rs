@@ -5,12 +5,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io::BufRead,
     str::FromStr,
 };
 
-use super::invalid;
+use super::{invalid, unreadable};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     oracle::{
         dictionary::{
             Facts,
@@ -24,44 +25,42 @@ use crate::{
 };
 
 const VERSION: &str = "1";
+/// The records that are not rows of a SYS table.
+const OTHER_TAGS: [&str; 7] = ["TAILRACE_SNAPSHOT", "FACT", "THREAD", "DEFAULT", "COMPRESSED", "COUNT", "END"];
 const ERROR_PREFIXES: [&str; 4] = ["ORA-", "SP2-", "PLS-", "TNS-"];
 
-pub fn read(file: &[u8], charset_override: Option<Charset>) -> Result<(Header, Rows)> {
+pub fn read(file: impl BufRead, charset_override: Option<Charset>) -> Result<(Header, Rows)> {
     let mut spool = Spool { charset: charset_override, ..Spool::default() };
-    let mut records = 0;
-    for (index, line) in lines(file).enumerate() {
-        let line = line.trim_ascii();
-        if ERROR_PREFIXES.iter().any(|prefix| line.starts_with(prefix.as_bytes())) {
-            let message = String::from_utf8_lossy(&line[..line.len().min(300)]);
-            return Err(invalid(format!(
-                "the snapshot script failed, at line {} of its output: {message:?}",
-                index + 1
-            ))
-            .remedy("Mend that (scripts/oracle/grants.sql has the privileges it needs) and run it again"));
+    // A line ends with LF, CR LF or CR.
+    for piece in file.split(b'\n') {
+        for line in piece.map_err(unreadable)?.trim_ascii_end().split(|byte| *byte == b'\r') {
+            spool.line_number += 1;
+            spool.line(line.trim_ascii())?;
         }
-        // Records are ASCII; SQL*Plus's messages need not be.
-        let Some((tag, rest)) = str::from_utf8(line).ok().and_then(|line| line.split_once('|')) else { continue };
-        let is_record =
-            spool.line(tag, rest).map_err(|cause| invalid(format!("line {} of the snapshot: {cause}", index + 1)))?;
-        records += usize::from(is_record);
     }
-    if records == 0 {
+    if !spool.begun {
         return Err(invalid("the dictionary file is neither a Tailrace snapshot nor an OpenLogReplicator checkpoint"));
     }
-    spool.finish().map_err(|cause| invalid(format!("the snapshot {cause}")))
+    spool.finish()
 }
 
-/// A line ends with LF, CR LF or CR.
-fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
-    file.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'))
+fn at_line(line_number: usize, cause: impl AsRef<str>) -> Error {
+    invalid(format!("line {line_number} of the snapshot: {}", cause.as_ref()))
+}
+
+/// A value that is used only later, and the line to blame if it is wrong.
+struct Fact {
+    value: String,
+    line_number: usize,
 }
 
 #[derive(Default)]
-struct Spool<'a> {
+struct Spool {
+    line_number: usize,
     begun: bool,
     ended: bool,
     charset: Option<Charset>,
-    facts: BTreeMap<&'a str, &'a str>,
+    facts: BTreeMap<String, Fact>,
     threads: Vec<u16>,
     compressed: BTreeSet<u32>,
     loader: Loader,
@@ -83,28 +82,67 @@ fn unhex(text: &str) -> Result<Vec<u8>, String> {
     hex::decode(text).map_err(|_| "a name or value is not valid hex".to_owned())
 }
 
-impl<'a> Spool<'a> {
-    /// Returns whether the line is a record.
-    fn line(&mut self, tag: &str, rest: &'a str) -> Result<bool, String> {
+impl Spool {
+    fn line(&mut self, line: &[u8]) -> Result<()> {
+        let line_number = self.line_number;
+        if ERROR_PREFIXES.iter().any(|prefix| line.starts_with(prefix.as_bytes())) {
+            let message = String::from_utf8_lossy(&line[..line.len().min(300)]);
+            return Err(invalid(format!(
+                "the snapshot script failed, at line {line_number} of its output: {message:?}"
+            ))
+            .remedy("Fix that (scripts/oracle/grants.sql has the privileges it needs) and run it again"));
+        }
+        // Records are ASCII; SQL*Plus's messages need not be.
+        let Some((tag, rest)) = str::from_utf8(line).ok().and_then(|line| line.split_once('|')) else { return Ok(()) };
         let sys = Sys::named(tag.as_bytes());
-        if sys.is_none()
-            && !matches!(tag, "TAILRACE_SNAPSHOT" | "FACT" | "THREAD" | "DEFAULT" | "COMPRESSED" | "COUNT" | "END")
-        {
-            return Ok(false);
+        if sys.is_none() && !OTHER_TAGS.contains(&tag) {
+            return Ok(());
         }
-        let rest = rest.strip_suffix("|;").ok_or("it is cut short or wrapped")?;
+        let fields = rest.strip_suffix("|;").ok_or_else(|| at_line(line_number, "it is cut short or wrapped"))?;
         if self.ended || self.begun == (tag == "TAILRACE_SNAPSHOT") {
-            return Err("it is out of place: a file holds one snapshot, from its first record to its last".into());
+            let cause = "it is out of place: a file holds one snapshot, from its first record to its last";
+            return Err(at_line(line_number, cause));
         }
-        if let Some(sys) = sys {
-            return self.row(sys, rest).map(|()| true);
+        let read = match sys {
+            Some(sys) => {
+                let charset = self.charset()?;
+                self.row(sys, fields, charset)
+            }
+            None if tag == "END" => return self.end(fields),
+            None => self.record(tag, fields),
+        };
+        read.map_err(|cause| at_line(line_number, cause))
+    }
+
+    fn charset(&mut self) -> Result<Charset> {
+        match self.charset {
+            Some(charset) => Ok(charset),
+            None => Ok(*self.charset.insert(Charset::from_name(self.text("CHARACTER_SET")?))),
         }
-        match (tag, &rest.split('|').map(str::trim).collect::<Vec<_>>()[..]) {
+    }
+
+    fn end(&mut self, scn: &str) -> Result<()> {
+        let first: u64 = self.number("SCN")?;
+        if scn.trim().parse() != Ok(first) {
+            let first_line = self.fact("SCN")?.line_number;
+            let cause = format!("the END record does not repeat the SCN of line {first_line}, which is {first}");
+            return Err(at_line(self.line_number, cause));
+        }
+        self.ended = true;
+        Ok(())
+    }
+
+    /// Any record but a row or the last.
+    fn record(&mut self, tag: &str, fields: &str) -> Result<(), String> {
+        match (tag, &fields.split('|').map(str::trim).collect::<Vec<_>>()[..]) {
             ("TAILRACE_SNAPSHOT", [VERSION]) => self.begun = true,
             ("TAILRACE_SNAPSHOT", _) => {
                 return Err(format!("this Tailrace reads only version {VERSION} of the format"));
             }
-            ("FACT", [name, value]) => drop(self.facts.insert(name, value)),
+            ("FACT", [name, value]) => {
+                let fact = Fact { value: (*value).to_owned(), line_number: self.line_number };
+                self.facts.insert((*name).to_owned(), fact);
+            }
             ("THREAD", [number]) => self.threads.push(parsed(number, "the thread")?),
             ("DEFAULT", [id, offset, piece]) => {
                 let value = self.defaults.get_mut(&row_id(id)?).and_then(|(row, _)| row.bytes.as_mut());
@@ -119,13 +157,12 @@ impl<'a> Spool<'a> {
                 let sys = Sys::named(table.as_bytes()).ok_or("it counts an unknown table")?;
                 self.rows_counted[sys as usize] = Some(parsed(count, "the count")?);
             }
-            ("END", [scn]) if self.facts.get("SCN") == Some(scn) => self.ended = true,
             _ => return Err(format!("it is not a valid {tag} record")),
         }
-        Ok(true)
+        Ok(())
     }
 
-    fn row(&mut self, sys: Sys, fields: &str) -> Result<(), String> {
+    fn row(&mut self, sys: Sys, fields: &str, charset: Charset) -> Result<(), String> {
         let layout = sys.layout();
         let mut fields = fields.split('|');
         let mut next = || fields.next().ok_or_else(|| format!("a row of {} has too few fields", layout.name));
@@ -141,10 +178,6 @@ impl<'a> Spool<'a> {
         self.rows_read[sys as usize] += 1;
         match last {
             Some(name) if layout.bytes == Some(NAME) => {
-                let charset = match self.charset {
-                    Some(charset) => charset,
-                    None => *self.charset.insert(Charset::from_name(self.fact("CHARACTER_SET")?)),
-                };
                 row.bytes = Some(charset.decode_escaping(&unhex(name)?).into_bytes().into());
             }
             Some(length) => {
@@ -158,15 +191,26 @@ impl<'a> Spool<'a> {
         self.loader.add(sys, &row)
     }
 
-    fn fact(&self, name: &str) -> Result<&'a str, String> {
-        self.facts.get(name).copied().ok_or_else(|| format!("lacks the fact {name}"))
+    fn fact(&self, name: &str) -> Result<&Fact> {
+        self.facts.get(name).ok_or_else(|| invalid(format!("the snapshot lacks the fact {name}")))
     }
 
-    fn number<T: FromStr>(&self, name: &str) -> Result<T, String> {
-        parsed(self.fact(name)?, &format!("has a fact {name} that"))
+    fn text(&self, name: &str) -> Result<&str> {
+        Ok(&self.fact(name)?.value)
     }
 
-    fn finish(mut self) -> Result<(Header, Rows), String> {
+    fn number<T: FromStr>(&self, name: &str) -> Result<T> {
+        let fact = self.fact(name)?;
+        parsed(&fact.value, &format!("the fact {name}")).map_err(|cause| at_line(fact.line_number, cause))
+    }
+
+    fn finish(mut self) -> Result<(Header, Rows)> {
+        let whole = self.check_counts().and_then(|()| self.add_defaults());
+        whole.map_err(|cause| invalid(format!("the snapshot {cause}")))?;
+        Ok((self.header()?, self.loader.finish()))
+    }
+
+    fn check_counts(&self) -> Result<(), String> {
         if !self.ended {
             return Err("is cut short: its END record is missing".into());
         }
@@ -178,32 +222,36 @@ impl<'a> Spool<'a> {
                 None => return Err(format!("lacks the count of {name}")),
             }
         }
+        Ok(())
+    }
+
+    fn add_defaults(&mut self) -> Result<(), String> {
         for (row, length) in self.defaults.values() {
             if row.bytes.as_ref().map(|value| value.len()) != Some(*length) {
                 return Err(format!("lacks part of a column default of object {}", row.subject()));
             }
             self.loader.add(Sys::Ecol, row).map_err(|cause| format!("is damaged: {cause}"))?;
         }
-        Ok((self.header()?, self.loader.finish()))
+        Ok(())
     }
 
-    fn header(&self) -> Result<Header, String> {
+    fn header(&self) -> Result<Header> {
         // Minimal, primary key, unique key, foreign key and all columns; on in the database or in this container.
-        let settings = [self.fact("SUPPLEMENTAL_LOGGING")?, self.fact("CONTAINER_SUPPLEMENTAL_LOGGING")?];
+        let settings = [self.text("SUPPLEMENTAL_LOGGING")?, self.text("CONTAINER_SUPPLEMENTAL_LOGGING")?];
         let [minimal, primary_key, unique_keys, foreign_keys, all] = [0, 1, 2, 3, 4]
             .map(|index| settings.iter().any(|list| matches!(list.split(',').nth(index), Some("YES" | "IMPLICIT"))));
         let container_id = self.number("CONTAINER_ID")?;
         // Snapshots that release 0.1.0's script took lack it.
-        let has_uid = container_id != 0 && self.fact("CONTAINER_UID").is_ok_and(|uid| !uid.is_empty());
+        let has_uid = container_id != 0 && self.text("CONTAINER_UID").is_ok_and(|uid| !uid.is_empty());
         let container_uid = has_uid.then(|| self.number("CONTAINER_UID")).transpose()?;
-        let database_name = self.fact("DATABASE_NAME")?;
+        let database_name = self.text("DATABASE_NAME")?;
         let naming_fact = if container_id == 0 { "DATABASE_NAME" } else { "CONTAINER_NAME" };
-        let source_database = self.fact(naming_fact)?;
+        let source_database = self.text(naming_fact)?;
         if source_database.is_empty() {
-            return Err(format!("has an empty {naming_fact}"));
+            return Err(at_line(self.fact(naming_fact)?.line_number, format!("the fact {naming_fact} is empty")));
         }
         if self.threads.is_empty() {
-            return Err("names no redo thread".into());
+            return Err(invalid("the snapshot names no redo thread"));
         }
         let facts = Facts {
             scn: self.number("SCN")?,
@@ -215,17 +263,17 @@ impl<'a> Spool<'a> {
             source_database: source_database.to_owned(),
             threads: Some(self.threads.clone()),
             oldest_open_scn: Some(self.number("OLDEST_OPEN_SCN")?),
-            archivelog: Some(self.fact("LOG_MODE")? != "NOARCHIVELOG"),
-            force_logging: Some(self.fact("FORCE_LOGGING")? == "YES"),
+            archivelog: Some(self.text("LOG_MODE")? != "NOARCHIVELOG"),
+            force_logging: Some(self.text("FORCE_LOGGING")? == "YES"),
             minimal_supplemental_logging: Some(minimal),
             archive_lag_target: Some(self.number("ARCHIVE_LAG_TARGET")?),
-            block_checksums: super::checksums_are_on(self.fact("DB_BLOCK_CHECKSUM")?),
+            block_checksums: super::checksums_are_on(self.text("DB_BLOCK_CHECKSUM")?),
         };
         Ok(Header {
             facts,
-            character_set: self.fact("CHARACTER_SET")?.to_owned(),
-            national_character_set: self.fact("NATIONAL_CHARACTER_SET")?.to_owned(),
-            time_zone: self.fact("TIME_ZONE")?.to_owned(),
+            character_set: self.text("CHARACTER_SET")?.to_owned(),
+            national_character_set: self.text("NATIONAL_CHARACTER_SET")?.to_owned(),
+            time_zone: self.text("TIME_ZONE")?.to_owned(),
             logging: Logging { primary_key, unique_keys, foreign_keys, all },
             scope: None,
             highest_object_id: 0,

@@ -182,6 +182,28 @@ fn a_spool_has_the_same_line_numbers_with_any_line_end() {
 }
 
 #[test]
+fn a_bad_value_is_blamed_on_its_own_line() {
+    let spool = Database::new().spool();
+    let lines: Vec<_> = spool.lines().collect();
+    let numbers = ["SCN", "OLDEST_OPEN_SCN", "DBID", "RESETLOGS_ID", "CONTAINER_ID", "ARCHIVE_LAG_TARGET"];
+    let cases = numbers.iter().flat_map(|name| ["12x", "", "-1", "1e30"].map(|value| (*name, value)));
+    for (name, value) in cases.chain([("CONTAINER_NAME", "")]) {
+        let at = lines.iter().position(|line| line.starts_with(&format!("FACT|{name}|"))).unwrap();
+        let said = refusal(spool.replace(lines[at], &format!("FACT|{name}|{value}|;")));
+        assert!(said.starts_with(&format!("line {} of the snapshot: the fact {name} ", at + 1)), "{said}");
+    }
+    // Which of two SCNs that differ is wrong cannot be told.
+    let at = lines.iter().position(|line| line.starts_with("FACT|SCN|")).unwrap();
+    let said = refusal(spool.replace(lines[at], "FACT|SCN|7|;"));
+    assert!([at + 1, lines.len()].iter().all(|line| said.contains(&format!("line {line}"))), "{said}");
+
+    let mut checkpoint = checkpoint();
+    checkpoint["scn"] = json!("12x");
+    let said = refusal(format!("{checkpoint:#}"));
+    assert!(said.contains("at line 2 "), "{said}");
+}
+
+#[test]
 fn a_snapshot_that_does_not_name_its_database_is_refused() {
     let mut unnamed = checkpoint();
     for name in ["", " "] {
