@@ -132,6 +132,7 @@ pub enum Reason {
     Nologging,
     NotARedoLog,
     NoArchivelog,
+    CompressedTable,
     NoArchiveLagTarget,
     NoChecksums,
     NoForceLogging,
