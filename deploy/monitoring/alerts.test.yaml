@@ -257,3 +257,45 @@ tests:
           - exp_labels: { severity: warning, job: cdc, capture: shop, subscriber: stuck }
             exp_annotations:
               summary: Subscriber stuck of shop has a backlog, and acknowledges nothing.
+
+  - name: what subscribers report
+    interval: 1m
+    input_series:
+      - series: tailrace_subscriber_state{job="cdc", instance="a", capture="shop", subscriber="failed", state="failed"}
+        values: 0x2 1x20
+      - series: tailrace_subscriber_state{job="cdc", instance="a", capture="shop", subscriber="blocked", state="blocked"}
+        values: 1x20
+      - series: tailrace_subscriber_state{job="cdc", instance="a", capture="shop", subscriber="brief", state="retrying"}
+        values: 1x2 0x20
+      - series: tailrace_subscriber_lag_seconds{job="cdc", instance="a", capture="shop", subscriber="slow"}
+        values: 600x20
+      - series: tailrace_subscriber_state{job="cdc", instance="a", capture="shop", subscriber="slow", state="copying"}
+        values: 0x20
+      - series: tailrace_subscriber_lag_seconds{job="cdc", instance="a", capture="shop", subscriber="new"}
+        values: 600x20
+      - series: tailrace_subscriber_state{job="cdc", instance="a", capture="shop", subscriber="new", state="copying"}
+        values: 1x20
+      - series: tailrace_subscriber_lag_seconds{job="cdc", instance="a", capture="shop", subscriber="quick"}
+        values: 2x20
+    alert_rule_test:
+      - { alertname: TailraceSubscriberFailed, eval_time: 2m, exp_alerts: [] }
+      - alertname: TailraceSubscriberFailed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: cdc, capture: shop, subscriber: failed }
+            exp_annotations:
+              summary: Subscriber failed has failed. `tailrace subscriber list shop` says why.
+      - { alertname: TailraceSubscriberStalled, eval_time: 4m, exp_alerts: [] }
+      - alertname: TailraceSubscriberStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: cdc, capture: shop, subscriber: blocked }
+            exp_annotations:
+              summary: Subscriber blocked of shop waits for a lock or a connection, or is gone.
+      - { alertname: TailraceSubscriberLagging, eval_time: 9m, exp_alerts: [] }
+      - alertname: TailraceSubscriberLagging
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: cdc, capture: shop, subscriber: slow }
+            exp_annotations:
+              summary: Subscriber slow of shop is 10m 0s behind.

@@ -129,3 +129,26 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Subscriber {{ $labels.subscriber }} of {{ $labels.capture }} has a backlog, and acknowledges nothing.
+
+      - alert: TailraceSubscriberFailed
+        expr: max by (job, capture, subscriber) (tailrace_subscriber_state{state="failed"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: Subscriber {{ $labels.subscriber }} has failed. `tailrace subscriber list {{ $labels.capture }}` says why.
+
+      - alert: TailraceSubscriberStalled
+        expr: max by (job, capture, subscriber) (tailrace_subscriber_state{state=~"blocked|retrying|silent"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Subscriber {{ $labels.subscriber }} of {{ $labels.capture }} waits for a lock or a connection, or is gone.
+
+      - alert: TailraceSubscriberLagging
+        # A first copy is expected to fall behind.
+        expr: |
+          max by (job, capture, subscriber) (tailrace_subscriber_lag_seconds) > 300
+          unless max by (job, capture, subscriber) (tailrace_subscriber_state{state="copying"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Subscriber {{ $labels.subscriber }} of {{ $labels.capture }} is {{ $value | humanizeDuration }} behind.

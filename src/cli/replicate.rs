@@ -10,7 +10,7 @@ use crate::{
     error::{Error, Result},
     lcr::notice_name,
     proto::NoticeKind,
-    replicate::{NamedTable, Options},
+    replicate::{NamedTable, Options, Reporter},
 };
 
 const EXISTING_ROWS: &str = "Existing rows";
@@ -74,6 +74,7 @@ impl ReplicateArgs {
             skipped_positions: self.skip,
             skipped_transactions: self.skip_transaction,
             ignored_notices: self.ignore_notice,
+            reporter: Reporter::default(),
         })
     }
 }

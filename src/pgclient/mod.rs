@@ -3,6 +3,7 @@
 pub mod connect;
 pub mod connection;
 pub mod failure;
+pub mod inventory;
 pub mod link;
 pub mod message;
 mod tls;

@@ -6,7 +6,7 @@ use super::{Budget, Output, RuleHistory};
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{Dialect, DictionaryVersion, Finding, ReadProgress},
+    proto::{Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress, SequenceValue},
     rules::{Catalog, Rules},
 };
 
@@ -45,6 +45,10 @@ pub trait Source: Send + Sync {
         None
     }
 
+    fn inspector(&self) -> Option<&dyn Inspector> {
+        None
+    }
+
     fn slots(&self) -> Option<&dyn Slots> {
         None
     }
@@ -59,6 +63,21 @@ pub trait Copier {
     /// Sends tables as they are at one SCN, and returns that SCN: the copy holds exactly the commits up to it.
     /// `send` gets runs of LCRs marked `initial_copy`, without positions: each table's definition, then its rows.
     fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn>;
+}
+
+/// A source that can be asked about the database as it is now. Names are the source's own.
+pub trait Inspector {
+    /// An SCN at or above every commit so far, which a capture reaches even if nothing more is written.
+    fn commit_point(&self) -> Result<Scn>;
+
+    /// For each open transaction that has written, the owners and names of its tables.
+    fn open_writers(&self) -> Result<Vec<Vec<(String, String)>>>;
+
+    /// The schema, as a PostgreSQL destination would list it. Empty if the two cannot be compared that way.
+    fn schema(&self, reads_large_objects: bool) -> Result<Vec<InventoryItem>>;
+
+    /// Each sequence, with the tables whose defaults draw from it.
+    fn sequences(&self) -> Result<Vec<UsedSequence>>;
 }
 
 /// A source that keeps state in the database for each capture: a replication slot, and the tables to log for it.
@@ -79,6 +98,8 @@ pub trait SnapshotLoader {
     /// Adds a fresh snapshot, which captures use from its SCN on, and returns that SCN.
     fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn>;
 }
+
+pub type UsedSequence = (SequenceValue, Vec<(String, String)>);
 
 #[derive(Clone, Debug)]
 pub struct Database {

@@ -8,6 +8,7 @@ mod charset;
 mod check;
 mod copy;
 mod dictionary;
+mod inspect;
 mod publication;
 mod relation;
 mod retention;

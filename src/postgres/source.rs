@@ -123,6 +123,10 @@ impl Source for Postgres {
         Some(self)
     }
 
+    fn inspector(&self) -> Option<&dyn crate::pipeline::Inspector> {
+        Some(&self.server)
+    }
+
     fn slots(&self) -> Option<&dyn Slots> {
         Some(self)
     }

@@ -87,14 +87,19 @@ impl Cursor {
 
     /// Appends the run of the frame that [`Self::peek`] gave, and passes it. A failure appends nothing.
     pub fn read(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<()> {
+        self.read_ahead(frame, out)?;
+        self.skip(frame);
+        Ok(())
+    }
+
+    /// As [`Self::read`], without passing the frame.
+    pub fn read_ahead(&self, frame: &Frame, out: &mut Vec<u8>) -> Result<()> {
         let segment = self.segment.as_ref().ok_or_else(|| Error::internal("a frame was read before its header"))?;
         let length = out.len();
         segment.append_run(&self.queue, self.offset, frame, out).map_err(|error| {
             out.truncate(length);
             report(&self.queue, segment.start.offset, error)
-        })?;
-        self.skip(frame);
-        Ok(())
+        })
     }
 
     /// Closes the file, which the next [`Self::peek`] opens again. A reader that stalls then pins no deleted segment.

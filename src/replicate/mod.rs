@@ -11,6 +11,7 @@ mod failure;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod postgres;
+mod report;
 mod retry;
 mod row;
 mod session;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+pub use self::report::Reporter;
 use self::{
     destination::{Destination, Opening},
     retry::Retry,
@@ -75,10 +77,19 @@ pub struct Options {
     pub skipped_positions: Vec<String>,
     pub skipped_transactions: Vec<String>,
     pub ignored_notices: Vec<NoticeKind>,
+    pub reporter: Reporter,
 }
 
 /// Replicates until the stream is idle for `idle_exit`, `stop` is cancelled, or something needs a person.
 async fn run<D: Destination>(
+    options: &Options,
+    open: impl AsyncFn(Opening) -> Result<D>,
+    stop: &CancellationToken,
+) -> Result<()> {
+    report::during(options, run_sessions(options, open, stop)).await
+}
+
+async fn run_sessions<D: Destination>(
     options: &Options,
     open: impl AsyncFn(Opening) -> Result<D>,
     stop: &CancellationToken,

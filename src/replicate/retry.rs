@@ -89,6 +89,7 @@ impl Retry {
             return Err(error);
         }
         tracing::warn!("trying again: {error}");
+        options.reporter.retrying(&error);
         self.backoff.wait().await;
         Ok(())
     }

@@ -116,6 +116,8 @@ impl<'a, D: Destination> Session<'a, D> {
 
     async fn follow(&mut self, subscription: &mut Subscription) -> Result<Pause> {
         tracing::info!("{} {} after position {:?}", D::ACTIVITY, self.options.capture, self.position());
+        self.options.reporter.replicating();
+        let mut is_capture_stopped = false;
         let mut last_active = Instant::now();
         let mut is_drained = false;
         loop {
@@ -133,7 +135,11 @@ impl<'a, D: Destination> Session<'a, D> {
                 (None, None) => subscription.next_frame().await,
                 (None, Some(deadline)) => match timeout_at(deadline.into(), subscription.next_frame()).await {
                     Ok(frame) => frame,
-                    Err(_) => return Ok(Pause::Idle),
+                    Err(_) => {
+                        let checkpoint = self.destination.checkpoint().unwrap_or_default();
+                        super::report::warn_of_obstacle(self.options, checkpoint, is_capture_stopped).await;
+                        return Ok(Pause::Idle);
+                    }
                 },
             };
             let in_batch = self.retry.batch.is_some();
@@ -145,6 +151,7 @@ impl<'a, D: Destination> Session<'a, D> {
                 }
                 Frame::Heartbeat(heartbeat) if heartbeat.end_of_queue && !in_batch => {
                     self.retry.end_outage();
+                    is_capture_stopped = heartbeat.capture_stopped;
                     is_drained = heartbeat.abort_reason.is_empty();
                     // Only a stored position may be acknowledged, or the queue could drop what follows that one.
                     if heartbeat.position > self.position() {
@@ -154,7 +161,8 @@ impl<'a, D: Destination> Session<'a, D> {
                         return Ok(Pause::CopyDue);
                     }
                 }
-                Frame::Heartbeat(_) => {}
+                // The queue has more, as it does while `tailrace verify` holds the stream.
+                Frame::Heartbeat(_) => is_drained = false,
                 Frame::Disconnected(error) if in_batch && last_active.elapsed() < LONGEST_WAIT_IN_TRANSACTION => {
                     tracing::warn!("trying again: {error}");
                 }

@@ -5,9 +5,12 @@ use std::cmp::Reverse;
 use crate::{
     capture::{handle::Capture, run::status::status},
     error::{Reason, Result},
-    proto::{ApplySide, Finding, PreparationState, Severity},
+    proto::{ApplySide, Finding, PreparationState, Severity, Subscriber, SubscriberState},
     rules::Catalog,
 };
+
+/// A subscriber that is further behind than this is worth a warning.
+const LONGEST_LAG_SECONDS: f64 = 300.0;
 
 /// The gravest come first.
 pub fn findings(capture: &Capture, apply_side: &ApplySide) -> Result<Vec<Finding>> {
@@ -32,8 +35,32 @@ pub fn findings(capture: &Capture, apply_side: &ApplySide) -> Result<Vec<Finding
         let message = format!("the capture is waiting for {}", progress.waiting_for);
         findings.push(finding(Severity::Warning, Reason::CaptureStalled, message));
     }
+    findings.extend(of_subscribers(capture));
     findings.sort_by_key(|finding| Reverse(finding.severity));
     Ok(findings)
+}
+
+fn of_subscribers(capture: &Capture) -> Vec<Finding> {
+    let Ok(subscribers) = capture.subscribers() else { return Vec::new() };
+    let described = subscribers.names().into_iter().filter_map(|name| subscribers.get_with_lag(&name).ok());
+    described.filter_map(of_subscriber).collect()
+}
+
+fn of_subscriber(subscriber: Subscriber) -> Option<Finding> {
+    let report = subscriber.report.unwrap_or_default();
+    let error = report.last_error.as_ref().map_or("", |error| &error.message);
+    let lag = subscriber.lag_seconds.unwrap_or_default();
+    let (reason, trouble) = match report.state() {
+        SubscriberState::Failed => (Reason::SubscriberFailed, format!("has failed: {error}")),
+        SubscriberState::Retrying => (Reason::SubscriberStalled, format!("is trying again: {error}")),
+        SubscriberState::Blocked => (Reason::SubscriberStalled, format!("is blocked: {}", report.message)),
+        SubscriberState::Silent => (Reason::SubscriberStalled, "has gone silent. See whether it runs".to_owned()),
+        SubscriberState::Copying => return None,
+        _ if lag > LONGEST_LAG_SECONDS => (Reason::SubscriberBehind, "is not keeping up".to_owned()),
+        _ => return None,
+    };
+    let message = format!("subscriber {}, with a lag of {lag:.0} s, {trouble}", subscriber.name);
+    Some(finding(Severity::Warning, reason, message))
 }
 
 fn unprepared(capture: &Capture, catalog: &dyn Catalog) -> Vec<Finding> {

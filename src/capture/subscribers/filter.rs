@@ -116,9 +116,11 @@ pub struct LcrHeader<'a> {
     pub commit_scn: Scn,
     pub body: Body<'a>,
     scn: Scn,
-    in_transaction: bool,
+    pub in_transaction: bool,
+    /// An encoded `Timestamp`.
+    pub commit_time: Option<&'a [u8]>,
     /// As it is in a run.
-    encoded: &'a [u8],
+    pub encoded: &'a [u8],
 }
 
 const DDL: u8 = 12;
@@ -128,14 +130,22 @@ const TABLE: u8 = 15;
 pub fn lcrs(run: &[u8]) -> impl Iterator<Item = Result<LcrHeader<'_>, Malformed>> {
     wire::fields(run).map(|lcr| {
         let wire::Field { content: Content::Delimited(content), encoded, .. } = lcr? else { return Err(Malformed) };
-        let mut lcr =
-            LcrHeader { position: b"", commit_scn: 0, body: Body::Unknown, scn: 0, in_transaction: false, encoded };
+        let mut lcr = LcrHeader {
+            position: b"",
+            commit_scn: 0,
+            body: Body::Unknown,
+            scn: 0,
+            in_transaction: false,
+            commit_time: None,
+            encoded,
+        };
         for part in wire::fields(content) {
             let part = part?;
             match (u8::try_from(part.number).unwrap_or(0), part.content) {
                 (field::POSITION, Content::Delimited(position)) => lcr.position = position,
                 (field::TRANSACTION_ID, Content::Delimited(id)) => lcr.in_transaction = !id.is_empty(),
                 (field::COMMIT_SCN, Content::Varint(scn)) => lcr.commit_scn = scn,
+                (field::COMMIT_TIME, Content::Delimited(time)) => lcr.commit_time = Some(time),
                 (field::SCN, Content::Varint(scn)) => lcr.scn = scn,
                 (field::ROW, Content::Delimited(body)) => lcr.body = Body::Row(body),
                 (DDL, Content::Delimited(body)) => lcr.body = Body::Ddl(body),
@@ -153,7 +163,7 @@ type Names<'a> = (&'a [u8], &'a [u8]);
 
 impl<'a> LcrHeader<'a> {
     /// `None` for an LCR that everybody gets.
-    fn table(&self) -> Result<Option<Names<'a>>, Malformed> {
+    pub fn table(&self) -> Result<Option<Names<'a>>, Malformed> {
         let is_table = |(_, name): &Names<'_>| !name.is_empty();
         Ok(match self.body {
             Body::Row(row) => Some(names(row, 2)?),

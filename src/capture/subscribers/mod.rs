@@ -1,10 +1,13 @@
 //! A capture's queue and those who read it: durable names, acknowledgements, instantiation SCNs and streams.
 
 mod acknowledge;
+mod backlog;
 mod continuity;
 mod copy;
 mod filter;
+mod hold;
 mod record;
+mod report;
 mod roster;
 mod stream;
 #[cfg(test)]
@@ -27,6 +30,7 @@ use self::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{Position, Scn},
+    proto::SubscriberReport,
     queue::Queue,
     store::{Store, WriteBatch},
 };
@@ -75,9 +79,13 @@ struct Member {
     registration: Arc<Registration>,
     instantiations: Arc<Instantiations>,
     acknowledged: Acknowledgement,
-    /// Orders this subscriber's acknowledgements.
+    /// Orders this subscriber's acknowledgements, and its reports.
     acknowledging: Arc<Mutex<()>>,
     connection: Weak<Connection>,
+    report: Option<Arc<SubscriberReport>>,
+    hold: Option<hold::Hold>,
+    /// An acknowledged position, and the time of the first commit after it.
+    oldest_commit: Option<(String, Option<prost_types::Timestamp>)>,
 }
 
 /// A subscriber's one open stream, which holds this for as long as it lasts.
@@ -92,7 +100,9 @@ impl Subscribers {
         let mut members = BTreeMap::new();
         for (name, registration, acknowledged) in record::load(store, capture_id)? {
             let acknowledged = acknowledged.filter(|acknowledged| acknowledged.epoch == epoch);
-            members.insert(name, Member::new(registration, acknowledged.unwrap_or_default())?);
+            let mut member = Member::new(registration, acknowledged.unwrap_or_default())?;
+            member.report = record::load_report(store, capture_id, &name)?.map(Arc::new);
+            members.insert(name, member);
         }
         let subscribers = Self {
             store: store.clone(),
@@ -210,7 +220,16 @@ impl Member {
         let instantiations = Arc::new(Instantiations::new(&registration.instantiations)?);
         let registration = Arc::new(registration);
         let acknowledging = Arc::default();
-        Ok(Self { registration, instantiations, acknowledged, acknowledging, connection: Weak::new() })
+        Ok(Self {
+            registration,
+            instantiations,
+            acknowledged,
+            acknowledging,
+            connection: Weak::new(),
+            report: None,
+            hold: None,
+            oldest_commit: None,
+        })
     }
 
     fn disconnect(&self, reason: Error) {

@@ -5,12 +5,13 @@ use prost_types::Timestamp;
 
 use crate::{
     error::Result,
-    proto::Instantiation,
+    proto::{Instantiation, SubscriberReport},
     store::{self, Store, WriteBatch},
 };
 
 const REGISTRATIONS: &str = "subscriber";
 const ACKNOWLEDGEMENTS: &str = "subscriber_acknowledgement";
+const REPORTS: &str = "subscriber_report";
 
 #[derive(Clone, Message)]
 pub struct Registration {
@@ -58,12 +59,30 @@ impl Acknowledgement {
     }
 }
 
+pub fn put_report<'a>(
+    batch: &'a mut WriteBatch,
+    capture_id: &str,
+    name: &str,
+    report: &SubscriberReport,
+) -> &'a mut WriteBatch {
+    batch.put(REPORTS, key(capture_id, name), report.encode_to_vec())
+}
+
+pub fn load_report(store: &Store, capture_id: &str, name: &str) -> Result<Option<SubscriberReport>> {
+    store.get(REPORTS, key(capture_id, name).as_bytes())?.map(|bytes| decode(&bytes)).transpose()
+}
+
 pub fn delete<'a>(batch: &'a mut WriteBatch, capture_id: &str, name: &str) -> &'a mut WriteBatch {
-    batch.delete(REGISTRATIONS, key(capture_id, name)).delete(ACKNOWLEDGEMENTS, key(capture_id, name))
+    for table in [REGISTRATIONS, ACKNOWLEDGEMENTS, REPORTS] {
+        batch.delete(table, key(capture_id, name));
+    }
+    batch
 }
 
 pub fn delete_all(batch: &mut WriteBatch, capture_id: &str) {
-    batch.delete_prefix(REGISTRATIONS, key(capture_id, "")).delete_prefix(ACKNOWLEDGEMENTS, key(capture_id, ""));
+    for table in [REGISTRATIONS, ACKNOWLEDGEMENTS, REPORTS] {
+        batch.delete_prefix(table, key(capture_id, ""));
+    }
 }
 
 pub fn load(store: &Store, capture_id: &str) -> Result<Vec<(String, Registration, Option<Acknowledgement>)>> {

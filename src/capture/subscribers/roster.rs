@@ -90,6 +90,11 @@ impl Subscribers {
         Ok(self.describe(name, &self.member(name)?))
     }
 
+    /// As [`Self::get`], and reads the queue for the lag.
+    pub fn get_with_lag(&self, name: &str) -> Result<Subscriber> {
+        Ok(Subscriber { lag_seconds: self.lag_seconds(name), ..self.get(name)? })
+    }
+
     /// In order. Does not block.
     pub fn names(&self) -> Vec<String> {
         self.members.lock().keys().cloned().collect()
@@ -156,6 +161,8 @@ impl Subscribers {
             create_time: member.registration.create_time,
             acknowledge_time: member.acknowledged.time,
             etag: member.etag(),
+            lag_seconds: None,
+            report: member.report.as_deref().map(super::report::describe),
         }
     }
 }

@@ -13,12 +13,13 @@ use tokio::{
 use super::{
     Connection, RunState, Subscribers,
     filter::{Filter, Instantiations},
+    hold,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::Position,
+    lcr::{Position, Scn},
     proto::{Heartbeat, SourceCapabilities, SubscribeRequest},
-    queue::{Cursor, Visible},
+    queue::{Cursor, Frame, Visible},
     threads,
 };
 
@@ -27,6 +28,8 @@ pub const HEADROOM: usize = 5;
 /// Frames are added to a response until this much has been read. With the largest frame, that is under 4 MiB.
 const RESPONSE_BYTES: u64 = 256 << 10;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a stream that is held looks whether it still is.
+const HOLD_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Bounds the threads, and so the memory, that hundreds of streams use when a commit wakes them all.
 static READERS: Semaphore = Semaphore::const_new(16);
@@ -64,6 +67,8 @@ struct Reader {
     stored: Arc<Instantiations>,
     own: Instantiations,
     effective: Instantiations,
+    /// The SCN of the hold that keeps the next transaction back.
+    held_at: Option<Scn>,
     /// Met after LCRs that could still be sent.
     failure: Option<Error>,
 }
@@ -102,6 +107,7 @@ impl Subscribers {
                 effective: member.instantiations.overridden_by(&own),
                 stored: member.instantiations,
                 own,
+                held_at: None,
                 failure: None,
             };
             Ok(Stream {
@@ -152,8 +158,15 @@ impl Stream {
                     _ = self.state.changed() => self.owes_state = true,
                     () = sleep_until(due.into()) => {}
                 },
+                Some(_) if reader.held_at.is_some() && reader.held_at == self.subscribers.held_scn(&reader.name)? => {
+                    tokio::time::sleep(HOLD_INTERVAL).await;
+                }
                 Some(due) => {
                     let response = self.read(visible.end.offset, threads::now() >= due).await?;
+                    if self.reader.as_ref().is_some_and(|reader| reader.held_at.is_some()) {
+                        // A subscriber that ends when it is idle has to know that more is waiting.
+                        self.heartbeat_due = Some(threads::now());
+                    }
                     if response.len() > HEADROOM {
                         return Ok(Delivery::Lcrs(response));
                     }
@@ -206,8 +219,30 @@ impl Reader {
         }
     }
 
+    /// If a hold keeps a part of the frame back, appends what precedes that. The frame is then read again later.
+    fn stops_in(&mut self, frame: &Frame, held_scn: Scn, out: &mut Vec<u8>) -> Result<bool> {
+        if frame.sealed && frame.commit_scn <= held_scn {
+            return Ok(false);
+        }
+        let mut run = Vec::new();
+        self.cursor.read_ahead(frame, &mut run)?;
+        let Some(allowed) = hold::cut(&run, &self.after, self.between_transactions, held_scn)? else {
+            return Ok(false);
+        };
+        if allowed.position > self.after {
+            self.filter.copy(allowed.run, &self.after, &self.effective, out)?;
+            self.after = allowed.position.clone();
+            self.position = allowed.position;
+        }
+        self.between_transactions = true;
+        Ok(true)
+    }
+
     fn fill(&mut self, subscribers: &Subscribers, end: u64, stop_early: bool, out: &mut Vec<u8>) -> Result<()> {
         let mut latest = Some(subscribers.change_member(&self.name, |member| Arc::clone(&member.instantiations))?);
+        // Asked after `end` was taken, so a hold that comes too late for this read is later than all that it reads.
+        let held_scn = subscribers.held_scn(&self.name)?;
+        self.held_at = None;
         let first = self.cursor.offset();
         let mut run = Vec::new();
         while self.cursor.offset() - first < RESPONSE_BYTES
@@ -219,6 +254,12 @@ impl Reader {
             {
                 self.effective = latest.overridden_by(&self.own);
                 self.stored = latest;
+            }
+            if let Some(scn) = held_scn
+                && self.stops_in(&frame, scn, out)?
+            {
+                self.held_at = held_scn;
+                break;
             }
             // Only the first frame after a seek can hold LCRs that the subscriber has, unless it is ahead of the queue.
             let may_repeat = self.position <= self.after && !self.after.is_empty();

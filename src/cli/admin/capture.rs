@@ -13,8 +13,8 @@ use crate::{
     error::{Error, Result},
     proto::{
         Capture, CaptureParameters, CreateCaptureRequest, DeleteCaptureRequest, DeleteSourceRequest, GetCaptureRequest,
-        GetSourceRequest, ListCapturesRequest, LoadDictionaryRequest, Source, StartCaptureRequest, StopCaptureRequest,
-        UpdateCaptureRequest,
+        GetSourceRequest, ListCapturesRequest, ListSubscribersRequest, LoadDictionaryRequest, Source,
+        StartCaptureRequest, StopCaptureRequest, UpdateCaptureRequest,
     },
 };
 
@@ -243,7 +243,10 @@ async fn show(name: String, watch: bool, mut admin: Admin) -> Result<()> {
     const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
     loop {
         let response = reply(admin.captures.get_capture(GetCaptureRequest { name: name.clone() }).await)?;
-        let text = response.capture.as_ref().map(capture_view::details).unwrap_or_default();
+        // A capture whose queue is damaged cannot list its subscribers, and has to be shown all the more.
+        let request = ListSubscribersRequest { capture: name.clone(), ..Default::default() };
+        let subscribers = reply(admin.lcrs.list_subscribers(request).await).unwrap_or_default().subscribers;
+        let text = response.capture.as_ref().map(|it| capture_view::details(it, &subscribers)).unwrap_or_default();
         match (watch, admin.json) {
             (false, _) => return admin.show(&response, text),
             (true, true) => print::line(print::to_json(&response)?)?,

@@ -1,9 +1,9 @@
 //! Captures as text for people.
 
-use super::label;
+use super::{label, subscriber_view};
 use crate::{
     cli::print::{self, counted, scn, size},
-    proto::{Capture, CaptureParameters, Counters, OpenTransaction, ThreadProgress},
+    proto::{Capture, CaptureParameters, Counters, OpenTransaction, Subscriber, ThreadProgress},
 };
 
 pub fn list(captures: &[Capture]) -> String {
@@ -24,7 +24,7 @@ pub fn list(captures: &[Capture]) -> String {
     print::table(headings, captures.iter().map(row))
 }
 
-pub fn details(capture: &Capture) -> String {
+pub fn details(capture: &Capture, subscribers: &[Subscriber]) -> String {
     let progress = capture.progress.clone().unwrap_or_default();
     let counters = capture.counters.unwrap_or_default();
     let error = capture.error.clone();
@@ -60,6 +60,7 @@ pub fn details(capture: &Capture) -> String {
         ("Left out", left_out(&counters)),
         ("Parameters", capture.parameters.as_ref().map(parameters).unwrap_or_default()),
     ];
+    fields.extend(subscribers.iter().map(|subscriber| ("Subscriber", subscriber_view::summary(subscriber))));
     fields.extend(progress.warnings.iter().map(|warning| ("Warning", warning.clone())));
     listed("\n\n", [print::fields(fields), when(!progress.threads.is_empty(), threads(&progress.threads))])
 }

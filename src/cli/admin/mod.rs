@@ -9,6 +9,7 @@ mod rule;
 mod server;
 mod source;
 mod subscriber;
+mod subscriber_view;
 mod upload;
 
 use std::path::Path;

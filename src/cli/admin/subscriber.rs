@@ -1,11 +1,8 @@
 //! `tailrace subscriber`.
 
-use super::{Admin, all_pages, reply};
+use super::{Admin, all_pages, reply, subscriber_view};
 use crate::{
-    cli::{
-        print,
-        spec::{names, values::Scn},
-    },
+    cli::spec::{names, values::Scn},
     error::{Error, Result},
     proto::{
         AcknowledgeRequest, CreateSubscriberRequest, DeleteSubscriberRequest, Dialect, GetSubscriberRequest,
@@ -84,12 +81,11 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
         Command::List { capture } => {
             let request = ListSubscribersRequest { capture, ..Default::default() };
             let response = all_pages!(admin.lcrs, list_subscribers, request, subscribers);
-            let headings = ["NAME", "CONNECTED", "ACKNOWLEDGED SCN", "BACKLOG", "LAST ACKNOWLEDGED"];
-            admin.show(&response, print::table(headings, response.subscribers.iter().map(row)))
+            admin.show(&response, subscriber_view::list(&response.subscribers))
         }
         Command::Show(Who { capture, subscriber }) => {
             let response = reply(admin.lcrs.get_subscriber(GetSubscriberRequest { capture, subscriber }).await)?;
-            admin.show(&response, response.subscriber.as_ref().map(details).unwrap_or_default())
+            admin.show(&response, response.subscriber.as_ref().map(subscriber_view::details).unwrap_or_default())
         }
         Command::Alter { who: Who { capture, subscriber: name }, instantiations, clear } => {
             let request = GetSubscriberRequest { capture: capture.clone(), subscriber: name.clone() };
@@ -131,24 +127,4 @@ impl Instantiations {
         }
         Ok(())
     }
-}
-
-fn row(subscriber: &Subscriber) -> [String; 5] {
-    [
-        subscriber.name.clone(),
-        print::yes_or_no(subscriber.connected),
-        print::scn(subscriber.acknowledged_scn),
-        print::size(subscriber.backlog_bytes),
-        print::time(subscriber.acknowledge_time),
-    ]
-}
-
-fn details(subscriber: &Subscriber) -> String {
-    let labels = ["Subscriber", "Connected", "Acknowledged SCN", "Backlog", "Last acknowledged"];
-    let more =
-        [("Position", subscriber.acknowledged_position.clone()), ("Created", print::time(subscriber.create_time))];
-    let instantiations = subscriber.instantiations.iter().map(|entry| {
-        ("Instantiated", format!("{} as of SCN {}", print::scope(&entry.object_owner, &entry.object_name), entry.scn))
-    });
-    print::fields(labels.into_iter().zip(row(subscriber)).chain(more).chain(instantiations))
 }

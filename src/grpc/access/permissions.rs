@@ -24,6 +24,7 @@ impl Audience {
             ) => Self::AnyRole,
             ("tailrace.v1.LcrService", method) => match method {
                 "Subscribe" | "Acknowledge" | "CopyTables" => Self::Subscribers,
+                "ReportSubscriber" | "GetBacklog" | "HoldSubscriber" | "InspectSource" => Self::Subscribers,
                 "GetSubscriber" => Self::AnyRole,
                 "ListSubscribers" => Self::Monitors,
                 "CreateSubscriber" | "UpdateSubscriber" | "DeleteSubscriber" => Self::Admins,
@@ -82,7 +83,8 @@ impl Audience {
     }
 }
 
-/// Acknowledgements are left out of the audit log, because a subscriber sends many each second.
+/// The calls that a subscriber repeats for as long as it runs or waits are left out of the audit log.
 pub fn is_audited(path: &str) -> bool {
-    path.starts_with("/tailrace.") && !path.ends_with("/Acknowledge")
+    let is_repeated = ["/Acknowledge", "/ReportSubscriber", "/GetBacklog"].iter().any(|call| path.ends_with(call));
+    path.starts_with("/tailrace.") && !is_repeated
 }

@@ -1,6 +1,7 @@
 //! `LcrService`, routed by hand so that its streams carry the queue's bytes as they are.
 
 mod framing;
+mod inspection;
 mod resources;
 mod streams;
 
@@ -48,6 +49,10 @@ impl LcrService {
             "ListSubscribers" => self.unary(caller, body, resources::list).await,
             "UpdateSubscriber" => self.unary(caller, body, resources::update).await,
             "DeleteSubscriber" => self.unary(caller, body, resources::delete).await,
+            "ReportSubscriber" => self.unary(caller, body, resources::report).await,
+            "GetBacklog" => self.unary(caller, body, resources::backlog).await,
+            "HoldSubscriber" => self.unary(caller, body, resources::hold).await,
+            "InspectSource" => Ok(self.inspect_source(&caller, request(body).await?).await?),
             _ => Err(Status::unimplemented("LcrService has no such method")),
         }
     }

@@ -2,7 +2,10 @@
 
 use super::Caller;
 use crate::{
-    capture::{Service, admin::subscriptions},
+    capture::{
+        Service,
+        admin::{inspection, subscriptions},
+    },
     error::{Error, Result},
     grpc::page::Page,
     proto::*,
@@ -30,15 +33,18 @@ pub fn create(
 pub fn get(service: &Service, caller: &Caller, request: GetSubscriberRequest) -> Result<GetSubscriberResponse> {
     caller.may_see(&request.capture, &request.subscriber)?;
     let subscribers = service.registry.capture(&request.capture)?.subscribers()?;
-    Ok(GetSubscriberResponse { subscriber: Some(subscribers.get(&request.subscriber)?) })
+    Ok(GetSubscriberResponse { subscriber: Some(subscribers.get_with_lag(&request.subscriber)?) })
 }
 
 /// The access layer lets no subscriber's credential call this.
 pub fn list(service: &Service, _: &Caller, request: ListSubscribersRequest) -> Result<ListSubscribersResponse> {
     let page = Page::new(request.page_size, &request.page_token)?;
     let all = service.registry.capture(&request.capture)?.subscribers()?;
-    let found =
-        all.names().into_iter().filter(|name| page.is_ahead(name.as_bytes())).filter_map(|name| all.get(&name).ok());
+    let found = all
+        .names()
+        .into_iter()
+        .filter(|name| page.is_ahead(name.as_bytes()))
+        .filter_map(|name| all.get_with_lag(&name).ok());
     let (subscribers, next_page_token) =
         page.of(found, |subscriber| subscriber.name.clone().into(), |subscriber| subscriber);
     Ok(ListSubscribersResponse { subscribers, next_page_token })
@@ -68,4 +74,27 @@ pub fn delete(
     caller.may_act_as(&request.capture, &request.subscriber)?;
     service.registry.capture(&request.capture)?.subscribers()?.delete(&request.subscriber)?;
     Ok(DeleteSubscriberResponse {})
+}
+
+pub fn report(
+    service: &Service,
+    caller: &Caller,
+    request: ReportSubscriberRequest,
+) -> Result<ReportSubscriberResponse> {
+    caller.may_act_as(&request.capture, &request.subscriber)?;
+    let subscribers = service.registry.capture(&request.capture)?.subscribers()?;
+    subscribers.report(&request.subscriber, request.report.unwrap_or_default())?;
+    Ok(ReportSubscriberResponse {})
+}
+
+pub fn backlog(service: &Service, caller: &Caller, request: GetBacklogRequest) -> Result<GetBacklogResponse> {
+    caller.may_act_as(&request.capture, &request.subscriber)?;
+    let capture = service.registry.capture(&request.capture)?;
+    inspection::backlog(&capture, &request)
+}
+
+pub fn hold(service: &Service, caller: &Caller, request: HoldSubscriberRequest) -> Result<HoldSubscriberResponse> {
+    caller.may_act_as(&request.capture, &request.subscriber)?;
+    let hold_id = service.registry.capture(&request.capture)?.subscribers()?.hold(&request)?;
+    Ok(HoldSubscriberResponse { hold_id })
 }

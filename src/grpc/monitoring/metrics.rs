@@ -14,7 +14,8 @@ use crate::{
     grpc::api::Local,
     proto::{
         Capture, CaptureState, CaptureStatus, GetServerInfoRequest, ListCapturesRequest, ListSubscribersRequest,
-        ServerInfo, Subscriber, capture_service_client::CaptureServiceClient, lcr_service_client::LcrServiceClient,
+        ServerInfo, Subscriber, SubscriberState, capture_service_client::CaptureServiceClient,
+        lcr_service_client::LcrServiceClient,
     },
 };
 
@@ -139,6 +140,22 @@ fn of_subscriber(samples: &mut Samples, capture: &str, subscriber: &Subscriber) 
     these.gauge("subscriber_acknowledged_scn", "The last commit that it acknowledged", subscriber.acknowledged_scn);
     these.gauge("subscriber_connected", "1 while it has a stream open", subscriber.connected.into());
     these.time("subscriber_acknowledge_time_seconds", "When its position last moved", subscriber.acknowledge_time);
+    if let Some(lag) = subscriber.lag_seconds {
+        these.add("subscriber_lag_seconds", "The age of the oldest commit that it lacks", Gauge, Number::Real(lag));
+    }
+    let report = subscriber.report.clone().unwrap_or_default();
+    let error_time = report.last_error.as_ref().and_then(|error| error.time);
+    these.time("subscriber_error_time_seconds", "When it last had an error", error_time);
+    let copy = report.copy.unwrap_or_default();
+    these.gauge("subscriber_copied_rows", "Rows that its present copy has loaded", copy.copied_rows);
+    these.gauge("subscriber_copy_estimated_rows", "Rows that its present copy may have", copy.estimated_rows);
+    these.gauge("subscriber_copied_tables", "Tables that its present copy has loaded", copy.copied_tables.into());
+    these.gauge("subscriber_copy_tables", "Tables in its present copy", copy.total_tables.into());
+    for state in (1..).map_while(|number| SubscriberState::try_from(number).ok()) {
+        let word = state.as_str_name().trim_start_matches("SUBSCRIBER_STATE_").to_ascii_lowercase();
+        let mut these = samples.of(&[("capture", capture), ("subscriber", &subscriber.name), ("state", &word)]);
+        these.gauge("subscriber_state", "1 for what it last reported", (state == report.state()).into());
+    }
 }
 
 /// The values are names, whose alphabets need no escaping.

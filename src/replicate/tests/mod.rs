@@ -54,6 +54,7 @@ async fn replicate(
         skipped_positions: Vec::new(),
         skipped_transactions: Vec::new(),
         ignored_notices: Vec::new(),
+        reporter: Default::default(),
     };
     let open = async |_| {
         let pending = committed.borrow().clone();

@@ -85,6 +85,7 @@ type Reply<T> = Result<Response<T>, Status>;
 impl LcrService for Player {
     type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
     type CopyTablesStream = BoxStream<'static, Result<CopyTablesResponse, Status>>;
+    type InspectSourceStream = BoxStream<'static, Result<InspectSourceResponse, Status>>;
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
         let (mut script, request) = (self.0.lock().unwrap(), request.into_inner());
@@ -133,6 +134,23 @@ impl LcrService for Player {
             CopyTablesResponse { lcrs: Vec::new(), completion },
         ];
         Ok(Response::new(futures_util::stream::iter(responses.map(Ok)).boxed()))
+    }
+
+    // A server of version 0.1.0 does not have these four either.
+    async fn report_subscriber(&self, _: Request<ReportSubscriberRequest>) -> Reply<ReportSubscriberResponse> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn get_backlog(&self, _: Request<GetBacklogRequest>) -> Reply<GetBacklogResponse> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn hold_subscriber(&self, _: Request<HoldSubscriberRequest>) -> Reply<HoldSubscriberResponse> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn inspect_source(&self, _: Request<InspectSourceRequest>) -> Reply<Self::InspectSourceStream> {
+        Err(Status::unimplemented(""))
     }
 
     async fn create_subscriber(&self, _: Request<CreateSubscriberRequest>) -> Reply<CreateSubscriberResponse> {
