@@ -46,6 +46,11 @@ need_c_compiler() {
         fail "cannot install a C compiler. As root, run: apt-get install build-essential"
 }
 
+need_openssl() {
+    pkg-config --exists openssl 2>/dev/null || apt_install pkg-config libssl-dev ||
+        fail "cannot install OpenSSL's headers. As root, run: apt-get install pkg-config libssl-dev"
+}
+
 rust_is_at_least() {
     local found
     found=$(rustc --version 2>/dev/null | cut -d' ' -f2)
@@ -56,6 +61,7 @@ need_rust() {
     local wanted
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
     need_c_compiler
+    need_openssl
     rust_is_at_least "$wanted" && return
     say "Installing Rust $wanted"
     if have rustup; then

@@ -17,6 +17,7 @@ use super::{
     failure::{from_server, keep_most_telling, scram_failed, unavailable},
     link::Link,
     message::{Cursor, frame, malformed},
+    silence::{Ask, Backend, Silence, WaitingFor},
     url::{Address, ChannelBinding, Url},
 };
 use crate::{
@@ -24,21 +25,21 @@ use crate::{
     lcr::Scn,
 };
 
-/// Longer than any lock timeout that we set.
-const PATIENCE: Duration = Duration::from_secs(120);
-
 /// On top of the settings that every connection pins.
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 11] = [
     ("search_path", "pg_catalog,pg_temp"),
     ("quote_all_identifiers", "off"),
     // A query then fails instead of leaving rows out.
     ("row_security", "off"),
     ("default_transaction_read_only", "off"),
-    ("idle_session_timeout", "0"),
     ("lock_timeout", "60s"),
     ("synchronous_commit", "local"),
     ("client_min_messages", "error"),
     ("jit", "off"),
+    // So that the server gives up a vanished client's locks and snapshot in a minute, and not in two hours.
+    ("tcp_keepalives_idle", "30"),
+    ("tcp_keepalives_interval", "10"),
+    ("tcp_keepalives_count", "3"),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +54,8 @@ pub struct Connection {
     inbox: Vec<u8>,
     taken: usize,
     scratch: Box<[u8]>,
-    patience: Duration,
+    silence: Silence,
+    backend_pid: u32,
     pub major_version: u32,
     pub server_encoding: String,
     is_standby: bool,
@@ -77,14 +79,18 @@ impl Row {
     }
 
     pub fn lsn(&self, column: usize) -> Result<Scn> {
-        let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
-        let lsn = self.text(column).split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
-        lsn.ok_or_else(|| malformed("an LSN that is not one"))
+        parse_lsn(self.text(column)).ok_or_else(|| malformed("an LSN that is not one"))
     }
 
     pub fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> Result<T> {
         serde_json::from_str(self.text(column)).map_err(|_| malformed("JSON of an unexpected shape"))
     }
+}
+
+pub fn parse_lsn(text: &str) -> Option<Scn> {
+    let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
+    let (high, low) = text.split_once('/')?;
+    Some(half(high)? << 32 | half(low)?)
 }
 
 pub fn spell_lsn(lsn: Scn) -> String {
@@ -97,7 +103,7 @@ impl Connection {
         for address in &url.addresses {
             for encrypted in url.attempts(address) {
                 match Self::attempt(url, address, *encrypted, password, mode) {
-                    Ok(connection) => return Ok(connection),
+                    Ok(connection) => return Ok(connection.watched(url, address, *encrypted, password)),
                     Err(error) => {
                         let is_unreachable = error.class() == Class::Unavailable;
                         keep_most_telling(&mut failure, error.at(address));
@@ -111,13 +117,33 @@ impl Connection {
         Err(failure.unwrap_or_else(|| Error::invalid("the PostgreSQL URL names no host")))
     }
 
+    /// Lets the connection outlast a silence for as long as a second one finds its backend at work.
+    fn watched(mut self, url: &Url, address: &Address, encrypted: bool, password: Option<&str>) -> Self {
+        let connect_timeout = url.connect_timeout;
+        let url = url.clone();
+        let address = address.clone();
+        let password = password.map(str::to_owned);
+        let ask: Ask = Arc::new(move |sql| {
+            let rows = Self::attempt(&url, &address, encrypted, password.as_deref(), Mode::Sql)?.query(sql)?;
+            Ok(rows.first().map(|row| row.text(0).to_owned()))
+        });
+        let backend = Backend { pid: self.backend_pid, connected: Instant::now(), ask };
+        self.silence = Silence::watching(backend, connect_timeout);
+        self
+    }
+
+    pub fn waiting_for(&self) -> WaitingFor {
+        Arc::clone(&self.silence.waiting_for)
+    }
+
     fn attempt(url: &Url, address: &Address, encrypted: bool, password: Option<&str>, mode: Mode) -> Result<Self> {
         let mut connection = Self {
             link: Arc::new(Link::open(url, address, encrypted)?),
             inbox: Vec::new(),
             taken: 0,
             scratch: vec![0; 256 << 10].into(),
-            patience: url.connect_timeout,
+            silence: Silence::new(url.connect_timeout),
+            backend_pid: 0,
             major_version: 0,
             server_encoding: String::new(),
             is_standby: false,
@@ -133,19 +159,19 @@ impl Connection {
         ];
         connection.send(|out| frontend::startup_message(parameters, out))?;
         connection.authenticate(url, password)?;
-        connection.finish(&mut |_| Ok(())).map_err(|error| match error.cause().contains("idle_session_timeout") {
-            true => {
-                Error::new(Class::FailedPrecondition, Reason::PostgresTooOld, "the server is older than PostgreSQL 14")
-            }
-            false => error,
-        })?;
-        connection.patience = PATIENCE;
+        connection.finish(&mut |_| Ok(()))?;
+        if connection.major_version < 14 {
+            let cause = "the server is older than PostgreSQL 14";
+            return Err(Error::new(Class::FailedPrecondition, Reason::PostgresTooOld, cause));
+        }
         if connection.is_standby {
             return Err(unavailable("the server is a standby").remedy("Name the primary in the URL"));
         }
-        if connection.major_version >= 17 {
-            connection.query("SET transaction_timeout = 0")?;
-        }
+        // A server that does not know a setting would refuse the login for it.
+        connection.query(match connection.major_version {
+            ..17 => "SET idle_session_timeout = 0",
+            _ => "SET idle_session_timeout = 0; SET transaction_timeout = 0",
+        })?;
         if connection.server_encoding == "SQL_ASCII" {
             // The server would otherwise refuse to send what is not UTF-8.
             connection.query("SET client_encoding = 'SQL_ASCII'")?;
@@ -228,12 +254,7 @@ impl Connection {
                 return Ok((kind, content));
             }
             self.inbox.drain(..std::mem::take(&mut self.taken));
-            let deadline = Instant::now() + self.patience;
-            while self.receive(Duration::from_secs(1))? == 0 {
-                if Instant::now() >= deadline {
-                    return Err(unavailable(format!("no answer for {} s", self.patience.as_secs())));
-                }
-            }
+            while self.receive(Duration::from_millis(250))? == 0 {}
         }
     }
 
@@ -259,6 +280,7 @@ impl Connection {
                     }
                     _ => {}
                 },
+                b'K' => self.backend_pid = content.u32()?,
                 b'Z' | b'W' => return outcome,
                 _ => {}
             }
@@ -289,9 +311,14 @@ impl Connection {
         self.query(sql)?.pop().ok_or_else(|| malformed("no row where one was due"))
     }
 
-    /// Waits up to `wait` for more, and returns how much came.
+    /// Waits up to `wait` for more, and returns how much came. Fails when the server has been silent for too long.
     pub fn receive(&mut self, wait: Duration) -> Result<usize> {
-        self.link.receive(wait, &mut self.scratch, &mut self.inbox)
+        let count = self.link.receive(wait, &mut self.scratch, &mut self.inbox)?;
+        match count {
+            0 => self.silence.extend(wait)?,
+            _ => self.silence.end(),
+        }
+        Ok(count)
     }
 
     /// What has arrived and has not been dealt with.

@@ -6,6 +6,7 @@ pub mod failure;
 pub mod inventory;
 pub mod link;
 pub mod message;
+pub mod silence;
 mod tls;
 mod trust;
 pub mod url;

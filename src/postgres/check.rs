@@ -5,19 +5,17 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::{
     dictionary::Dictionary,
     relation::{self, Relation},
-    setup,
+    schema::{self, Format},
+    slot::Slot,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::{Operation, Scn},
-    pgclient::connection::Connection,
+    lcr::Operation,
+    pgclient::connection::{Connection, Row},
     pipeline::Tolerance,
     proto::{Finding, Severity},
     rules::{Rules, TablePlan, Truth},
 };
-
-/// A slot that holds more WAL than this is warned about.
-const MUCH_LOG: u64 = 1 << 30;
 
 fn finding(severity: Severity, reason: Reason, message: impl Into<String>, sql: impl Into<String>) -> Finding {
     let (reason, message, sql) = (reason.to_string(), message.into(), sql.into());
@@ -73,7 +71,7 @@ pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>>
             sql,
         ));
     }
-    if !is_superuser && !setup::is_installed(connection)? {
+    if !is_superuser && !schema::is_installed(connection)? {
         let message = format!(
             "only a superuser can install Tailrace's event triggers: have one run, in this database, the SQL that \
              `tailrace postgres-setup --user {user}` prints"
@@ -85,7 +83,7 @@ pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>>
             Severity::Error,
             Reason::NoSetupPrivilege,
             message,
-            setup::grants(user).trim().replace('\n', " "),
+            schema::grants(user).trim().replace('\n', " "),
         ));
     }
     if row.text(9) == "-1" {
@@ -115,72 +113,38 @@ pub fn refuse_unready(connection: &mut Connection) -> Result<()> {
     })
 }
 
-pub struct Slot {
-    pub confirmed: Scn,
-    pub retained_bytes: u64,
-    /// Its WAL may go at the server's next checkpoint.
-    is_at_risk: bool,
-}
-
-impl Slot {
-    /// Fails if it is missing or invalidated.
-    pub fn read(connection: &mut Connection, capture_id: &str) -> Result<Self> {
-        let name = setup::slot_name(capture_id);
-        let rows = connection.query(&format!(
-            "SELECT coalesce(confirmed_flush_lsn, '0/0'), greatest(pg_current_wal_lsn() - restart_lsn, 0), wal_status, \
-               to_jsonb(s)->>'invalidation_reason' \
-             FROM pg_replication_slots s WHERE slot_name = {} AND database = current_database()",
-            escape_literal(&name)
-        ))?;
-        let row =
-            rows.first().ok_or_else(|| log_lost(Reason::SlotMissing, format!("replication slot {name} is gone")))?;
-        if row.text(2) == "lost" || !row.text(3).is_empty() {
-            return Err(log_lost(
-                Reason::SlotInvalidated,
-                format!("the server has invalidated replication slot {name}"),
-            ));
-        }
-        Ok(Self { confirmed: row.lsn(0)?, retained_bytes: row.parse(1)?, is_at_risk: row.text(2) == "unreserved" })
-    }
-
-    pub fn warning(&self) -> Option<Finding> {
-        let risk =
-            if self.is_at_risk { ", more than max_slot_wal_keep_size, and is about to be invalidated" } else { "" };
-        let message = format!(
-            "the capture's replication slot keeps {} of WAL on the server{risk}. Start the capture, let it and its \
-             subscribers catch up, end old transactions in the source, or drop the capture",
-            bytesize::ByteSize(self.retained_bytes)
-        );
-        (self.is_at_risk || self.retained_bytes > MUCH_LOG)
-            .then(|| finding(Severity::Warning, Reason::LogRetained, message, ""))
-    }
-}
-
-pub fn log_lost(reason: Reason, cause: String) -> Error {
-    Error::new(Class::DataLoss, reason, format!("{cause}, so changes since the capture's checkpoint cannot be read"))
-        .remedy("Drop the capture, create it again, and copy its tables again")
-}
-
 /// Fails if the publications or triggers are not as they were made. True if they are, but were changed for a time.
 pub fn was_disturbed(connection: &mut Connection, capture_id: &str) -> Result<bool> {
-    let id = escape_literal(capture_id);
-    let defect =
-        match connection.row(&format!("SELECT *, current_setting('event_triggers', true) FROM tailrace.audit({id})")) {
-            // From PostgreSQL 17 on.
-            Ok(row) if row.text(2) == "off" => "the server's setting event_triggers is off".to_owned(),
-            Ok(row) if row.text(0).is_empty() => return Ok(row.is_true(1)),
-            Ok(row) => row.text(0).to_owned(),
-            Err(error) if error.reason() == Reason::PostgresError => {
-                format!("schema tailrace is damaged: {}", error.cause())
-            }
-            Err(error) => return Err(error),
-        };
+    let mut inspection = inspect(connection, capture_id);
+    if inspection.as_ref().is_err_and(|error| error.reason() == Reason::PostgresError) {
+        // An upgrade may have come between the two queries.
+        inspection = inspect(connection, capture_id);
+    }
+    let defect = match inspection {
+        // From PostgreSQL 17 on.
+        Ok(row) if row.text(2) == "off" => "the server's setting event_triggers is off".to_owned(),
+        Ok(row) if row.text(0).is_empty() => return Ok(row.is_true(1)),
+        Ok(row) => row.text(0).to_owned(),
+        Err(error) if error.reason() == Reason::PostgresError => {
+            format!("schema tailrace is damaged: {}", error.cause())
+        }
+        Err(error) => return Err(error),
+    };
     Err(Error::new(
         Class::FailedPrecondition,
         Reason::SetupChanged,
         format!("{defect}, so changes may have been missed"),
     )
     .remedy("Undo that and set skip_unsupported, or drop the capture and create it again; then copy its tables again"))
+}
+
+fn inspect(connection: &mut Connection, capture_id: &str) -> Result<Row> {
+    let function = match Format::read(connection)? {
+        Format::WithoutPool => "audit",
+        Format::Current => "inspect",
+    };
+    let id = escape_literal(capture_id);
+    connection.row(&format!("SELECT *, current_setting('event_triggers', true) FROM tailrace.{function}({id})"))
 }
 
 pub fn disturbance(what: &str) -> Error {
@@ -214,20 +178,38 @@ impl Gap {
         }
     }
 
-    fn sql(&self) -> String {
-        let action = if self.is_keyless() { "REPLICA IDENTITY FULL" } else { "SET LOGGED" };
-        format!("ALTER TABLE {} {action}", self.leaf.quoted())
+    /// Whether REPLICA IDENTITY FULL would close it.
+    pub fn can_be_full(&self) -> bool {
+        self.is_keyless() && !self.leaf.has_virtual_column
+    }
+
+    /// `None` if it takes a decision of the user's.
+    fn sql(&self) -> Option<String> {
+        let action = match self.is_keyless() {
+            false => "SET LOGGED",
+            true if self.can_be_full() => "REPLICA IDENTITY FULL",
+            true if self.table.keys.iter().any(|key| key.kind == 'p' && !key.deferrable) => "REPLICA IDENTITY DEFAULT",
+            true => return None,
+        };
+        Some(format!("ALTER TABLE {} {action}", self.leaf.quoted()))
     }
 
     fn remedy(&self) -> String {
-        let start = match (self.is_keyless(), self.table.keys.iter().any(|key| key.kind == 'p')) {
-            (true, true) => {
-                "A primary key serves only under REPLICA IDENTITY DEFAULT, and not if it is deferrable. Run"
-            }
-            (true, false) => "Give it a primary key, or run",
-            (false, _) => "Run",
+        const VIRTUAL: &str = "PostgreSQL cannot publish all columns of a table with a virtual generated column";
+        let Some(sql) = self.sql() else {
+            return format!(
+                "{VIRTUAL}. Give it a primary key and REPLICA IDENTITY DEFAULT, or make that column a stored one"
+            );
         };
-        format!("{start} {}", self.sql())
+        if !self.is_keyless() {
+            format!("Run {sql}")
+        } else if !self.can_be_full() {
+            format!("{VIRTUAL}. Run {sql}")
+        } else if self.table.keys.iter().any(|key| key.kind == 'p') {
+            format!("A primary key serves only under REPLICA IDENTITY DEFAULT, and not if it is deferrable. Run {sql}")
+        } else {
+            format!("Give it a primary key, or run {sql}")
+        }
     }
 
     pub fn warning(&self) -> String {
@@ -236,8 +218,9 @@ impl Gap {
 
     /// For a table that is not captured yet.
     pub fn refusal(&self) -> Error {
+        let full = if self.can_be_full() { "; or set keyless_full_identity to have Tailrace do that" } else { "" };
         Error::new(Class::FailedPrecondition, Reason::KeylessTable, self.cause())
-            .remedy(format!("{}; or set keyless_inserts_only to capture only its inserts", self.remedy()))
+            .remedy(format!("{}{full}; or set keyless_inserts_only to capture only its inserts", self.remedy()))
     }
 
     /// For a table whose changes are already being missed.
@@ -254,7 +237,11 @@ impl Gap {
 
     pub fn finding(&self) -> Finding {
         let reason = if self.is_keyless() { Reason::KeylessTable } else { Reason::UnloggedTable };
-        about(&self.table, finding(Severity::Warning, reason, self.cause(), self.sql() + ";"))
+        let (message, sql) = match self.sql() {
+            Some(sql) => (self.cause(), sql + ";"),
+            None => (self.warning(), String::new()),
+        };
+        about(&self.table, finding(Severity::Warning, reason, message, sql))
     }
 }
 
@@ -264,7 +251,7 @@ fn about(table: &Relation, finding: Finding) -> Finding {
 
 pub fn gaps(connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<Gap>> {
     let is_lacking = "NOT r.partitioned AND (r.unlogged OR r.identity IS NULL)";
-    let ids = format!("SELECT unnest(ARRAY[r.relid, r.root::oid]) FROM ({}) r WHERE {is_lacking}", relation::QUERY);
+    let ids = format!("SELECT unnest(ARRAY[r.relid, r.root::oid]) FROM ({}) r WHERE {is_lacking}", relation::query());
     let dictionary: Dictionary =
         Relation::load(connection, &format!("r.relid = ANY (ARRAY({ids}))"))?.into_iter().collect();
     let mut gaps = Vec::new();
@@ -306,7 +293,7 @@ fn uncopyable(connection: &mut Connection, rules: &Rules) -> Result<Vec<Finding>
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND NOT relispartition",
     )?;
     let lacking = rows.iter().filter(|row| !row.text(2).is_empty() && rules.captures(row.text(0), row.text(1)));
-    let describe = |row: &crate::pgclient::connection::Row| {
+    let describe = |row: &Row| {
         let message =
             format!("the source's user may not read every row of {}.{}, which a copy needs", row.text(0), row.text(1));
         let (object_owner, object_name) = (row.text(0).to_owned(), row.text(1).to_owned());
@@ -331,7 +318,8 @@ pub fn refuse_uncopyable(connection: &mut Connection, rules: &Rules, tables: &[(
 
 pub fn everything(connection: &mut Connection, capture_id: &str, rules: &Rules) -> Result<Vec<Finding>> {
     let mut findings = server(connection, false)?;
-    let slot = Slot::read(connection, capture_id).map(|slot| slot.warning());
+    let retained = |message| finding(Severity::Warning, Reason::LogRetained, message, "");
+    let slot = Slot::read(connection, capture_id).map(|slot| slot.warning().map(retained));
     let setup = was_disturbed(connection, capture_id).map(|was| was.then(|| from_error(&disturbance(DISTURBED))));
     for outcome in [slot, setup] {
         match outcome {
@@ -339,6 +327,9 @@ pub fn everything(connection: &mut Connection, capture_id: &str, rules: &Rules) 
             Err(error) => findings.push(from_error(&error)),
             Ok(finding) => findings.extend(finding),
         }
+    }
+    if Format::read(connection).is_ok_and(|format| format == Format::WithoutPool) {
+        findings.push(finding(Severity::Warning, Reason::SetupMissing, schema::OUTDATED, ""));
     }
     findings.extend(gaps(connection, rules, &Tolerance::default())?.iter().map(Gap::finding));
     findings.extend(unsent_columns(connection, |owner, name| rules.captures(owner, name))?);

@@ -16,7 +16,7 @@ use super::{
     relation::{Published, Relation},
     row::{Form, Formatter, Layout, Row, Shape},
     server::Server,
-    setup,
+    slot,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -81,7 +81,7 @@ fn take_snapshot(
     request: &CopyRequest,
 ) -> Result<Option<(Scn, Dictionary)>> {
     let slot = format!("tailrace_copy_{:016x}", fastrand::u64(..));
-    let lsn = setup::begin_at_new_slot(connection, &slot, "TEMPORARY")?;
+    let lsn = slot::create_temporary(connection, &slot)?;
     // The snapshot outlives the slot, which would only hold WAL back.
     connection.query(&format!("SELECT pg_drop_replication_slot('{slot}')"))?;
 

@@ -8,25 +8,24 @@ mod charset;
 mod check;
 mod copy;
 mod dictionary;
+mod failover;
 mod inspect;
 mod publication;
 mod relation;
 mod retention;
 mod row;
+mod schema;
 mod scope;
 mod script;
 mod server;
 mod settings;
 mod setup;
+mod slot;
 mod source;
 mod stored;
 mod stream;
 mod value;
 
-pub use self::setup::script as setup_script;
+pub use self::schema::script as setup_script;
 #[cfg(any(test, fuzzing))]
 pub use self::stream::replay;
-use crate::error::Result;
-
-/// Looks the source's password up, each time that it is needed.
-type Password = std::sync::Arc<dyn Fn() -> Result<Option<String>> + Send + Sync>;

@@ -2,6 +2,9 @@
 //!
 //! They are widened before new rules are stored and narrowed only afterwards, by the running capture, so the log
 //! always holds at least what the stored rules need.
+//!
+//! A table is published without stopping its writers, so a transaction that is writing it then would be decoded in part.
+//! The table is therefore *settling*, and the stream leaves out its rows, until all such transactions have ended.
 
 use std::{
     thread,
@@ -13,6 +16,7 @@ use postgres_protocol::escape::escape_literal;
 
 use super::{
     check,
+    schema::{self, Format},
     scope::{Scope, Tables},
 };
 use crate::{
@@ -22,8 +26,9 @@ use crate::{
     rules::Rules,
 };
 
-/// How long adding a rule waits for a table's writers.
+/// How long adding a rule waits for each transaction in its way.
 const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_millis(25);
 
 pub struct Publications {
     pub capture_id: String,
@@ -39,11 +44,21 @@ impl Publications {
     /// Returns warnings.
     pub fn admit(&self, connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<String>> {
         let mut admitted = self.admitted.lock();
-        let (before, tables) = (self.scope(connection, None)?, tables(connection)?);
-        let wanted = Scope::of(rules, &tables);
+        let format = schema::upgrade(connection)?;
+        if format == Format::WithoutPool && tolerance.keyless_full_identity {
+            let cause = format!("keyless_full_identity cannot be set yet: {}", schema::OUTDATED);
+            return Err(Error::new(Class::FailedPrecondition, Reason::SetupMissing, cause));
+        }
+        let before = self.scope(connection, None)?;
+        let tables = tables(connection)?;
+        let wanted = Scope::of(rules, &tables, tolerance);
         refuse_partitions(connection, &before, &wanted)?;
         let mut warnings = Vec::new();
         for gap in check::gaps(connection, rules, tolerance)? {
+            if wanted.full_identity && gap.can_be_full() {
+                warnings.push(format!("{} has no replica identity, and is given REPLICA IDENTITY FULL", gap.leaf));
+                continue;
+            }
             if before.dml.covers(&gap.table.owner, &gap.table.name) {
                 continue;
             }
@@ -59,7 +74,7 @@ impl Publications {
         widened.departed.retain(|id| tables.contains_key(id));
         widened.departed.extend(&before.captured(&tables) - &wanted.captured(&tables));
         self.scope(connection, Some(&widened))?;
-        let placed = wait_for_ddl(connection).and_then(|()| self.place_all(connection));
+        let placed = wait_for_ddl(connection).and_then(|()| self.place_all(connection, format, &before));
         if placed.is_err() {
             // Otherwise a second try would take these tables for old ones. The first error is the one to report.
             let _ = self.scope(connection, Some(&before));
@@ -69,11 +84,13 @@ impl Publications {
         Ok(warnings)
     }
 
-    /// Publishes what `rules` need and is missing, and withdraws the rest. Tables that are busy are left for next time.
-    pub fn repair(&self, connection: &mut Connection, rules: &Rules) -> Result<()> {
-        let Some(admitted) = self.admitted.try_lock() else { return Ok(()) };
-        let (departed, tables) = (self.scope(connection, None)?.departed, tables(connection)?);
-        let stored = Scope::of(rules, &tables);
+    /// Publishes what `rules` need and is missing, and withdraws the rest. False if something is left for next time.
+    pub fn repair(&self, connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<bool> {
+        let Some(admitted) = self.admitted.try_lock() else { return Ok(false) };
+        let format = Format::read(connection)?;
+        let departed = self.scope(connection, None)?.departed;
+        let tables = tables(connection)?;
+        let stored = Scope::of(rules, &tables, tolerance);
         let admitted = admitted.as_ref().unwrap_or(&stored);
         // Told only now that the rules are in force, so that a copy made after the notice lacks nothing.
         let returned = &departed & &(&stored.captured(&tables) & &admitted.captured(&tables));
@@ -84,10 +101,11 @@ impl Publications {
         let mut wanted = stored.union(admitted);
         wanted.departed = &departed - &returned;
         self.scope(connection, Some(&wanted))?;
-        for relation in self.unplaced(connection)? {
-            self.place(connection, relation, true)?;
+        let mut is_done = true;
+        for (relation, _) in self.unplaced(connection)? {
+            is_done &= self.place(connection, format, relation, true)?;
         }
-        Ok(())
+        Ok(self.settle(connection, format)?.is_none() && is_done)
     }
 
     fn scope(&self, connection: &mut Connection, wanted: Option<&Scope>) -> Result<Scope> {
@@ -97,33 +115,60 @@ impl Publications {
         connection.row(&format!("SELECT coalesce(tailrace.scope({id}, {wanted}), '{{}}')"))?.json(0)
     }
 
-    fn unplaced(&self, connection: &mut Connection) -> Result<Vec<u32>> {
-        let rows = connection.query(&format!("SELECT tailrace.unplaced({})", escape_literal(&self.capture_id)))?;
-        rows.iter().map(|row| row.parse(0)).collect()
+    /// Each relation that is not where the scope wants it, with the table whose name it goes by.
+    fn unplaced(&self, connection: &mut Connection) -> Result<Vec<(u32, u32)>> {
+        let rows = connection.query(&format!(
+            "SELECT relid, coalesce(pg_partition_root(relid)::oid, relid) FROM tailrace.unplaced({}) relid",
+            escape_literal(&self.capture_id)
+        ))?;
+        rows.iter().map(|row| Ok((row.parse(0)?, row.parse(1)?))).collect()
     }
 
-    /// False if the table is busy.
-    fn place(&self, connection: &mut Connection, relation: u32, is_repair: bool) -> Result<bool> {
-        let id = escape_literal(&self.capture_id);
-        match connection.query(&format!("SELECT tailrace.place({id}, {relation}, {is_repair})")) {
+    /// False if the table is busy. `is_repair`: it should have been published already, so subscribers get a notice.
+    fn place(&self, connection: &mut Connection, format: Format, relation: u32, is_repair: bool) -> Result<bool> {
+        let arguments = format!("{}, {relation}, {is_repair}", escape_literal(&self.capture_id));
+        let sql = match format {
+            Format::WithoutPool => format!("SELECT true FROM tailrace.place({arguments})"),
+            Format::Current => format!("SELECT tailrace.try_place({arguments})"),
+        };
+        match connection.row(&sql) {
             Err(error) if error.reason() == Reason::PostgresLockTimeout => Ok(false),
-            outcome => outcome.map(|_| true),
+            outcome => Ok(outcome?.is_true(0)),
         }
     }
 
-    fn place_all(&self, connection: &mut Connection) -> Result<()> {
-        for relation in self.unplaced(connection)? {
+    /// Returns what keeps a table from settling, if anything does.
+    fn settle(&self, connection: &mut Connection, format: Format) -> Result<Option<String>> {
+        if format == Format::WithoutPool {
+            return Ok(None);
+        }
+        let rows = connection.query(&format!("SELECT * FROM tailrace.settle({})", escape_literal(&self.capture_id)))?;
+        Ok(rows.first().map(|row| format!("table {} is being written by backend {}", row.text(0), row.text(1))))
+    }
+
+    fn place_all(&self, connection: &mut Connection, format: Format, before: &Scope) -> Result<()> {
+        let unplaced = self.unplaced(connection)?;
+        let captured_before = before.captured(&tables(connection)?);
+        for (relation, root) in unplaced {
             let deadline = Instant::now() + PATIENCE;
-            while !self.place(connection, relation, false)? {
+            while !self.place(connection, format, relation, captured_before.contains(&root))? {
                 if Instant::now() > deadline {
                     let row = connection.row(&format!(
                         "SELECT {relation}::regclass, string_agg(DISTINCT pid::text, ', ') FROM pg_locks \
-                         WHERE relation = {relation} AND granted AND mode NOT IN ('AccessShareLock', 'RowShareLock')"
+                         WHERE relation = {relation} AND granted"
                     ))?;
-                    return Err(busy(format!("table {} is being written by backend {}", row.text(0), row.text(1))));
+                    return Err(busy(format!("table {} is being used by backend {}", row.text(0), row.text(1))));
                 }
-                thread::sleep(Duration::from_millis(300));
+                // Format 1 waits in the lock's queue, and has to let the writers behind it pass.
+                thread::sleep(if format == Format::WithoutPool { Duration::from_millis(300) } else { RETRY });
             }
+        }
+        let deadline = Instant::now() + PATIENCE;
+        while let Some(obstacle) = self.settle(connection, format)? {
+            if Instant::now() > deadline {
+                return Err(busy(obstacle));
+            }
+            thread::sleep(RETRY);
         }
         Ok(())
     }
@@ -175,7 +220,7 @@ fn wait_for_ddl(connection: &mut Connection) -> Result<()> {
             if Instant::now() > deadline {
                 return Err(busy(format!("backend {} is in a transaction with DDL", holder.text(1))));
             }
-            thread::sleep(Duration::from_millis(100));
+            thread::sleep(RETRY);
         }
     }
     Ok(())

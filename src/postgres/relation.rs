@@ -14,7 +14,13 @@ use crate::{
     proto::{Column, ColumnDefinition},
 };
 
-pub const QUERY: &str = include_str!("sql/relations.sql");
+/// The parts under `{in depth}` are those that a plain table with built-in types can do without. A field that is added
+/// there and to [`Relation`] reaches the dictionary from both the triggers and the catalog.
+pub const TEMPLATE: &str = include_str!("sql/relations.sql");
+
+pub fn query() -> String {
+    TEMPLATE.replace("{in depth}", "true")
+}
 
 /// A longer default is left out of a definition, which has to fit in one LCR.
 const LONGEST_DEFAULT: usize = 64 << 10;
@@ -31,6 +37,9 @@ pub struct Relation {
     pub unlogged: bool,
     pub file: u32,
     pub full_identity: bool,
+    /// PostgreSQL cannot publish such a column, and so refuses updates under REPLICA IDENTITY FULL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_virtual_column: bool,
     /// `None` without a usable replica identity; empty if it is FULL.
     pub identity: Option<Vec<String>>,
     pub publications: Vec<String>,
@@ -78,9 +87,10 @@ pub enum Published {
 
 impl Published {
     pub fn by(publications: &[String], capture_id: &str) -> Self {
-        let ours = |name: &'_ String| match name.strip_prefix("tailrace_")?.strip_prefix(capture_id)? {
-            "_all" => Some(Self::All),
-            "_inserts" => Some(Self::Inserts),
+        // tailrace_CAPTURE_KIND, and a lane's number after that in the pool.
+        let ours = |name: &'_ String| match name.split('_').collect::<Vec<_>>()[..] {
+            ["tailrace", capture, "all", ..] if capture == capture_id => Some(Self::All),
+            ["tailrace", capture, "inserts", ..] if capture == capture_id => Some(Self::Inserts),
             _ => None,
         };
         publications.iter().find_map(ours).unwrap_or(Self::Nothing)
@@ -90,7 +100,7 @@ impl Published {
 impl Relation {
     /// Those for which `condition`, which is SQL about the row `r`, is true. Needs nothing installed.
     pub fn load(connection: &mut Connection, condition: &str) -> Result<Vec<Self>> {
-        let rows = connection.query(&format!("SELECT to_jsonb(r) FROM ({QUERY}) r WHERE {condition}"))?;
+        let rows = connection.query(&format!("SELECT to_json(r) FROM ({}) r WHERE {condition}", query()))?;
         rows.iter().map(|row| row.json(0)).collect()
     }
 

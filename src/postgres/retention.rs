@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{check::Slot, server::Server};
+use super::{server::Server, slot::Slot};
 use crate::{error::Result, pgclient::connection::Mode, pipeline::RetainedLog};
 
 const FRESH: Duration = Duration::from_secs(2);
@@ -37,5 +37,5 @@ impl Sightings {
 }
 
 fn retained_by(slot: &Slot) -> RetainedLog {
-    RetainedLog { bytes: slot.retained_bytes, warning: slot.warning().map(|finding| finding.message) }
+    RetainedLog { bytes: slot.retained_bytes, warning: slot.warning() }
 }

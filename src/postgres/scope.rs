@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    pipeline::Tolerance,
     proto::RuleKind,
     rules::{Reach, Rules},
 };
@@ -16,6 +17,8 @@ pub struct Scope {
     ddl: Cover,
     /// Tables that the rules have ceased to capture. Subscribers are owed a notice if they come back.
     pub departed: BTreeSet<u32>,
+    /// A table under `dml` that has no replica identity is given REPLICA IDENTITY FULL.
+    pub full_identity: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,11 +78,16 @@ impl Cover {
 }
 
 impl Scope {
-    pub fn of(rules: &Rules, existing: &Tables) -> Self {
+    pub fn of(rules: &Rules, existing: &Tables, tolerance: &Tolerance) -> Self {
         let mut dml = Cover::from(rules.reach(RuleKind::Dml));
         let existing = existing.values().map(|(owner, name)| (owner, name));
         dml.excluded = names(existing.filter(|(owner, name)| dml.covers(owner, name) && !rules.captures(owner, name)));
-        Self { dml, ddl: rules.reach(RuleKind::Ddl).into(), departed: BTreeSet::new() }
+        Self {
+            dml,
+            ddl: rules.reach(RuleKind::Ddl).into(),
+            departed: BTreeSet::new(),
+            full_identity: tolerance.keyless_full_identity,
+        }
     }
 
     /// The ids of the tables whose rows it reaches.
@@ -87,12 +95,14 @@ impl Scope {
         existing.iter().filter(|(_, (owner, name))| self.dml.covers(owner, name)).map(|(id, _)| *id).collect()
     }
 
+    /// Takes `full_identity` from `other`.
     #[must_use]
     pub fn union(&self, other: &Self) -> Self {
         Self {
             dml: self.dml.union(&other.dml),
             ddl: self.ddl.union(&other.ddl),
             departed: &self.departed | &other.departed,
+            full_identity: other.full_identity,
         }
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Password,
     relation::Relation,
-    server::{self, Server},
+    server::{self, Password, Server},
     source::Postgres,
     stored::Stored,
 };
@@ -46,6 +45,7 @@ impl SourceSettings for PostgresSource {
         let (url, password) = login(self, access)?;
         let stored = Stored::new(state);
         let server = Server::new(url, password, stored.identity()?);
+        server.follow(stored.followed_timeline()?);
         Ok(Arc::new(Postgres::new(server, stored)))
     }
 }

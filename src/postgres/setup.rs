@@ -1,4 +1,4 @@
-//! What Tailrace keeps in a source: schema `tailrace` and its event triggers, and each capture's publications and slot.
+//! Adds a capture to a database and removes it: its publications and its slot, and the schema with the first and last.
 
 use std::{
     thread,
@@ -9,146 +9,137 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::{
     dictionary::Dictionary,
-    relation::{self, Relation},
+    relation::Relation,
+    schema::{self, Format, LANES},
     server::Server,
+    slot,
     stored::Origin,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::Scn,
-    pgclient::{
-        connection::{Connection, Mode},
-        failure::OBJECT_IN_USE,
-        url::PINNED_SETTINGS,
-    },
+    pgclient::connection::{Connection, Mode},
 };
 
-const FORMAT_VERSION: &str = "1";
-/// Keeps two services from installing and uninstalling at once. The number is "tailrace" in ASCII.
-const LOCK: &str = "SELECT pg_advisory_lock(8386099861059625829)";
-const SERVICE_FUNCTIONS: &str = "tailrace.format_version, tailrace.add_capture, tailrace.remove_capture, tailrace.scope, \
-    tailrace.unplaced, tailrace.place, tailrace.audit, tailrace.reseal, tailrace.returned";
-
-pub fn slot_name(capture_id: &str) -> String {
-    format!("tailrace_{capture_id}")
-}
-
-fn install_sql() -> String {
-    // Limits on time and the isolation level stay the caller's.
-    let formats = PINNED_SETTINGS.iter().filter(|(name, _)| !name.ends_with("timeout") && !name.starts_with("default"));
-    let mut pinned: String = formats.map(|(name, value)| format!("SET {name} = '{value}' ")).collect();
-    pinned.push_str(
-        "SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET client_min_messages = warning \
-         SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off \
-         SET max_parallel_workers_per_gather = 0",
-    );
-    let parts = [
-        include_str!("sql/tables.sql"),
-        include_str!("sql/snapshots.sql"),
-        include_str!("sql/publications.sql"),
-        include_str!("sql/triggers.sql"),
-    ];
-    parts.join("\n").replace("{relations}", relation::QUERY.trim_end()).replace("{pinned}", &pinned)
-}
-
-pub fn grants(user: &str) -> String {
-    let user = escape_identifier(user);
-    format!("GRANT USAGE ON SCHEMA tailrace TO {user};\nGRANT EXECUTE ON FUNCTION {SERVICE_FUNCTIONS} TO {user};\n")
-}
-
-/// The SQL with which a superuser lets `user` capture a database. Running it again, or for another user, is harmless.
-pub fn script(user: &str) -> String {
-    format!(
-        "BEGIN;\nSET LOCAL standard_conforming_strings = on;\nDO $setup$ BEGIN\n\
-         IF NOT EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE evtname = 'tailrace_end') THEN EXECUTE $install$\n\
-         {}$install$; END IF; END $setup$;\nALTER ROLE {} REPLICATION;\n{}COMMIT;\n",
-        install_sql(),
-        escape_identifier(user),
-        grants(user)
-    )
-}
-
-pub fn is_installed(connection: &mut Connection) -> Result<bool> {
-    // An event trigger is the one thing that no ordinary user can have put there.
-    Ok(connection
-        .row("SELECT EXISTS (SELECT FROM pg_event_trigger WHERE starts_with(evtname, 'tailrace_'))")?
-        .is_true(0))
-}
+/// How long dropping a capture waits for the transactions that use its publications.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// DROP PUBLICATION takes a lock for each table, from a store that the application shares.
+const MOST_TABLES_DROPPED_AT_ONCE: u32 = 1000;
 
 /// Returns the capture's origin, and the dictionary there.
 pub fn add_capture(server: &Server, capture_id: &str) -> Result<(Origin, Dictionary)> {
     let mut connection = server.connect(Mode::Sql)?;
-    connection.query(LOCK)?;
-    if !is_installed(&mut connection)? {
-        connection.query(&install_sql())?;
+    schema::lock(&mut connection)?;
+    if !schema::is_installed(&mut connection)? {
+        schema::install(&mut connection)?;
     }
-    let version = connection.row("SELECT tailrace.format_version()")?;
-    if version.text(0) != FORMAT_VERSION {
-        let cause = format!("schema tailrace has format {}, and this program knows {FORMAT_VERSION}", version.text(0));
-        return Err(Error::new(Class::FailedPrecondition, Reason::FormatUnsupported, cause).remedy("Upgrade Tailrace"));
-    }
-    // The publications have to be older than anything that the slot decodes.
-    let events_table =
-        connection.row(&format!("SELECT tailrace.add_capture({})", escape_literal(capture_id)))?.parse(0)?;
-    drop(connection);
+    schema::upgrade(&mut connection)?;
+    // The publications have to be older than anything that the slot decodes. Until there is a slot, this session keeps
+    // them from being taken for those of a restored dump.
+    let added = connection.row(&format!("SELECT tailrace.add_capture({})", escape_literal(capture_id)))?;
+    schema::unlock(&mut connection)?;
 
-    let mut connection = server.connect(Mode::Replication)?;
-    let lsn = begin_at_new_slot(&mut connection, &slot_name(capture_id), "")?;
-    let dictionary = Relation::load(&mut connection, "true")?.into_iter().collect();
-    Ok((Origin { lsn, events_table }, dictionary))
-}
-
-/// Begins a transaction that sees exactly the commits below the LSN returned, where the slot starts.
-pub fn begin_at_new_slot(connection: &mut Connection, slot: &str, persistence: &str) -> Result<Scn> {
-    connection.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
-    let command =
-        format!("CREATE_REPLICATION_SLOT {} {persistence} LOGICAL pgoutput USE_SNAPSHOT", escape_identifier(slot));
-    let explain = |error: Error| match error.reason() {
-        Reason::PostgresLockTimeout => Error::new(
-            Class::Unavailable,
-            Reason::OpenTransaction,
-            "a replication slot can be made only once older transactions have ended, and one has not in 60 s",
-        )
-        .remedy("Look in pg_stat_activity and pg_prepared_xacts for it, and try again when it has ended"),
-        _ => error,
-    };
-    connection.row(&command).map_err(explain)?.lsn(1)
+    let mut replication = server.connect(Mode::Replication)?;
+    let lsn = slot::create(&mut replication, capture_id)?;
+    let dictionary = Relation::load(&mut replication, "true")?.into_iter().collect();
+    Ok((Origin { lsn, events_table: added.parse(0)?, timeline: Some(server.timeline()), copied_scn: 0 }, dictionary))
 }
 
 pub fn remove_capture(server: &Server, capture_id: &str) -> Result<()> {
-    let (mut connection, _) = server.connect_on_any_timeline(Mode::Sql)?;
-    let slot = escape_literal(&slot_name(capture_id));
-    let drop_slot =
-        format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}");
-    // The walsender of a run that has just ended may not have noticed yet.
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while let Err(error) = connection.query(&drop_slot) {
-        if error.sqlstate() != Some(OBJECT_IN_USE) || Instant::now() > deadline {
-            return Err(error);
-        }
-        thread::sleep(Duration::from_millis(50));
+    let (mut connection, found) = server.connect_to_any(Mode::Sql)?;
+    let same_database = server.identity.check_database(&found);
+    if same_database.is_err() && !has_publications(&mut connection, capture_id)? {
+        return same_database;
     }
-    connection.query(LOCK)?;
-    let state = connection.row(
-        "SELECT rolsuper, EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
-           WHERE nspname = 'tailrace' AND proname = 'remove_capture' AND prosecdef AND has_function_privilege(p.oid, 'EXECUTE') \
-             AND (SELECT o.rolsuper OR NOT me.rolsuper FROM pg_roles o WHERE o.oid = proowner)) \
-         FROM pg_roles me WHERE rolname = current_user",
-    )?;
-    let (is_superuser, can_remove) = (state.is_true(0), state.is_true(1));
-    if can_remove {
-        let left = connection.row(&format!("SELECT tailrace.remove_capture({})", escape_literal(capture_id)))?;
-        // What a DBA had to install is left for the next capture.
-        if left.text(0) == "0" && is_superuser {
-            connection.query(include_str!("sql/uninstall.sql"))?;
-        }
-    } else if is_superuser {
-        connection.query(&format!("DROP PUBLICATION IF EXISTS {}", publication_names(capture_id)))?;
+    slot::remove(&mut connection, capture_id)?;
+    remove_publications(&mut connection, capture_id)?;
+    // This database is a copy or an upgrade of the source's own, and there is no telling whether that one still runs.
+    same_database.map_err(|error| {
+        error.remedy(
+            "The capture has been removed from this database. Drop its slot in the other if that still runs, and then \
+             drop the capture with --force",
+        )
+    })
+}
+
+/// After pg_upgrade or a restore, the URL leads to a database that has the capture's publications and not its slot.
+pub fn drop_abandoned(server: &Server, capture_id: &str) -> Result<()> {
+    let (mut connection, _) = server.connect_to_any(Mode::Sql)?;
+    if has_publications(&mut connection, capture_id)? && schema::is_installed(&mut connection)? {
+        connection.query(&format!("SELECT tailrace.drop_abandoned({})", escape_literal(capture_id)))?;
     }
     Ok(())
 }
 
-/// Quoted, with commas between.
-pub fn publication_names(capture_id: &str) -> String {
-    ["all", "inserts", "truncates"].map(|part| escape_identifier(&format!("tailrace_{capture_id}_{part}"))).join(",")
+fn has_publications(connection: &mut Connection, capture_id: &str) -> Result<bool> {
+    let prefix = escape_literal(&format!("tailrace_{capture_id}_"));
+    Ok(connection
+        .row(&format!("SELECT EXISTS (SELECT FROM pg_publication WHERE starts_with(pubname, {prefix}))"))?
+        .is_true(0))
+}
+
+fn remove_publications(connection: &mut Connection, capture_id: &str) -> Result<()> {
+    let id = escape_literal(capture_id);
+    let is_superuser = schema::is_superuser(connection)?;
+    // The triggers may be gone, so it takes the owner to vouch for a function.
+    let functions = connection.query(
+        "SELECT proname FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace JOIN pg_roles o ON o.oid = proowner \
+         WHERE nspname = 'tailrace' AND proname IN ('forget_capture', 'remove_capture') AND prosecdef \
+           AND has_function_privilege(p.oid, 'EXECUTE') AND (o.rolsuper OR NOT current_setting('is_superuser')::bool) \
+         ORDER BY 1",
+    )?;
+    let Some(function) = functions.first().map(|row| row.text(0)) else {
+        if is_superuser {
+            connection.query(&format!("DROP PUBLICATION IF EXISTS {}", publication_names(capture_id, LANES)))?;
+        }
+        return Ok(());
+    };
+    // Format 1 has only the other, which drops the publications too.
+    if function == "forget_capture" {
+        drop_lanes(connection, &id)?;
+    }
+    schema::lock(connection)?;
+    let captures_left: u32 = connection.row(&format!("SELECT tailrace.{function}({id})"))?.parse(0)?;
+    // What a DBA had to install is left for the next capture.
+    if captures_left == 0 && is_superuser { schema::uninstall(connection) } else { Ok(()) }
+}
+
+/// `id` is an SQL literal.
+fn drop_lanes(connection: &mut Connection, id: &str) -> Result<()> {
+    connection.query(&format!("SELECT tailrace.scope({id}, '{{}}')"))?;
+    for table in connection.query(&format!("SELECT tailrace.unplaced({id}) OFFSET {MOST_TABLES_DROPPED_AT_ONCE}"))? {
+        connection.query(&format!("SELECT tailrace.try_place({id}, {}, false)", table.text(0)))?;
+    }
+    let deadline = Instant::now() + PATIENCE;
+    for lane in (0..=LANES).rev() {
+        while !connection.row(&format!("SELECT tailrace.drop_lane({id}, {lane})"))?.is_true(0) {
+            if Instant::now() > deadline {
+                let cause = "the slot is dropped, but a transaction with DDL has been using the publications for 60 s";
+                return Err(Error::new(Class::Unavailable, Reason::OpenTransaction, cause)
+                    .remedy("Drop the capture again when that transaction has ended"));
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+    Ok(())
+}
+
+/// Those of lane 0 and of a pool of `lanes` more: quoted, with commas between.
+pub fn publication_names(capture_id: &str, lanes: u32) -> String {
+    let mut names = Vec::new();
+    for lane in 0..=lanes {
+        let suffix = if lane == 0 { String::new() } else { format!("_{lane}") };
+        for kind in ["all", "inserts", "truncates"] {
+            names.push(escape_identifier(&format!("tailrace_{capture_id}_{kind}{suffix}")));
+        }
+    }
+    names.join(",")
+}
+
+/// The LSN from which a stream can name the capture's pool, once that is known.
+pub fn pool_since(connection: &mut Connection, capture_id: &str) -> Result<Option<u64>> {
+    if Format::read(connection)? == Format::WithoutPool {
+        return Ok(None);
+    }
+    let row = connection.row(&format!("SELECT tailrace.pool_since({})", escape_literal(capture_id)))?;
+    (!row.text(0).is_empty()).then(|| row.lsn(0)).transpose()
 }

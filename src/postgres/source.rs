@@ -11,7 +11,7 @@ use super::{
     relation::Relation,
     retention::Sightings,
     server::{Server, log_end},
-    setup,
+    setup, slot,
     stored::Stored,
     stream,
 };
@@ -116,7 +116,14 @@ impl Source for Postgres {
 
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let publications = self.publications(&run.capture_id);
-        stream::run((&self.server, &self.stored, &publications, &self.sightings), &run, output, supervisor)
+        let outcome =
+            stream::run((&self.server, &self.stored, &publications, &self.sightings), &run, output, supervisor);
+        if outcome.as_ref().is_err_and(|error| error.reason() == Reason::DatabaseChanged)
+            && let Err(error) = setup::drop_abandoned(&self.server, &run.capture_id)
+        {
+            tracing::warn!("the capture's publications are left in the other database: {error}");
+        }
+        outcome
     }
 
     fn copier(&self) -> Option<&dyn Copier> {
@@ -143,7 +150,7 @@ impl Slots for Postgres {
 
     fn remove_capture(&self, capture_id: &str) -> Result<()> {
         setup::remove_capture(&self.server, capture_id)
-            .map_err(|error| error.at(format_args!("cannot drop replication slot {}", setup::slot_name(capture_id))))?;
+            .map_err(|error| error.at(format_args!("cannot drop replication slot {}", slot::name(capture_id))))?;
         self.publications.lock().remove(capture_id);
         self.sightings.forget(capture_id);
         self.stored.remove_capture(capture_id)
@@ -152,6 +159,8 @@ impl Slots for Postgres {
 
 impl Copier for Postgres {
     fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
-        copy::copy(&self.server, request, send)
+        let scn = copy::copy(&self.server, request, send)?;
+        self.stored.note_copy(&request.capture_id, scn)?;
+        Ok(scn)
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{dictionary::Dictionary, relation::Relation};
+use super::{dictionary::Dictionary, relation::Relation, server::Identity};
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
@@ -20,25 +20,25 @@ use crate::{
 
 const FORMAT: u8 = 1;
 const IDENTITY: &[u8] = b"identity";
+const TIMELINE: &[u8] = b"timeline";
 const SNAPSHOT: &[u8] = b"snapshot/";
 const CHANGE: &[u8] = b"change/";
 /// Changes that nothing needs are kept for reading back until there are this many.
 const KEPT_CHANGES: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub system_id: String,
-    pub timeline: u32,
-    pub database: String,
-}
-
-/// What a capture was given when it was added.
+/// Where a capture's log comes from.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Origin {
     /// Where its slot began.
     pub lsn: Scn,
     /// Known by number, so that no table that takes its name is believed.
     pub events_table: u32,
+    /// The one that it reads. `None` stands for the one on which the source was created.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<u32>,
+    /// That of its latest copy, whose rows subscribers may have.
+    #[serde(default)]
+    pub copied_scn: Scn,
 }
 
 /// What one transaction did to the dictionary.
@@ -95,11 +95,13 @@ pub struct Stored {
     state: Arc<dyn SourceState>,
     /// Pruning must not take a version from under a reader.
     pruning: parking_lot::RwLock<()>,
+    /// Held from reading an origin until it is written back.
+    origins: parking_lot::Mutex<()>,
 }
 
 impl Stored {
     pub fn new(state: Arc<dyn SourceState>) -> Self {
-        Self { state, pruning: Default::default() }
+        Self { state, pruning: Default::default(), origins: Default::default() }
     }
 
     fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<T> {
@@ -128,7 +130,32 @@ impl Stored {
         self.state.write(vec![record, snapshot(origin.lsn.saturating_sub(1), dictionary)?])
     }
 
+    /// The latest that a capture has followed the database to, or 0.
+    pub fn followed_timeline(&self) -> Result<u32> {
+        self.state.get(TIMELINE)?.map_or(Ok(0), |bytes| decode(&bytes))
+    }
+
+    pub fn follow(&self, capture_id: &str, timeline: u32) -> Result<()> {
+        let _changing = self.origins.lock();
+        let origin = Origin { timeline: Some(timeline), ..self.origin(capture_id)? };
+        let followed = (TIMELINE.to_vec(), Some(encode(&timeline)?));
+        self.state.write(vec![(origin_key(capture_id), Some(encode(&origin)?)), followed])
+    }
+
+    pub fn note_copy(&self, capture_id: &str, scn: Scn) -> Result<()> {
+        let _changing = self.origins.lock();
+        let mut origin = self.origin(capture_id)?;
+        origin.copied_scn = origin.copied_scn.max(scn);
+        self.state.write(vec![(origin_key(capture_id), Some(encode(&origin)?))])
+    }
+
+    /// That of the latest version of the dictionary.
+    pub fn last_scn(&self) -> Result<Scn> {
+        Ok(self.scns(SNAPSHOT)?.into_iter().chain(self.scns(CHANGE)?).max().unwrap_or_default())
+    }
+
     pub fn remove_capture(&self, capture_id: &str) -> Result<()> {
+        let _changing = self.origins.lock();
         self.state.write(vec![(origin_key(capture_id), None)])
     }
 

@@ -1,58 +1,161 @@
--- A capture has three publications: NAME_all, NAME_inserts for tables whose updates would fail if they were
--- published, and NAME_truncates for tables that only DDL rules reach.
-CREATE FUNCTION tailrace.publications(capture text) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+-- A capture's publications are named tailrace_CAPTURE_KIND, or tailrace_CAPTURE_KIND_LANE in its pool. The kinds are
+-- `all`, `inserts` for tables whose updates would fail if they were published, and `truncates` for tables that only DDL
+-- rules reach. A table is in at most one of them.
+--
+-- ALTER PUBLICATION locks the publication until the transaction ends. So a transaction first takes a lane, which is one
+-- publication of each kind, by an advisory lock that it does not wait for. The service adds tables in lane 0, and the
+-- application's transactions in the lanes of the pool.
+CREATE OR REPLACE FUNCTION tailrace.publication(capture text, kind text, lane int) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT 'tailrace_' || capture || '_' || kind || CASE WHEN lane > 0 THEN '_' || lane::text ELSE '' END
+$$;
+
+CREATE OR REPLACE FUNCTION tailrace.publications(capture text) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
   SELECT ARRAY['tailrace_' || capture || '_all', 'tailrace_' || capture || '_inserts', 'tailrace_' || capture || '_truncates']
 $$;
 
-CREATE FUNCTION tailrace.covers(cover jsonb, owner text, name text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION tailrace.pool(capture text) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+  SELECT ARRAY(SELECT main || '_' || lane::text FROM generate_series(1, {lanes}) lane, unnest(tailrace.publications(capture)) main)
+$$;
+
+CREATE OR REPLACE FUNCTION tailrace.capture_of(publication text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN publication ~ '^tailrace_[a-z0-9]+_(all|inserts|truncates)(_[0-9]{1,2})?$' THEN split_part(publication, '_', 2) END
+$$;
+
+CREATE OR REPLACE FUNCTION tailrace.kind_of(publication text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT split_part(publication, '_', 3)
+$$;
+
+-- Orders the kinds by how much they publish. NULL is none.
+CREATE OR REPLACE FUNCTION tailrace.breadth(kind text) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE kind WHEN 'all' THEN 3 WHEN 'inserts' THEN 2 WHEN 'truncates' THEN 1 ELSE 0 END
+$$;
+
+-- The capture's own among a table's publications.
+CREATE OR REPLACE FUNCTION tailrace.own_among(publications text[], capture text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE publication text;
+BEGIN
+  FOREACH publication IN ARRAY publications LOOP
+    IF starts_with(publication, 'tailrace_' || capture || '_') THEN RETURN publication; END IF;
+  END LOOP;
+  RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION tailrace.covers(cover jsonb, owner text, name text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
   SELECT (cover->'everything' = 'true' OR cover->'schemas' ? owner OR cover->'tables'->owner ? name) IS TRUE
     AND (cover->'excluded'->owner ? name) IS NOT TRUE
 $$;
 
-CREATE FUNCTION tailrace.misplaced(capture text, relids oid[])
-RETURNS TABLE (relid oid, present text[], wanted text) LANGUAGE plpgsql AS $$
-DECLARE ours text[] := tailrace.publications(capture); dml jsonb; ddl jsonb;
-BEGIN
-  SELECT scope->'dml', scope->'ddl' INTO dml, ddl FROM tailrace.captures WHERE id = capture;
-  RETURN QUERY SELECT DISTINCT * FROM (
-    SELECT r.relid, m.listing AS present, CASE
-      WHEN r.unlogged THEN NULL
-      -- An old snapshot may lack the rule that put a table where it is, so it takes none out.
-      WHEN tailrace.covers(dml, n.nspname, c.relname) OR tailrace.keeps_snapshot() AND m.listing && ours[1:2]
-        THEN ours[CASE WHEN r.identity IS NULL THEN 2 ELSE 1 END]
-      WHEN tailrace.covers(ddl, n.nspname, c.relname) OR tailrace.keeps_snapshot() AND m.listing <> '{}'
-        THEN ours[3] END AS wanted
-    FROM tailrace.relations r JOIN pg_class c ON c.oid = r.root::oid JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
-      SELECT ARRAY(SELECT p FROM unnest(tailrace.published(r.relid, r.publications)) p WHERE p = ANY (ours)) OFFSET 0) m(listing)
-    WHERE r.relid = ANY (relids) AND NOT r.partitioned OFFSET 0) t
-  WHERE t.present <> array_remove(ARRAY[t.wanted], NULL);
-END $$;
+CREATE OR REPLACE FUNCTION tailrace.wanted_kind(scope jsonb, owner text, name text, has_identity boolean) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE
+    WHEN tailrace.covers(scope->'dml', owner, name) THEN CASE WHEN has_identity THEN 'all' ELSE 'inserts' END
+    WHEN tailrace.covers(scope->'ddl', owner, name) THEN 'truncates' END
+$$;
 
--- Runs a statement on our publications, which the trigger would otherwise report as tampering.
-CREATE FUNCTION tailrace.own_ddl(statement text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  PERFORM set_config('tailrace.own_ddl', 'on', true);
-  EXECUTE statement;
-  PERFORM set_config('tailrace.own_ddl', '', true);
-END $$;
+-- The first half of the advisory lock's key is "tail" in ASCII.
+CREATE OR REPLACE FUNCTION tailrace.try_lane(capture text, lane int) RETURNS boolean LANGUAGE sql AS $$
+  SELECT pg_try_advisory_xact_lock(1952541036, hashtext(capture COLLATE "C") # lane)
+$$;
 
-CREATE FUNCTION tailrace.move(relid oid, present text[], wanted text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE publication text;
+-- A lane of the pool for this transaction, or NULL if others have them all.
+CREATE OR REPLACE FUNCTION tailrace.take_lane(capture text) RETURNS int LANGUAGE plpgsql AS $$
+DECLARE held int := substring(current_setting('tailrace.lane', true) FROM '^[0-9]{1,2}$');
 BEGIN
-  IF wanted IS NOT NULL THEN
-    -- A transaction that wrote before the table was published would be decoded in part, or not at all.
-    EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', relid::regclass);
+  IF NOT EXISTS (SELECT FROM tailrace.pools p WHERE p.capture = take_lane.capture AND is_open) THEN
+    -- The capture dates from format 1, and its stream does not read the pool yet.
+    PERFORM pg_advisory_xact_lock(1952541036, hashtext(capture COLLATE "C"));
+    RETURN 0;
   END IF;
-  FOREACH publication IN ARRAY present LOOP
-    PERFORM tailrace.own_ddl(format('ALTER PUBLICATION %I DROP TABLE ONLY %s', publication, relid::regclass));
+  IF held BETWEEN 1 AND {lanes} AND tailrace.try_lane(capture, held) THEN RETURN held; END IF;
+  FOR lane IN 1..{lanes} LOOP
+    IF tailrace.try_lane(capture, lane) THEN
+      PERFORM set_config('tailrace.lane', lane::text, true);
+      RETURN lane;
+    END IF;
   END LOOP;
-  IF wanted IS NOT NULL THEN
-    PERFORM tailrace.own_ddl(format('ALTER PUBLICATION %I ADD TABLE ONLY %s', wanted, relid::regclass));
+  RETURN NULL;
+END $$;
+
+-- Runs a statement of ours, which the triggers would otherwise record or report as tampering.
+CREATE OR REPLACE FUNCTION tailrace.own_ddl(statement text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE ignored text;
+BEGIN
+  ignored := set_config('tailrace.own_ddl', 'on', true);
+  EXECUTE statement;
+  ignored := set_config('tailrace.own_ddl', '', true);
+END $$;
+
+-- Never joins the lock's queue, where the application would have to wait behind us.
+CREATE OR REPLACE FUNCTION tailrace.try_lock(relid oid, mode text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE format('LOCK TABLE ONLY %s IN %s MODE NOWAIT', relid::regclass, mode);
+  RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+  RETURN false;
+END $$;
+
+-- Takes a table that the caller has locked out of a publication.
+CREATE OR REPLACE FUNCTION tailrace.withdraw(relid oid, publication text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE entry oid;
+BEGIN
+  IF NOT tailrace.try_lane(tailrace.capture_of(publication), ('0' || split_part(publication, '_', 4))::int) THEN
+    -- Another transaction has the publication locked for some other table, and this table's updates would fail if it
+    -- stayed in. So we delete the catalog rows that ALTER PUBLICATION would. The caller's own DDL on the table has
+    -- invalidated every cache of them.
+    BEGIN
+      DELETE FROM pg_publication_rel
+      WHERE prrelid = relid AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = publication::name)
+      RETURNING oid INTO STRICT entry;
+      DELETE FROM pg_depend WHERE classid = 'pg_publication_rel'::regclass AND objid = entry;
+      RETURN;
+    EXCEPTION WHEN insufficient_privilege OR no_data_found OR serialization_failure THEN
+      -- Our owner is no superuser, or the snapshot is older than the row. Only waiting is left.
+      NULL;
+    END;
   END IF;
+  PERFORM tailrace.own_ddl(format('ALTER PUBLICATION %I DROP TABLE ONLY %s', publication, relid::regclass));
+EXCEPTION WHEN undefined_object THEN
+  -- The capture has just been dropped.
+  NULL;
+END $$;
+
+-- Puts a table that the caller has locked in `wanted`, in place of `present`. Either may be NULL.
+CREATE OR REPLACE FUNCTION tailrace.republish(relid oid, publications text[], present text, wanted text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF present IS NOT NULL THEN PERFORM tailrace.withdraw(relid, present); END IF;
+  IF wanted IS NULL THEN RETURN array_remove(publications, present); END IF;
+  -- The capture may have been dropped just before we took the lane. Its slot goes first.
+  IF NOT EXISTS (SELECT FROM pg_get_replication_slots() WHERE slot_name = ('tailrace_' || tailrace.capture_of(wanted))::name) THEN
+    RETURN array_remove(publications, present);
+  END IF;
+  PERFORM tailrace.own_ddl(format('ALTER PUBLICATION %I ADD TABLE ONLY %s', wanted, relid::regclass));
+  RETURN ARRAY(SELECT p FROM unnest(array_remove(publications, present) || wanted) p ORDER BY p COLLATE "C");
+END $$;
+
+-- False if another transaction is using the table.
+CREATE OR REPLACE FUNCTION tailrace.give_full_identity(relid oid) RETURNS boolean LANGUAGE plpgsql SET quote_all_identifiers = on AS $$
+BEGIN
+  IF NOT tailrace.try_lock(relid, 'ACCESS EXCLUSIVE') THEN RETURN false; END IF;
+  PERFORM tailrace.own_ddl(format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', relid::regclass));
+  RETURN true;
+EXCEPTION WHEN object_in_use THEN
+  RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION tailrace.create_publications(names text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  name text;
+  more text := CASE WHEN current_setting('server_version_num')::int >= 180000 THEN ', publish_generated_columns = stored' END;
+BEGIN
+  FOREACH name IN ARRAY names LOOP
+    PERFORM tailrace.own_ddl(format('CREATE PUBLICATION %I WITH (publish = %L%s)', name, CASE tailrace.kind_of(name)
+      WHEN 'all' THEN 'insert, update, delete, truncate' WHEN 'inserts' THEN 'insert, truncate' ELSE 'truncate' END, more));
+  END LOOP;
 END $$;
 
 -- Changes whenever one of the catalog rows that a capture relies on does, even if it is changed back.
-CREATE FUNCTION tailrace.seal(capture text) RETURNS text LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION tailrace.seal(capture text) RETURNS text LANGUAGE sql AS $$
   SELECT string_agg(version, ' ' ORDER BY version) FROM (
     SELECT oid || '.' || xmin FROM pg_event_trigger WHERE starts_with(evtname, 'tailrace_')
     UNION ALL SELECT oid || '.' || xmin FROM pg_publication WHERE pubname = ANY (tailrace.publications(capture))
@@ -60,82 +163,7 @@ CREATE FUNCTION tailrace.seal(capture text) RETURNS text LANGUAGE sql AS $$
       WHERE r.prrelid = 'tailrace.events'::regclass AND p.pubname = ANY (tailrace.publications(capture))) t(version)
 $$;
 
--- The functions from here on are the ones that the service calls.
-
-CREATE FUNCTION tailrace.add_capture(capture text) RETURNS oid LANGUAGE plpgsql SECURITY DEFINER {pinned} AS $$
-DECLARE
-  ours text[] := tailrace.publications(capture);
-  more text := CASE WHEN current_setting('server_version_num')::int >= 180000 THEN ', publish_generated_columns = stored' END;
-BEGIN
-  PERFORM tailrace.own_ddl(format('CREATE PUBLICATION %I WITH (publish = ''insert, update, delete, truncate''%s)', ours[1], more));
-  PERFORM tailrace.own_ddl(format('CREATE PUBLICATION %I FOR TABLE tailrace.events WITH (publish = ''insert, truncate''%s)', ours[2], more));
-  PERFORM tailrace.own_ddl(format('CREATE PUBLICATION %I WITH (publish = ''truncate''%s)', ours[3], more));
-  INSERT INTO tailrace.captures VALUES (capture, '{}', tailrace.seal(capture));
-  RETURN 'tailrace.events'::regclass;
-END $$;
-
--- Returns how many captures are left.
-CREATE FUNCTION tailrace.remove_capture(capture text) RETURNS int8 LANGUAGE plpgsql SECURITY DEFINER {pinned} AS $$
-BEGIN
-  DELETE FROM tailrace.captures WHERE id = capture;
-  PERFORM tailrace.own_ddl(format('DROP PUBLICATION IF EXISTS %I, %I, %I', VARIADIC tailrace.publications(capture)));
-  RETURN (SELECT count(*) FROM tailrace.captures);
-END $$;
-
--- Returns the scope, after replacing it if one is given.
-CREATE FUNCTION tailrace.scope(capture text, wanted jsonb) RETURNS jsonb LANGUAGE sql SECURITY DEFINER {pinned} AS $$
-  UPDATE tailrace.captures SET scope = wanted WHERE id = capture AND scope <> wanted;
-  SELECT scope FROM tailrace.captures WHERE id = capture;
-$$;
-
-CREATE FUNCTION tailrace.returned(capture text, relids int8[]) RETURNS void LANGUAGE sql SECURITY DEFINER {pinned} AS $$
-  SELECT tailrace.emit(jsonb_build_object('kind', 'returned', 'capture', capture, 'tables', relids))
-$$;
-
-CREATE FUNCTION tailrace.unplaced(capture text) RETURNS SETOF oid LANGUAGE sql SECURITY DEFINER {pinned} AS $$
-  SELECT relid FROM tailrace.misplaced(capture, ARRAY(SELECT oid FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p'))
-$$;
-
--- Gives way at once, so that the application never waits long behind it.
-CREATE FUNCTION tailrace.place(capture text, relid oid, repair boolean) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER {pinned} SET lock_timeout = '200ms' AS $$
-DECLARE found_at record; relation text := (SELECT oid::regclass FROM pg_class WHERE oid = relid);
-BEGIN
-  IF relation IS NULL THEN RETURN; END IF;
-  IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
-    -- Autovacuum yields its lock only to a waiter that has checked for deadlock.
-    SET LOCAL deadlock_timeout = '50ms';
-  END IF;
-  EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', relation);
-  FOR found_at IN SELECT * FROM tailrace.misplaced(capture, ARRAY[place.relid]) LOOP
-    PERFORM tailrace.move(relid, found_at.present, found_at.wanted);
-    PERFORM tailrace.emit(jsonb_build_object(
-      'kind', 'placed', 'capture', capture, 'repair', repair, 'before', found_at.present,
-      'tables', tailrace.describe(ARRAY[relid])));
-  END LOOP;
-EXCEPTION WHEN undefined_table THEN NULL;
-END $$;
-
--- What is wrong now, if anything, and whether anything has been touched since the seal was made.
-CREATE FUNCTION tailrace.audit(capture text, OUT defect text, OUT disturbed boolean)
-LANGUAGE sql SECURITY DEFINER {pinned} AS $$
-  SELECT CASE
-    WHEN NOT EXISTS (SELECT FROM tailrace.captures WHERE id = capture) THEN 'the capture''s row in tailrace.captures is gone'
-    WHEN (SELECT count(*) FROM pg_event_trigger WHERE starts_with(evtname, 'tailrace_') AND evtenabled = 'A') < 4
-      THEN 'an event trigger named tailrace_* is gone or not ENABLE ALWAYS'
-    ELSE (
-      SELECT 'publication ' || name || ' was altered or dropped'
-      FROM unnest(tailrace.publications(capture)) WITH ORDINALITY u(name, place) LEFT JOIN pg_publication p ON pubname = name
-      WHERE (pubinsert, pubupdate, pubdelete, pubtruncate, pubviaroot) IS DISTINCT FROM (place < 3, place = 1, place = 1, true, false)
-        OR to_jsonb(p)->>'pubgencols' <> 's'
-        OR place = 2 AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = 'tailrace.events'::regclass)
-        OR EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND jsonb_strip_nulls(to_jsonb(r)) ?| '{prqual,prattrs}')
-      LIMIT 1) END,
-    (SELECT seal FROM tailrace.captures WHERE id = capture) IS DISTINCT FROM tailrace.seal(capture)
-$$;
-
-CREATE FUNCTION tailrace.reseal(capture text) RETURNS void LANGUAGE sql SECURITY DEFINER {pinned} AS $$
-  UPDATE tailrace.captures SET seal = tailrace.seal(capture) WHERE id = capture;
-  SELECT tailrace.emit(jsonb_build_object(
-    'kind', 'fault', 'capture', capture, 'message', 'Tailrace''s publications or event triggers were changed for a time'));
+CREATE OR REPLACE FUNCTION tailrace.pool_seal(capture text) RETURNS text LANGUAGE sql AS $$
+  SELECT string_agg(oid || '.' || xmin, ' ' ORDER BY oid)
+  FROM pg_publication WHERE pubname = ANY ((SELECT tailrace.pool(capture))::name[])
 $$;

@@ -1,54 +1,91 @@
+-- The files of this directory install schema tailrace, or upgrade it while the application runs. So they lock nothing
+-- that exists, and a function keeps its name only if the triggers of format 1 can still call it.
 SET LOCAL search_path = pg_catalog, pg_temp;
+SET LOCAL client_min_messages = warning;
 CREATE SCHEMA IF NOT EXISTS tailrace;
--- Whoever owns the schema, or has put a function in it, could make the triggers below run their code.
 DO $$ BEGIN
+  -- Whoever owns the schema, or something in it, could make the triggers run their code.
   IF EXISTS (
-    SELECT FROM pg_namespace n JOIN pg_roles r ON r.oid = n.nspowner
-    WHERE n.nspname = 'tailrace' AND (
-      NOT r.rolsuper AND r.rolname <> current_user OR EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid))
+    SELECT FROM pg_roles WHERE NOT rolsuper AND rolname <> current_user AND oid IN (
+      SELECT nspowner FROM pg_namespace WHERE nspname = 'tailrace'
+      UNION SELECT proowner FROM pg_proc WHERE pronamespace = 'tailrace'::regnamespace
+      UNION SELECT relowner FROM pg_class WHERE relnamespace = 'tailrace'::regnamespace
+        AND relname IN ('captures', 'events', 'pools', 'settling', 'restored'))
   ) THEN
-    RAISE 'schema tailrace belongs to an ordinary user or already holds functions: see what is in it, then drop it or give it to a superuser';
+    RAISE 'schema tailrace or something in it belongs to an ordinary user: see what is in it, then drop it or give it to a superuser';
   END IF;
+  -- The roles that an earlier setup was run for keep their rights.
+  PERFORM set_config('tailrace.service_roles', ARRAY(
+    SELECT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
+    WHERE p.oid = to_regprocedure('tailrace.add_capture(text)') AND a.grantee NOT IN (0, p.proowner))::text, true);
 END $$;
 
--- What each capture's rules reach, and the state in which its publications and our triggers were left.
-CREATE TABLE tailrace.captures (id text PRIMARY KEY, scope jsonb NOT NULL, seal text);
+-- What each capture's rules reach, and the state in which its main publications and our triggers were left.
+CREATE TABLE IF NOT EXISTS tailrace.captures (id text PRIMARY KEY, scope jsonb NOT NULL, seal text);
+
+-- Each capture's pool of publications. A stream can name them from the LSN `since` on, by when every transaction
+-- below `horizon` has ended. Triggers use them once the pool `is_open`.
+CREATE TABLE IF NOT EXISTS tailrace.pools (
+  capture text PRIMARY KEY, seal text, horizon xid8, since pg_lsn, is_open boolean NOT NULL DEFAULT false);
+
+-- Tables that the service has published while transactions below `horizon` may have been writing them.
+CREATE TABLE IF NOT EXISTS tailrace.settling (capture text, relid oid, horizon xid8, PRIMARY KEY (capture, relid));
+
 -- Always empty: a row is deleted as soon as it is in the log.
-CREATE TABLE tailrace.events (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), event text NOT NULL);
+CREATE TABLE IF NOT EXISTS tailrace.events (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), event text NOT NULL);
+-- To truncate it, vacuum would take a lock that the application's DDL has to wait for.
+-- And compressing an event would take longer than writing it.
+ALTER TABLE tailrace.events SET (vacuum_truncate = off, toast.vacuum_truncate = off, toast_tuple_target = 8160);
+
+-- The restore of a dump ends by refreshing this, which lets the triggers drop the publications that came with it.
+CREATE MATERIALIZED VIEW IF NOT EXISTS tailrace.restored AS SELECT true AS restored;
 
 -- Keeps members of pg_write_all_data out. Row-level security would too, but it makes pg_dump fail.
-CREATE FUNCTION tailrace.guard() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION tailrace.guard() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   -- Only the owner may call it. The owner's name would have to be read from pg_class, which an old snapshot may hide.
-  IF has_function_privilege('tailrace.emit(jsonb)', 'EXECUTE') THEN RETURN NULL; END IF;
+  IF has_function_privilege('tailrace.emit(jsonb)'::regprocedure, 'EXECUTE') THEN RETURN NULL; END IF;
   RAISE insufficient_privilege USING MESSAGE = format('permission denied: only Tailrace writes %s', TG_RELID::regclass);
 END $$;
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON tailrace.captures EXECUTE FUNCTION tailrace.guard();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON tailrace.events EXECUTE FUNCTION tailrace.guard();
-ALTER TABLE tailrace.captures ENABLE ALWAYS TRIGGER guard;
-ALTER TABLE tailrace.events ENABLE ALWAYS TRIGGER guard;
 
-CREATE VIEW tailrace.relations AS
-{relations};
+CREATE OR REPLACE FUNCTION tailrace.format_version() RETURNS int LANGUAGE sql AS 'SELECT {format}';
 
-CREATE FUNCTION tailrace.format_version() RETURNS int LANGUAGE sql AS 'SELECT 1';
-
-CREATE FUNCTION tailrace.emit(event jsonb) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
-DECLARE place tid;
+-- Returns the number of the command that wrote it, within the transaction.
+CREATE OR REPLACE FUNCTION tailrace.write_event(content text) RETURNS cid LANGUAGE plpgsql AS $$
+DECLARE place tid; command cid;
 BEGIN
-  INSERT INTO tailrace.events (event) VALUES (emit.event::text) RETURNING ctid INTO place;
+  -- As unique as a random id, and much cheaper.
+  INSERT INTO tailrace.events VALUES (encode(int8send(pg_backend_pid()) || timestamptz_send(clock_timestamp()), 'hex')::uuid, content)
+  RETURNING ctid, cmin INTO place, command;
   DELETE FROM tailrace.events WHERE ctid = place;
+  RETURN command;
 END $$;
 
-CREATE FUNCTION tailrace.describe(relids oid[]) RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE outdated int8[] := tailrace.outdated(relids);
+CREATE OR REPLACE FUNCTION tailrace.emit(event jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  RETURN coalesce((
-    SELECT jsonb_agg(jsonb_build_object(
-      'relation', to_jsonb(r) || jsonb_build_object('publications', tailrace.published(r.relid, r.publications)),
-      'empty', (pg_relation_size(r.relid) = 0 AND (r.file <> 0 OR r.partitioned)) IS TRUE,
-      'changes_in_transaction', pg_stat_get_xact_tuples_updated(r.relid) + pg_stat_get_xact_tuples_deleted(r.relid),
-      'changes_before', pg_stat_get_tuples_updated(r.relid) + pg_stat_get_tuples_deleted(r.relid)))
-    FROM tailrace.relations r
-    WHERE r.relid = ANY (relids) AND r.id <> ALL (outdated)), '[]');
+  PERFORM tailrace.write_event(event::text);
+END $$;
+
+-- For a table that the statement may not have locked. False if another transaction has.
+CREATE OR REPLACE FUNCTION tailrace.is_empty(relid oid) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+BEGIN
+  RETURN pg_relation_size(relid) = 0;
+EXCEPTION WHEN lock_not_available THEN
+  RETURN false;
+END $$;
+
+-- What the triggers need in order to place each relation, and its description for an event. `is_in_depth` is needed
+-- for tables that the statement has not locked, partitions, partitioned tables, and columns that are generated, NOT VALID or of a user's type.
+CREATE OR REPLACE FUNCTION tailrace.describe_relations(relids oid[], is_in_depth boolean) RETURNS TABLE (
+  relid oid, root_name name[], is_logged_leaf boolean, has_identity boolean, can_be_full boolean,
+  publications text[], description json
+) LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_column
+BEGIN
+  -- The first plan takes twice as long to start as the second.
+  IF is_in_depth THEN
+    RETURN QUERY {described in depth};
+  ELSE
+    RETURN QUERY {described};
+  END IF;
 END $$;

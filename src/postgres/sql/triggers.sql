@@ -1,25 +1,5 @@
--- The tables that this transaction has locked for DDL.
-CREATE FUNCTION tailrace.locked() RETURNS SETOF oid LANGUAGE sql AS $$
-  SELECT DISTINCT relation FROM pg_locks
-  WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
-$$;
-
--- The text that holds the running statement: a function's own, if the call stack shows one, or else the client's.
-CREATE FUNCTION tailrace.query(stack text) RETURNS text LANGUAGE sql AS $$
-  SELECT coalesce(substring(stack FROM '^[^\n]*?\nSQL statement "(.*?)"\nPL/pgSQL function '), current_query(), '')
-$$;
-
--- Whether a function runs the statement whose text the call stack does not show, such as one written in SQL.
-CREATE FUNCTION tailrace.indirect(stack text) RETURNS boolean LANGUAGE sql AS $$
-  SELECT stack ~ '\n' AND stack !~ '^[^\n]*\nSQL statement ".*"\nPL/pgSQL function '
-$$;
-
-CREATE FUNCTION tailrace.may_say(stack text, words text) RETURNS boolean LANGUAGE sql AS $$
-  SELECT tailrace.indirect(stack) OR tailrace.query(stack) ~* ('\m(extension|' || words || ')\M')
-$$;
-
 -- The tables that hold values of these types, or of these relations' row types, however deeply nested.
-CREATE FUNCTION tailrace.users(types oid[], relids oid[]) RETURNS oid[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION tailrace.users(types oid[], relids oid[]) RETURNS oid[] LANGUAGE plpgsql AS $$
 BEGIN
   RETURN ARRAY(
     WITH RECURSIVE used(type, relid) AS (
@@ -32,42 +12,103 @@ BEGIN
     SELECT relid FROM used WHERE relid IS NOT NULL);
 END $$;
 
-CREATE FUNCTION tailrace.statement(tag text, path text, stack text) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- The partitions or children that an ALTER TABLE of their parent may have changed.
+CREATE OR REPLACE FUNCTION tailrace.altered_descendants(parent oid, stack text) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  query text := tailrace.query(stack);
-  long boolean := octet_length(query) > 8192;
-  call text := concat_ws(' ', pg_backend_pid(), extract(epoch FROM statement_timestamp()), hashtextextended(query COLLATE "C", 0));
+  last_event int8 := coalesce(substring(current_setting('tailrace.last_event', true) FROM '^[0-9]{1,10}$'), '-1');
+  attached oid;
+  descendants oid[];
 BEGIN
-  -- A long script goes into the log once for each transaction, not once for each of its statements.
-  IF long THEN
-    IF current_setting('tailrace.script', true) = call THEN query := NULL; END IF;
-    PERFORM set_config('tailrace.script', call, true);
+  -- Each ATTACH PARTITION writes an event, so a link that is newer than the last one is this statement's.
+  SELECT inhrelid INTO attached FROM (
+    SELECT inhrelid, xmin FROM pg_inherits WHERE inhparent = parent AND age(xmin) <= 0 AND xmax = '0' AND cmin::text::int8 > last_event OFFSET 0) i
+  WHERE tailrace.is_own(xmin) AND NOT tailrace.may_have(stack, 'detach');
+  descendants := ARRAY(
+    WITH RECURSIVE down(relid) AS (
+      SELECT coalesce(attached, parent)
+      UNION SELECT i.inhrelid FROM down, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = relid OFFSET 0) i)
+    SELECT relid FROM down);
+  IF attached IS NOT NULL THEN RETURN descendants; END IF;
+  -- The text of an extension's script is not known.
+  IF NOT (tailrace.may_have(stack, 'rename') OR tailrace.may_have(stack, 'schema') OR tailrace.may_have(stack, 'extension')) THEN
+    descendants := ARRAY(SELECT unnest(descendants) INTERSECT SELECT tailrace.locked());
   END IF;
-  RETURN jsonb_build_object('tag', tag, 'query', query, 'long', long, 'call', call,
-    'indirect', tailrace.indirect(stack), 'user', session_user, 'schema', coalesce((
-    SELECT n.nspname FROM regexp_matches(path, '"((?:[^"]|"")*)"|([^\s,]+)', 'g') WITH ORDINALITY m(part, place),
-      coalesce(nullif(current_setting('role'), 'none'), session_user) acting, pg_namespace n
-    WHERE n.nspname = replace(coalesce(replace(part[1], '""', '"'), lower(part[2])), '$user', acting)
-      AND has_schema_privilege(acting, n.oid, 'USAGE')
-    ORDER BY place LIMIT 1), ''));
+  IF tailrace.may_have(stack, 'detach') OR tailrace.may_have(stack, 'extension') THEN
+    descendants := descendants || ARRAY(SELECT tailrace.locked());
+  END IF;
+  RETURN descendants;
 END $$;
 
-CREATE FUNCTION tailrace.place_all(relids oid[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE capture text;
+-- Places the tables that a statement changed, and writes its event.
+CREATE OR REPLACE FUNCTION tailrace.record_ddl(
+  tag text, path text, stack text, objects json[], dropped int8[], changed oid[], released oid[]
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  captures text[];
+  scopes jsonb[];
+  is_in_depth boolean := false;
+  outdated int8[] := '{}';
+  r record;
+  relid oid;
+  before text[];
+  publications text[];
+  tables json[] := '{}';
+  moved json[] := '{}';
+  ignored text;
 BEGIN
-  FOR capture IN SELECT id FROM tailrace.capture_ids() id WHERE relids <> '{}' LOOP
-    BEGIN
-      PERFORM tailrace.move(relid, present, wanted) FROM tailrace.misplaced(capture, relids);
-    EXCEPTION WHEN OTHERS THEN
-      PERFORM tailrace.emit(jsonb_build_object(
-        'kind', 'fault', 'capture', capture, 'message', 'a table could not be published: ' || SQLERRM));
-    END;
-  END LOOP;
+  IF changed <> '{}' THEN
+    -- Before the scopes are read: adding a rule waits for the holders of this lock.
+    LOCK TABLE tailrace.events IN ROW EXCLUSIVE MODE;
+    is_in_depth := tag NOT IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE INDEX') OR EXISTS (
+      SELECT FROM pg_class c WHERE c.oid = ANY (changed) AND (
+        relispartition OR relkind = 'p' OR relhassubclass
+        OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND (atttypid >= 10000 OR attgenerated <> '') OFFSET 0)
+        OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND NOT convalidated OFFSET 0)
+        -- Something other than its array type uses its row type.
+        OR EXISTS (
+          SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND deptype <> 'i'
+            AND refobjid = ANY (ARRAY[reltype, (SELECT typarray FROM pg_type WHERE oid = reltype LIMIT 1)]) OFFSET 0)));
+    IF is_in_depth THEN changed := changed || tailrace.users('{}', changed); END IF;
+    IF tailrace.keeps_snapshot() THEN outdated := tailrace.outdated(changed); END IF;
+  END IF;
+  SELECT coalesce(array_agg(id), '{}'), coalesce(array_agg((SELECT c.scope FROM tailrace.captures c WHERE c.id = live.id)), '{}')
+  INTO captures, scopes FROM tailrace.capture_ids() live(id);
+
+  IF changed <> '{}' THEN
+    FOR r IN SELECT * FROM tailrace.describe_relations(changed, is_in_depth) d WHERE d.relid::int8 <> ALL (outdated) LOOP
+      before := r.publications;
+      publications := before;
+      IF r.is_logged_leaf THEN
+        before := tailrace.published(r.relid, before);
+        publications := before;
+        IF NOT r.has_identity AND r.can_be_full AND tailrace.wants_full_identity(scopes, r.root_name) THEN
+          IF tailrace.holds(r.relid, tag) AND tailrace.give_full_identity(r.relid) THEN
+            SELECT * INTO r FROM tailrace.describe_relations(ARRAY[r.relid], is_in_depth);
+          END IF;
+        END IF;
+        IF NOT r.has_identity THEN publications := tailrace.stop_updates(r.relid, publications, captures); END IF;
+        publications := tailrace.widen(r.relid, r.root_name, r.has_identity, publications, captures, scopes, tag);
+      END IF;
+      tables := array_append(tables, r.description);
+      IF publications <> before OR r.relid = ANY (released) THEN
+        moved := array_append(moved, json_build_array(r.relid::int8, publications));
+      END IF;
+    END LOOP;
+    FOREACH relid IN ARRAY outdated LOOP
+      publications := tailrace.place_outdated(relid, captures, tag);
+      IF publications IS NOT NULL THEN moved := array_append(moved, json_build_array(relid::int8, publications)); END IF;
+    END LOOP;
+  END IF;
+
+  IF captures = '{}' THEN RETURN; END IF;
+  ignored := set_config('tailrace.last_event', tailrace.write_event(json_build_object(
+    'kind', 'ddl', 'statement', tailrace.describe_statement(tag, path, stack), 'objects', objects, 'dropped', dropped,
+    'tables', tables, 'moved', moved, 'outdated', outdated)::text)::text, true);
 END $$;
 
 -- CREATE TABLE AS writes its rows before the table can be published, so they are logged again. No code of a user's
 -- runs between the two events, which is what vouches for the messages.
-CREATE FUNCTION tailrace.log_rows(relid oid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION tailrace.log_rows(relid oid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE encoding name := CASE WHEN pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) = 1
   THEN getdatabaseencoding() ELSE 'UTF8' END;
 BEGIN
@@ -77,119 +118,134 @@ BEGIN
   PERFORM tailrace.emit(jsonb_build_object('kind', 'rows'));
 END $$;
 
--- PostgreSQL refuses SET UNLOGGED for a published table before any trigger learns which table is meant.
-CREATE FUNCTION tailrace.starting(stack text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE query text := tailrace.query(stack); parts text[]; r record;
-BEGIN
-  IF query !~* 'unlogged' THEN RETURN; END IF;
-  FOR parts IN
-    SELECT parse_ident(m[1], false) FROM regexp_matches(
-      regexp_replace(query, '--[^\n]*|/\*(?:[^*]|\*+[^*/])*\*+/', ' ', 'g'),
-      'alter\s+table\s+(?:if\s+exists\s+)?(?:only\M[\s(]*)?((?:(?:"(?:[^"]|"")+"|[^\s".;()*]+)\s*\.\s*)*(?:"(?:[^"]|"")+"|[^\s".;()*]+))[^;]*\mset\s+unlogged',
-      'gi') m
-  LOOP
-    FOR r IN
-      SELECT t.relid, t.publications FROM tailrace.relations t JOIN pg_class c ON c.oid = t.relid
-      WHERE t.name = parts[cardinality(parts)]::name AND t.owner = coalesce(parts[cardinality(parts) - 1]::name, t.owner)
-        AND pg_has_role(session_user, c.relowner, 'MEMBER')
-    LOOP
-      PERFORM tailrace.move(r.relid, tailrace.published(r.relid, r.publications), NULL);
-      PERFORM set_config('tailrace.released', concat(current_setting('tailrace.released', true), ' ', r.relid), true);
-    END LOOP;
-  END LOOP;
-END $$;
-
-CREATE FUNCTION tailrace.dropped(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE objects jsonb; gone int8[]; changed oid[];
+CREATE OR REPLACE FUNCTION tailrace.after_drop(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql {pinned} AS $$
+DECLARE objects json[]; gone int8[]; changed oid[]; has_index boolean;
 BEGIN
   SELECT
-    jsonb_agg(jsonb_build_object(
+    array_agg(json_build_object(
       'id', objid::int8, 'type', object_type, 'owner', coalesce(schema_name, CASE WHEN object_type = 'schema' THEN object_name END),
       'name', coalesce(object_name, address_names[cardinality(address_names)]),
       'table', CASE WHEN object_type IN ('trigger', 'rule', 'policy') THEN address_names[1:2] END)) FILTER (WHERE original),
     array_agg(objid::int8) FILTER (WHERE object_type IN ('table', 'foreign table')),
-    array_agg(CASE WHEN object_type LIKE '% column' THEN objid WHEN object_type = 'table constraint' THEN
-      to_regclass(format('%I.%I', address_names[1], address_names[2]))::oid END)
-    || CASE WHEN bool_or(object_type = 'index' AND (original OR normal)) THEN
-      ARRAY(SELECT oid FROM pg_class WHERE oid IN (SELECT tailrace.locked()) AND relreplident = 'i') END
-  INTO objects, gone, changed FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary;
+    array_remove(array_agg(CASE WHEN object_type LIKE '% column' THEN objid WHEN object_type = 'table constraint' THEN
+      to_regclass(format('%I.%I', address_names[1], address_names[2]))::oid END), NULL),
+    bool_or(object_type = 'index' AND (original OR normal))
+  INTO objects, gone, changed, has_index
+  FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary AND schema_name IS DISTINCT FROM 'tailrace';
   IF objects IS NULL AND gone IS NULL THEN RETURN; END IF;
-  -- An extension's own script gets no DDL LCRs, and for a drop only the text can tell that one is running.
-  IF tailrace.query(stack) ~* '\m(create|alter)\s+extension\M' AND tailrace.query(stack) !~* replace(tag, ' ', '\s+') THEN
-    objects := NULL;
+  IF has_index THEN
+    changed := changed || ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (ARRAY(SELECT tailrace.locked())) AND relreplident = 'i');
   END IF;
-  changed := array_remove(changed, NULL) || tailrace.users('{}', changed);
-  PERFORM tailrace.place_all(changed);
-  PERFORM tailrace.emit(jsonb_build_object(
-    'kind', 'ddl', 'statement', tailrace.statement(tag, path, stack), 'objects', coalesce(objects, '[]'),
-    'dropped', coalesce(gone, '{}'), 'tables', tailrace.describe(changed), 'outdated', tailrace.outdated(changed)));
+  -- An extension's own script gets no DDL LCRs, and for a drop only the text can tell that one is running.
+  IF tailrace.search(stack, 'tailrace.extension', 'extension', '\m(create|alter)\s+extension\M') <> '{}' THEN
+    IF tailrace.search(stack, 'tailrace.has_' || replace(tag, ' ', '_'), 'drop', '(' || replace(tag, ' ', '\s+') || ')') = '{}' THEN
+      objects := NULL;
+    END IF;
+  END IF;
+  PERFORM tailrace.record_ddl(tag, path, stack, coalesce(objects, '{}'), coalesce(gone, '{}'), changed, '{}');
 END $$;
 
-CREATE FUNCTION tailrace.ended(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE objects jsonb := '[]'; changed oid[]; command record; base oid; filled oid; types oid[]; reshaped oid[];
+CREATE OR REPLACE FUNCTION tailrace.after_command(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql {pinned} AS $$
+DECLARE
+  released oid[] := coalesce(string_to_array(trim(current_setting('tailrace.released', true)), ' '), '{}');
+  changed oid[] := released;
+  objects json[] := '{}';
+  has_tagged boolean := false;
+  command record;
+  own_type text;
+  names text[];
+  base oid;
+  is_temporary boolean;
+  has_children boolean;
+  filled oid;
+  types oid[];
+  views oid[];
 BEGIN
-  changed := string_to_array(trim(current_setting('tailrace.released', true)), ' ');
-  PERFORM set_config('tailrace.released', '', true);
+  IF released <> '{}' THEN PERFORM set_config('tailrace.released', '', true); END IF;
   FOR command IN
     SELECT classid, objid, objsubid, command_tag, object_type, schema_name, in_extension FROM pg_event_trigger_ddl_commands()
-    WHERE coalesce(schema_name, '') NOT IN ('pg_temp', 'tailrace', 'tailrace_apply')
   LOOP
-    base := CASE command.classid
-      WHEN 'pg_class'::regclass THEN coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = command.objid), command.objid)
-      WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = command.objid LIMIT 1)
-      WHEN 'pg_constraint'::regclass THEN (SELECT conrelid FROM pg_constraint WHERE oid = command.objid LIMIT 1)
-      WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = command.objid LIMIT 1)
-      WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class FROM pg_rewrite WHERE oid = command.objid LIMIT 1) END;
-    CONTINUE WHEN EXISTS (SELECT FROM pg_class WHERE oid = base AND relpersistence = 't');
-    IF NOT command.in_extension AND (command.command_tag = tag OR objects = '[]') THEN
-      objects := CASE WHEN objects->0->>'tag' = tag THEN objects ELSE '[]' END || (
-        SELECT jsonb_build_object(
-          'id', command.objid::int8, 'tag', command.command_tag, 'base', base::int8,
-          'type', CASE WHEN command.objsubid > 0 THEN o.type ELSE command.object_type END,
-          'owner', coalesce(command.schema_name, CASE WHEN o.type = 'schema' THEN o.object_names[1] END),
-          'name', CASE command.classid WHEN 'pg_type'::regclass THEN (SELECT typname FROM pg_type WHERE oid = command.objid LIMIT 1)
-            ELSE o.object_names[cardinality(o.object_names)] END)
-        FROM pg_identify_object_as_address(command.classid, command.objid, 0) o);
+    IF command.objid = 'tailrace.restored'::regclass AND tag = 'REFRESH MATERIALIZED VIEW' THEN
+      PERFORM tailrace.drop_abandoned(NULL);
     END IF;
+    CONTINUE WHEN command.schema_name IN ('pg_temp', 'tailrace', 'tailrace_apply');
+    IF command.object_type = 'table' THEN
+      base := command.objid;
+    ELSE
+      base := CASE command.classid
+        WHEN 'pg_class'::regclass THEN coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = command.objid LIMIT 1), command.objid)
+        WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = command.objid LIMIT 1)
+        WHEN 'pg_constraint'::regclass THEN (SELECT conrelid FROM pg_constraint WHERE oid = command.objid LIMIT 1)
+        WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = command.objid LIMIT 1)
+        WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class FROM pg_rewrite WHERE oid = command.objid LIMIT 1) END;
+    END IF;
+    SELECT relpersistence = 't', relhassubclass OR relkind = 'p' INTO is_temporary, has_children FROM pg_class WHERE oid = base;
+    CONTINUE WHEN is_temporary;
+
+    -- The objects of the commands that have the statement's own tag, or failing those the first one.
+    IF NOT command.in_extension AND (command.command_tag = tag OR cardinality(objects) = 0) THEN
+      IF NOT has_tagged THEN objects := '{}'; END IF;
+      has_tagged := command.command_tag = tag;
+      SELECT type, object_names INTO own_type, names FROM pg_identify_object_as_address(command.classid, command.objid, 0);
+      IF command.classid = 'pg_type'::regclass THEN
+        names := ARRAY(SELECT typname::text FROM pg_type WHERE oid = command.objid LIMIT 1);
+      END IF;
+      objects := array_append(objects, json_build_object(
+        'id', command.objid::int8, 'base', base::int8,
+        'type', CASE WHEN command.objsubid > 0 THEN own_type ELSE command.object_type END,
+        'owner', coalesce(command.schema_name, CASE WHEN own_type = 'schema' THEN names[1] END),
+        'name', names[cardinality(names)]));
+    END IF;
+
     IF command.command_tag IN ('CREATE TABLE AS', 'SELECT INTO') THEN filled := base; END IF;
-    IF command.command_tag ~ '^(CREATE|ALTER) (FOREIGN )?TABLE|^SELECT INTO|^CREATE INDEX'
+    IF command.command_tag IN (
+        'CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'CREATE FOREIGN TABLE', 'CREATE INDEX', 'ALTER TABLE', 'ALTER FOREIGN TABLE')
       -- ALTER INDEX and ALTER VIEW can rename a table or its column.
-      OR command.command_tag LIKE 'ALTER %' AND command.object_type IN ('table', 'table column')
+      OR starts_with(command.command_tag, 'ALTER ') AND command.object_type IN ('table', 'table column')
     THEN
       changed := changed || base;
-      IF command.command_tag = 'ALTER TABLE' AND EXISTS (SELECT FROM pg_class WHERE oid = base AND (relhassubclass OR relkind = 'p')) THEN
-        changed := changed || ARRAY(
-          WITH RECURSIVE down(relid) AS (SELECT base UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = relid)
-          SELECT relid FROM down WHERE tailrace.may_say(stack, 'rename|schema')
-          UNION SELECT l FROM tailrace.locked() l WHERE l IN (TABLE down) OR tailrace.may_say(stack, 'detach'));
+      IF command.command_tag = 'ALTER TABLE' AND has_children THEN
+        changed := changed || tailrace.altered_descendants(base, stack);
       END IF;
     ELSIF command.command_tag = 'ALTER SCHEMA' THEN
       changed := changed || ARRAY(
-        SELECT r.relid FROM tailrace.relations r JOIN pg_class c ON c.oid = r.root::oid WHERE c.relnamespace = command.objid);
+        WITH RECURSIVE down(relid) AS (
+          SELECT objid FROM pg_depend
+          WHERE refclassid = 'pg_namespace'::regclass AND refobjid = command.objid AND classid = 'pg_class'::regclass
+          UNION SELECT i.inhrelid FROM down, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = relid OFFSET 0) i)
+        SELECT relid FROM down);
     ELSIF command.command_tag IN ('ALTER TYPE', 'ALTER DOMAIN') THEN
       types := types || coalesce((SELECT reltype FROM pg_class WHERE oid = base LIMIT 1), command.objid);
     ELSIF command.command_tag = 'CREATE VIEW' THEN
-      reshaped := reshaped || base;
+      views := views || base;
     ELSIF command.command_tag = 'ALTER EXTENSION' THEN
       changed := changed || ARRAY(SELECT tailrace.locked());
     END IF;
   END LOOP;
-  IF objects = '[]' AND tag = 'ALTER PUBLICATION' THEN
+  IF cardinality(objects) = 0 AND tag = 'ALTER PUBLICATION' THEN
     -- One that only drops tables reports no command.
-    objects := '[{"type": "publication"}]';
+    objects := ARRAY['{"type": "publication"}'::json];
   END IF;
-  changed := changed || tailrace.users(types, changed || reshaped);
-  IF objects = '[]' AND changed = '{}' THEN RETURN; END IF;
-  PERFORM tailrace.place_all(changed);
-  PERFORM tailrace.emit(jsonb_build_object(
-    'kind', 'ddl', 'statement', tailrace.statement(tag, path, stack), 'objects', objects, 'dropped', '[]'::jsonb,
-    'tables', tailrace.describe(changed), 'outdated', tailrace.outdated(changed)));
-  IF EXISTS (SELECT FROM tailrace.relations WHERE relid = filled AND array_to_string(publications, ' ') ~ '_inserts') THEN
+  IF types IS NOT NULL OR views IS NOT NULL THEN changed := changed || tailrace.users(types, views); END IF;
+  IF cardinality(objects) = 0 AND changed = '{}' THEN RETURN; END IF;
+  PERFORM tailrace.record_ddl(tag, path, stack, objects, '{}', changed, released);
+  IF filled IS NULL THEN RETURN; END IF;
+  IF EXISTS (
+    SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
+    WHERE prrelid = filled AND pubinsert AND tailrace.capture_of(pubname) IS NOT NULL)
+  THEN
     PERFORM tailrace.log_rows(filled);
   END IF;
 END $$;
 
-CREATE FUNCTION tailrace.tampered(event text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION tailrace.after_rewrite() RETURNS void LANGUAGE plpgsql {pinned} AS $$
+BEGIN
+  IF EXISTS (SELECT FROM pg_class WHERE oid = pg_event_trigger_table_rewrite_oid() AND relpersistence = 't') THEN RETURN; END IF;
+  PERFORM tailrace.emit(jsonb_build_object(
+    'kind', 'rewrite', 'of', pg_event_trigger_table_rewrite_oid()::int8, 'reasons', pg_event_trigger_table_rewrite_reason()));
+END $$;
+
+CREATE OR REPLACE FUNCTION tailrace.tampered(event text) RETURNS void LANGUAGE plpgsql {pinned} AS $$
 DECLARE touched text[];
 BEGIN
   IF event = 'sql_drop' THEN
@@ -201,74 +257,52 @@ BEGIN
   END IF;
   PERFORM tailrace.emit(jsonb_build_object('kind', 'fault', 'capture', id,
     'message', format('user %s changed one of the capture''s publications', session_user)))
-  FROM tailrace.captures WHERE tailrace.publications(id) && touched;
+  FROM tailrace.capture_ids() id WHERE id IN (SELECT tailrace.capture_of(name) FROM unnest(touched) name);
 END $$;
 
-CREATE FUNCTION tailrace.dispatch(event text, tag text, path text, stack text) RETURNS void LANGUAGE plpgsql {pinned} AS $$
+-- Anyone can set tailrace.own_ddl, so it hides only statements that no other user can run or that hide nothing.
+CREATE OR REPLACE FUNCTION tailrace.is_own_ddl(tag text, stack text) RETURNS boolean LANGUAGE plpgsql {search path} AS $$
 BEGIN
-  IF tag LIKE '% PUBLICATION' THEN
-    -- Anyone can set this, but only the owner of our publications can change them.
-    IF current_setting('tailrace.own_ddl', true) = 'on' THEN RETURN; END IF;
-    PERFORM tailrace.tampered(event);
-  END IF;
-  IF NOT EXISTS (SELECT FROM tailrace.capture_ids()) THEN
-    RETURN;
-  ELSIF event = 'ddl_command_start' THEN
-    PERFORM tailrace.starting(stack);
-  ELSIF event = 'table_rewrite' THEN
-    IF EXISTS (SELECT FROM pg_class WHERE oid = pg_event_trigger_table_rewrite_oid() AND relpersistence = 't') THEN RETURN; END IF;
-    PERFORM tailrace.emit(jsonb_build_object(
-      'kind', 'rewrite', 'of', pg_event_trigger_table_rewrite_oid()::int8, 'reasons', pg_event_trigger_table_rewrite_reason()));
-  ELSIF event = 'sql_drop' AND tag LIKE 'DROP %' THEN
-    PERFORM tailrace.dropped(tag, path, stack);
-  ELSIF event = 'ddl_command_end' AND tag NOT LIKE 'DROP %' THEN
-    PERFORM tailrace.ended(tag, path, stack);
-  END IF;
-EXCEPTION WHEN OTHERS THEN
-  IF event = 'ddl_command_start' THEN RETURN; END IF;
-  PERFORM tailrace.emit(jsonb_build_object('kind', 'fault', 'message', format('%s could not be recorded: %s', tag, SQLERRM)));
+  RETURN tag LIKE '% PUBLICATION' OR pg_has_role(session_user, current_user, 'MEMBER')
+    OR stack ~ '^[^\n]*\nSQL statement "ALTER TABLE ONLY "([^"]|"")+"\."([^"]|"")+" REPLICA IDENTITY FULL"\nPL/pgSQL function ';
 END $$;
 
--- It keeps the caller's search_path in order to report it, so every name in it is qualified and it has no operator.
-CREATE FUNCTION tailrace.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
-DECLARE stack pg_catalog.text;
+CREATE OR REPLACE FUNCTION tailrace.record_fault(tag text, cause text) RETURNS void LANGUAGE plpgsql {pinned} AS $$
+BEGIN
+  PERFORM tailrace.emit(jsonb_build_object('kind', 'fault', 'message', format('%s could not be recorded: %s', tag, cause)));
+END $$;
+
+-- It keeps the caller's search_path in order to report it, so every name and operator in it is qualified.
+CREATE OR REPLACE FUNCTION tailrace.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+  path pg_catalog.text := pg_catalog.current_setting('search_path');
+  is_start pg_catalog.bool := pg_catalog.texteq(TG_EVENT, 'ddl_command_start');
+  is_drop pg_catalog.bool := pg_catalog.starts_with(TG_TAG, 'DROP ');
+  stack pg_catalog.text;
 BEGIN
   GET DIAGNOSTICS stack = PG_CONTEXT;
-  PERFORM tailrace.dispatch(TG_EVENT, TG_TAG, pg_catalog.current_setting('search_path'), stack);
-EXCEPTION WHEN OTHERS THEN
-  RAISE WARNING 'Tailrace could not record this statement: %', SQLERRM;
-END $$;
-
-DO $$
-DECLARE grantee text;
-BEGIN
-  IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
-    -- The call stack is read in English.
-    ALTER FUNCTION tailrace.on_ddl() SET lc_messages = 'C';
+  IF pg_catalog.texteq(pg_catalog.current_setting('tailrace.own_ddl', true), 'on') THEN
+    IF tailrace.is_own_ddl(TG_TAG, stack) THEN RETURN; END IF;
   END IF;
-  -- Default privileges may have given anyone anything.
-  FOR grantee IN
-    SELECT 'PUBLIC' UNION SELECT a.grantee::regrole::text FROM (
-      SELECT relacl FROM pg_class WHERE relnamespace = 'tailrace'::regnamespace
-      UNION ALL SELECT proacl FROM pg_proc WHERE pronamespace = 'tailrace'::regnamespace
-      UNION ALL SELECT nspacl FROM pg_namespace WHERE nspname = 'tailrace') o(acl), aclexplode(acl) a
-    WHERE a.grantee <> 0 AND pg_get_userbyid(a.grantee) <> current_user
-  LOOP
-    EXECUTE 'REVOKE ALL ON tailrace.captures, tailrace.events, tailrace.relations FROM ' || grantee;
-    EXECUTE 'REVOKE ALL ON ALL FUNCTIONS IN SCHEMA tailrace FROM ' || grantee;
-    EXECUTE 'REVOKE CREATE ON SCHEMA tailrace FROM ' || grantee;
-  END LOOP;
+  IF pg_catalog.textlike(TG_TAG, '% PUBLICATION') THEN PERFORM tailrace.tampered(TG_EVENT); END IF;
+  IF is_start THEN
+    PERFORM tailrace.before_alter_table(path, stack);
+  ELSIF pg_catalog.texteq(TG_EVENT, 'table_rewrite') THEN
+    PERFORM tailrace.after_rewrite();
+  ELSIF pg_catalog.texteq(TG_EVENT, 'sql_drop') THEN
+    IF is_drop THEN PERFORM tailrace.after_drop(TG_TAG, path, stack); END IF;
+  ELSIF NOT is_drop THEN
+    PERFORM tailrace.after_command(TG_TAG, path, stack);
+  END IF;
+EXCEPTION WHEN OTHERS THEN
+  IF is_start THEN
+    -- These come of the lock that the statement itself was about to ask for.
+    IF pg_catalog.texteq(SQLSTATE, '55P03') OR pg_catalog.texteq(SQLSTATE, '40P01') THEN RAISE; END IF;
+    RETURN;
+  END IF;
+  BEGIN
+    PERFORM tailrace.record_fault(TG_TAG, SQLERRM);
+  EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'Tailrace could not record this statement: %', SQLERRM;
+  END;
 END $$;
-
--- For pg_dump. No other transaction ever sees an event, and a scope holds only names.
-GRANT USAGE ON SCHEMA tailrace TO PUBLIC;
-GRANT SELECT ON tailrace.captures, tailrace.events TO PUBLIC;
-
-CREATE EVENT TRIGGER tailrace_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION tailrace.on_ddl();
-CREATE EVENT TRIGGER tailrace_rewrite ON table_rewrite EXECUTE FUNCTION tailrace.on_ddl();
-CREATE EVENT TRIGGER tailrace_drop ON sql_drop EXECUTE FUNCTION tailrace.on_ddl();
-CREATE EVENT TRIGGER tailrace_end ON ddl_command_end EXECUTE FUNCTION tailrace.on_ddl();
-ALTER EVENT TRIGGER tailrace_start ENABLE ALWAYS;
-ALTER EVENT TRIGGER tailrace_rewrite ENABLE ALWAYS;
-ALTER EVENT TRIGGER tailrace_drop ENABLE ALWAYS;
-ALTER EVENT TRIGGER tailrace_end ENABLE ALWAYS;

@@ -108,6 +108,8 @@ pub struct Batch {
     /// Of the transaction that the batch starts in.
     pub session: Arc<Session>,
     pub counters: Counters,
+    /// A trigger has left a captured table for the service to publish.
+    pub needs_repair: bool,
 }
 
 impl Batch {

@@ -61,6 +61,9 @@ impl<'a> StreamBuilder<'a> {
 impl Builder<Batch> for StreamBuilder<'_> {
     fn build(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
         add_counters(&mut output.counters, &batch.counters);
+        if batch.needs_repair {
+            self.watch.ask_for_survey();
+        }
         for item in batch.items {
             match (item, self.open.as_ref().filter(|open| open.is_wanted)) {
                 (Item::Body { key, piece, bytes }, Some(_)) => {
@@ -98,11 +101,15 @@ impl Progress for StreamBuilder<'_> {
 
     fn report(&self) -> ReadProgress {
         let findings = self.watch.findings.lock();
+        let waiting_for = self.watch.stream_waits_for.lock().clone();
+        let mut warnings = findings.table_warnings.clone();
+        warnings.extend(self.watch.obstacle());
         ReadProgress {
             scanned_scn: self.scanned_scn(),
             scanned_time: self.scanned_time,
-            caught_up: self.open.is_none() && self.bookmark.resume >= findings.log_end,
-            warnings: findings.table_warnings.clone(),
+            caught_up: self.open.is_none() && self.bookmark.resume >= findings.log_end && waiting_for.is_empty(),
+            waiting_for,
+            warnings,
             ..Default::default()
         }
     }

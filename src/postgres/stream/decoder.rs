@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Bookmark, Memory,
     batch::{Batch, Begin, Item, Key, Outcome, Step},
-    effects::Keyless,
+    effects::{Keyless, Placing},
     event::Event,
     feedback::EPOCH_SECONDS,
 };
@@ -268,16 +268,21 @@ impl<'a> Decoder<'a> {
                 }
             }
             Event::Rewrite { of, reasons } => *self.transaction.rewrites.entry(of).or_default() |= reasons,
-            Event::Ddl { statement, objects, dropped, tables, outdated } => {
+            Event::Ddl { statement, objects, dropped, mut tables, outdated, moved } => {
                 batch.counters.found += 1;
-                let before = self.change_dictionary(&dropped, &tables);
+                let before = self.dictionary.clone();
+                if let Some(moved) = moved {
+                    self.follow_moves(moved, &mut tables);
+                }
+                self.change_dictionary(&dropped, &tables);
                 let text = self.send_ddl(lsn, &statement, &objects, &before, batch);
                 let own_text = Some(text.as_str()).filter(|text| !statement.indirect && has_tag(text, &statement.tag));
                 self.after_ddl(lsn, (&statement.tag, own_text), &before, (&dropped, &tables, &outdated), batch);
             }
-            Event::Placed { capture, repair, before: publications, tables } => {
+            Event::Placed { capture, repair, settling, before: publications, tables } => {
                 let before = self.change_dictionary(&[], &tables);
-                let ours = (capture == self.run.capture_id).then_some((repair, publications.as_slice()));
+                let ours =
+                    (capture == self.run.capture_id).then_some(Placing { repair, settling, found: &publications });
                 self.after_placing(lsn, ours, &before, &tables, batch);
             }
             Event::Fault { capture, message } if capture.as_ref().is_none_or(|id| *id == self.run.capture_id) => {
@@ -286,7 +291,10 @@ impl<'a> Decoder<'a> {
             Event::Returned { capture, tables } if capture == self.run.capture_id => {
                 self.after_return(lsn, &tables, batch);
             }
-            Event::Fault { .. } | Event::Returned { .. } => {}
+            Event::Settled { capture, tables } if capture == self.run.capture_id => {
+                self.after_settling(lsn, &tables, batch);
+            }
+            Event::Fault { .. } | Event::Returned { .. } | Event::Settled { .. } => {}
         }
         Ok(())
     }
@@ -379,7 +387,7 @@ impl<'a> Decoder<'a> {
         };
         let definition = self.dictionary.definition(root);
         let plan = self.rules.plan(&definition);
-        Ok(if !plan.captures() {
+        Ok(if !plan.captures() || self.memory.settling.contains_key(&relation) {
             Some(Route::Dropped)
         } else if self.run.tolerance.skips_table(&root.owner, &root.name) {
             Some(Route::Skipped(root.id, "skipped_tables"))

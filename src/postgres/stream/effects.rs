@@ -39,6 +39,15 @@ pub(super) struct Keyless {
     changes: u64,
 }
 
+/// The service has moved a relation in this capture's publications.
+#[derive(Clone, Copy)]
+pub(super) struct Placing<'a> {
+    pub repair: bool,
+    pub settling: bool,
+    /// The publications that it was in.
+    pub found: &'a [String],
+}
+
 /// The LCRs for one event, in their order. A table gets at most one of each step.
 #[derive(Default)]
 struct Sendings(BTreeMap<(u32, Step), Kind>);
@@ -53,6 +62,10 @@ impl Sendings {
             self.notice(view, Step::Rewritten, NoticeKind::TableRewritten, &format!("{cause}. Copy the table again"));
         }
     }
+}
+
+fn published_late(leaf: &Relation) -> String {
+    format!("{leaf} could be written before it was published")
 }
 
 fn gap(view: &View<'_>, leaf: &Relation) -> Gap {
@@ -81,6 +94,23 @@ impl Decoder<'_> {
         before
     }
 
+    /// Gives `tables` their publications. A statement describes tables that it has not locked too, and the service may
+    /// move one of those before the statement commits. So only what the statement itself moved is taken from it.
+    pub(super) fn follow_moves(&mut self, moved: Vec<(u32, Vec<String>)>, tables: &mut [Described]) {
+        let mut moved = BTreeMap::from_iter(moved);
+        for Described { relation, .. } in tables {
+            let known = || self.dictionary.get(relation.id).map(|known| known.publications.clone());
+            if let Some(publications) = moved.remove(&relation.id).or_else(known) {
+                relation.publications = publications;
+            }
+        }
+        for (id, publications) in moved {
+            if let Some(outdated) = self.dictionary.get(id) {
+                self.record(id, Some(Relation { publications, ..outdated.clone() }));
+            }
+        }
+    }
+
     fn record(&mut self, id: u32, relation: Option<Relation>) {
         let old = self.dictionary.get(id);
         if old == relation.as_ref() {
@@ -100,6 +130,7 @@ impl Decoder<'_> {
                 self.dictionary.remove(id);
                 self.memory.undefined.remove(&id);
                 self.memory.known_keyless.remove(&id);
+                self.memory.settling.remove(&id);
             }
         }
         self.transaction.has_outcome = true;
@@ -166,6 +197,8 @@ impl Decoder<'_> {
         let may_say = |word| text.is_none_or(|text| text.split(is_gap).any(|said| said.eq_ignore_ascii_case(word)));
         let renames_label = tag == "ALTER TYPE" && may_say("rename") && may_say("value");
         let has_using = may_say("using");
+        let run = self.run;
+        let is_published = |leaf: &Relation| leaf.published(&run.capture_id) != Published::Nothing;
         let logs_its_rows = matches!(tag, "CREATE TABLE AS" | "SELECT INTO");
 
         let ids = dropped.iter().chain(outdated).copied().chain(tables.iter().map(|table| table.relation.id));
@@ -192,12 +225,15 @@ impl Decoder<'_> {
             old_root.and_then(view).inspect(|view| sendings.rewritten(view, &format!("partition {leaf} was detached")));
             let Some(view) = view(leaf.root) else { continue };
             let earlier = views.get(&leaf.root).and_then(|(old, _)| old.as_ref());
+            let is_behind = leaf.identity.is_some() && leaf.published(&run.capture_id) == Published::Inserts;
+            batch.needs_repair |= !leaf.unlogged && (!is_published(leaf) || is_behind);
             // Its past counts only if its rows were captured under this same table.
             let old = old.filter(|old| old.root == leaf.root && earlier.is_some());
             let cause = match (old, earlier) {
                 _ if described.empty || leaf.unlogged || logs_its_rows => None,
                 (None, _) | (_, None) => Some(format!("{leaf} has come under this name with rows in it")),
                 (Some(old), _) if old.unlogged => Some(format!("{leaf} is logged again")),
+                (Some(old), _) if !is_published(old) && is_published(leaf) => Some(published_late(leaf)),
                 (_, Some(earlier)) if renames_label || changes_fields(earlier.table, view.table) => {
                     Some("the type of a column now spells its values differently".to_owned())
                 }
@@ -317,11 +353,11 @@ impl Decoder<'_> {
         sendings.notice(view, Step::Skipped, NoticeKind::ChangesSkipped, &format!("{cause}. Copy the table again"));
     }
 
-    /// `ours`, if it was for this capture: whether it was a repair, and the publications that the relation was in.
+    /// `ours` is `None` if it was for another capture.
     pub(super) fn after_placing(
         &mut self,
         lsn: Scn,
-        ours: Option<(bool, &[String])>,
+        ours: Option<Placing<'_>>,
         before: &Dictionary,
         tables: &[Described],
         batch: &mut Batch,
@@ -329,26 +365,50 @@ impl Decoder<'_> {
         let (after, mut sendings, id) = (self.dictionary.clone(), Sendings::default(), &self.run.capture_id);
         for described in tables {
             let (leaf, old) = (&described.relation, before.get(described.relation.id));
+            if let Some(ours) = ours.filter(|ours| ours.settling) {
+                let needs_notice = ours.repair || Published::by(ours.found, id) != Published::Nothing;
+                *self.memory.settling.entry(leaf.id).or_default() |= needs_notice;
+                self.transaction.has_outcome = true;
+                self.routes.clear();
+            }
             let Some(view) = self.view(&after, leaf.root) else { continue };
             let earlier = self.view(before, leaf.root);
             self.compare(earlier.as_ref(), Some(&view), Some(view.table), &mut sendings);
             let (was, is) = (old.map_or(Published::Nothing, |old| old.published(id)), leaf.published(id));
             match ours {
                 None => self.follow_coverage(&view, old, described, &mut sendings, batch),
-                Some((_, found)) if was != Published::Nothing && was != Published::by(found, id) => {
+                Some(ours) if was != Published::Nothing && was != Published::by(ours.found, id) => {
                     self.unpublished(&view, leaf, &mut sendings, batch);
                 }
                 Some(_) if was != Published::Nothing && is == Published::Nothing => {
                     sendings.notice(&view, Step::Skipped, NoticeKind::ChangesSkipped, LEFT_OUT);
                 }
-                Some((is_repair, _)) if was == Published::Nothing => {
-                    if is_repair && is != Published::Nothing && !described.empty {
-                        sendings.rewritten(&view, &format!("{leaf} had rows before it could be published"));
+                // The notice comes when it has settled.
+                Some(ours) if ours.settling => {}
+                Some(ours) if was == Published::Nothing => {
+                    if ours.repair && is != Published::Nothing && !described.empty {
+                        sendings.rewritten(&view, &published_late(leaf));
                     }
                 }
                 Some(_) => self.follow_coverage(&view, old, described, &mut sendings, batch),
             }
         }
+        self.send_all(lsn, sendings, batch);
+    }
+
+    pub(super) fn after_settling(&mut self, lsn: Scn, relations: &[u32], batch: &mut Batch) {
+        let dictionary = self.dictionary.clone();
+        let mut sendings = Sendings::default();
+        for id in relations {
+            if self.memory.settling.remove(id) == Some(true)
+                && let Some(leaf) = dictionary.get(*id)
+                && let Some(view) = self.view(&dictionary, leaf.root)
+            {
+                sendings.rewritten(&view, &published_late(leaf));
+            }
+        }
+        self.transaction.has_outcome = true;
+        self.routes.clear();
         self.send_all(lsn, sendings, batch);
     }
 

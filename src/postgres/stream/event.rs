@@ -17,13 +17,25 @@ pub enum Event {
         /// Relations that it changed and that `tables` lacks, because the transaction's snapshot shows them as they were.
         #[serde(default)]
         outdated: Vec<u32>,
+        /// The relations whose publications it changed, each with its new ones. Format 1 has those in `tables`.
+        moved: Option<Vec<(u32, Vec<String>)>>,
     },
     /// The statement whose event comes next is rewriting a relation.
     Rewrite { of: u32, reasons: u32 },
     /// Up to the next such event, `tailrace.row` messages are rows of this relation.
     Rows { of: Option<u32> },
     /// The service moved a relation into, out of or between a capture's publications.
-    Placed { capture: String, repair: bool, before: Vec<String>, tables: Vec<Described> },
+    Placed {
+        capture: String,
+        repair: bool,
+        /// Transactions may have been writing it, so its rows count only from `Settled` on.
+        #[serde(default)]
+        settling: bool,
+        before: Vec<String>,
+        tables: Vec<Described>,
+    },
+    /// Every transaction that wrote these relations before they were placed has ended.
+    Settled { capture: String, tables: Vec<u32> },
     /// The rules of a capture reach these tables again, after a time in which they did not.
     Returned { capture: String, tables: BTreeSet<u32> },
     /// One capture, or every one, may be missing changes from here on.

@@ -41,6 +41,10 @@ impl Feedback {
         }
     }
 
+    pub fn confirmed(&self) -> Scn {
+        self.confirmed.lock().unwrap_or_default()
+    }
+
     /// Answers the server's ping. With no flush position, a server that is shutting down goes by what was received,
     /// and does not wait for our disk.
     pub fn answer(&self) {

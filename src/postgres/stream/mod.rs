@@ -17,7 +17,7 @@ pub mod replay;
 mod watch;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     thread,
 };
@@ -32,11 +32,13 @@ use self::{
 };
 use super::{
     charset::Charset,
-    check::{self, Slot},
+    failover,
     publication::Publications,
     retention::Sightings,
+    schema::{self, LANES},
     server::{Server, log_end},
     setup,
+    slot::{self, Slot},
     stored::{self, Stored},
 };
 use crate::{
@@ -63,6 +65,9 @@ struct Memory {
     known_keyless: BTreeSet<u32>,
     /// The latest query strings with several statements, each with the number of the next one.
     scripts: VecDeque<(String, usize)>,
+    /// Relations whose rows are left out until they have settled, each with whether subscribers need a notice then.
+    #[serde(default)]
+    settling: BTreeMap<u32, bool>,
 }
 
 pub fn run(
@@ -76,20 +81,37 @@ pub fn run(
         Some(state) => stored::decode(state)?,
         None => Bookmark { resume: origin.lsn, ..Default::default() },
     };
+    failover::follow(server, stored, &run.capture_id, bookmark.resume.max(output.delivered_scn() + 1))?;
     let mut observer = server.connect(Mode::Sql)?;
     let charset = Arc::new(Charset::of(&mut observer)?);
     bookmark.resume = resume_point(&mut observer, run, bookmark.resume)?;
-    let watch = Watch::new(run, publications, sightings);
+    let mut watch = Watch::new(run, publications, sightings);
     watch.look(&mut observer)?;
+    schema::upgrade(&mut observer)?;
+    watch.reads_pool = setup::pool_since(&mut observer, &run.capture_id)?.is_some_and(|since| since <= bookmark.resume);
 
     let mut connection = server.connect(Mode::Replication)?;
-    connection.query(&format!("SET client_encoding = {}", escape_literal(&charset.name)))?;
+    if Slot::read(&mut observer, &run.capture_id)?.lacks_failover {
+        slot::enable_failover(&mut connection, &run.capture_id)?;
+    }
+    // The walsender has to notice a dead connection too, or it would keep the slot from the next one. It has nothing
+    // better to do than to wait for a lock.
+    connection.query(&format!(
+        "SET client_encoding = {}; SET lock_timeout = 0; SELECT set_config(name, '60s', false) FROM pg_settings \
+         WHERE name = 'wal_sender_timeout' AND setting::int NOT BETWEEN 1 AND 60000",
+        escape_literal(&charset.name)
+    ))?;
     connection.query(&format!(
         "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {}, messages 'true')",
-        escape_identifier(&setup::slot_name(&run.capture_id)),
+        escape_identifier(&slot::name(&run.capture_id)),
         spell_lsn(bookmark.resume),
-        escape_literal(&setup::publication_names(&run.capture_id)),
+        escape_literal(&setup::publication_names(&run.capture_id, if watch.reads_pool { LANES } else { 0 })),
     ))?;
+    if watch.reads_pool {
+        observer.query(&format!("SELECT tailrace.open_pool({})", escape_literal(&run.capture_id)))?;
+    }
+    watch.stream_waits_for = connection.waiting_for();
+    watch.watch_waits_for = observer.waiting_for();
     // Again, now that nobody else can move the slot. The server would start at the slot without a word.
     resume_point(&mut observer, run, bookmark.resume)?;
 
@@ -103,7 +125,7 @@ pub fn run(
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
         let outcome = named("feedback")
             .spawn_scoped(scope, || feedback.keep_sending())
-            .and_then(|_| named("watch").spawn_scoped(scope, || watch.keep_looking(observer)))
+            .and_then(|_| named("watch").spawn_scoped(scope, || watch.keep_looking(observer, &feedback)))
             .doing(|| "start a thread")
             .and_then(|_| {
                 let preparer = RowPreparer::new(charset);
@@ -120,15 +142,15 @@ pub fn run(
 fn resume_point(connection: &mut Connection, run: &Run, resume: Scn) -> Result<Scn> {
     let (confirmed, end) = (Slot::read(connection, &run.capture_id)?.confirmed, log_end(connection)?);
     if confirmed > resume.max(run.start_scn) {
-        let (slot, at, ours) = (setup::slot_name(&run.capture_id), spell_lsn(confirmed), spell_lsn(resume));
+        let (slot, at, ours) = (slot::name(&run.capture_id), spell_lsn(confirmed), spell_lsn(resume));
         let cause = format!("replication slot {slot} is at {at} (SCN {confirmed}), ahead of the capture at {ours}");
-        return Err(check::log_lost(Reason::SlotAhead, cause));
+        return Err(slot::log_lost(Reason::SlotAhead, cause));
     }
     if end < resume {
         let (end, ours) = (spell_lsn(end), spell_lsn(resume));
         let cause =
             format!("the server's log ends at {end}, before the capture at {ours}: it was put back to a backup");
-        return Err(check::log_lost(Reason::LogRewound, cause));
+        return Err(slot::log_lost(Reason::LogRewound, cause));
     }
     Ok(resume.max(confirmed))
 }

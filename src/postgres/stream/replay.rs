@@ -15,8 +15,11 @@ use crate::{
     },
     pipeline::{Cut, Output, Reader, Run, Supervisor, run_stages},
     postgres::{
-        charset::Charset, dictionary::Dictionary, publication::Publications, retention::Sightings, server::Server,
-        stored::Identity,
+        charset::Charset,
+        dictionary::Dictionary,
+        publication::Publications,
+        retention::Sightings,
+        server::{Identity, Server},
     },
 };
 

@@ -9,16 +9,20 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use postgres_protocol::escape::escape_literal;
 
+use super::feedback::Feedback;
 use crate::{
     error::{Error, Reason, Result},
     lcr::Scn,
-    pgclient::connection::Connection,
+    pgclient::{connection::Connection, failure::unavailable, silence::WaitingFor},
     pipeline::Run,
     postgres::{
-        check::{self, Gap, Slot},
+        check::{self, Gap},
         publication::Publications,
         retention::Sightings,
+        schema::{self, Format},
         server::log_end,
+        setup,
+        slot::Slot,
     },
     rules::Rules,
 };
@@ -32,6 +36,8 @@ pub struct Findings {
     pub table_warnings: Vec<String>,
     /// Ends the run, once the log has been read up to the LSN.
     pub verdict: Option<(Scn, Error)>,
+    /// A table is waiting to be published.
+    needs_survey: bool,
     is_over: bool,
 }
 
@@ -40,12 +46,25 @@ pub struct Watch<'a> {
     publications: &'a Publications,
     sightings: &'a Sightings,
     pub findings: Mutex<Findings>,
+    pub stream_waits_for: WaitingFor,
+    pub watch_waits_for: WaitingFor,
+    /// The stream names the capture's pool of publications.
+    pub reads_pool: bool,
     ended: Condvar,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(run: &'a Run, publications: &'a Publications, sightings: &'a Sightings) -> Self {
-        Self { run, publications, sightings, findings: Mutex::default(), ended: Condvar::new() }
+        Self {
+            run,
+            publications,
+            sightings,
+            findings: Mutex::default(),
+            stream_waits_for: WaitingFor::default(),
+            watch_waits_for: WaitingFor::default(),
+            reads_pool: true,
+            ended: Condvar::new(),
+        }
     }
 
     pub fn end(&self) {
@@ -53,22 +72,44 @@ impl<'a> Watch<'a> {
         self.ended.notify_one();
     }
 
-    pub fn keep_looking(&self, mut connection: Connection) {
-        let mut next_survey = Instant::now();
+    pub fn ask_for_survey(&self) {
+        self.findings.lock().needs_survey = true;
+    }
+
+    /// A warning, while the watch's own connection is silent.
+    pub fn obstacle(&self) -> Option<String> {
+        let waiting_for = self.watch_waits_for.lock();
+        (!waiting_for.is_empty()).then(|| format!("the checks of the slot and the publications wait for {waiting_for}"))
+    }
+
+    pub fn keep_looking(&self, mut connection: Connection, feedback: &Feedback) {
+        let mut last_survey = Instant::now();
+        let mut survey_took = Duration::ZERO;
         let mut surveyed: Option<Arc<Rules>> = None;
         loop {
             let rules = self.run.rules.read_up_to(0).last().map(|version| Arc::clone(&version.rules));
             let are_new = rules.as_ref().map(Arc::as_ptr) != surveyed.as_ref().map(Arc::as_ptr);
-            let mut outcome = self.look(&mut connection);
-            if let Some(rules) = rules.filter(|_| outcome.is_ok() && (are_new || Instant::now() >= next_survey)) {
+            // A survey reads every table's catalog entry, so it gets a fixed small share of the server's time.
+            let pause = match self.findings.lock().needs_survey {
+                true => survey_took * 5,
+                false => (survey_took * 100).clamp(2 * INTERVAL, 300 * INTERVAL),
+            };
+            let mut outcome = self.look(&mut connection).and_then(|()| self.await_pool(&mut connection, feedback));
+            if let Some(rules) = rules
+                && outcome.is_ok()
+                && (are_new || last_survey.elapsed() >= pause)
+            {
                 let began = Instant::now();
                 outcome = self.survey(&mut connection, &rules).or_else(|error| self.tolerate(error));
-                // It reads every table's catalog entry, so it gets a fixed small share of the server's time.
-                next_survey = Instant::now() + (began.elapsed() * 100).clamp(2 * INTERVAL, 300 * INTERVAL);
+                survey_took = began.elapsed();
+                last_survey = Instant::now();
                 surveyed = Some(rules);
             }
             let mut findings = self.findings.lock();
-            if let Err(error) = outcome {
+            // The connection has reported the wait for a lock, and the stream is none the worse for it.
+            if let Err(error) = outcome
+                && error.reason() != Reason::PostgresLockTimeout
+            {
                 findings.verdict = Some((0, error));
                 return;
             }
@@ -94,6 +135,17 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
+    /// After an upgrade of the schema, ends the run as soon as the next one can name the pool.
+    fn await_pool(&self, connection: &mut Connection, feedback: &Feedback) -> Result<()> {
+        if !self.reads_pool
+            && let Some(since) = setup::pool_since(connection, &self.run.capture_id)?
+            && feedback.confirmed() >= since
+        {
+            return Err(unavailable("the stream is opened again, to read the publications that the upgrade has added"));
+        }
+        Ok(())
+    }
+
     /// DDL at the wrong moment can fail a survey, and the next one will do as well.
     fn tolerate(&self, error: Error) -> Result<()> {
         if error.reason() == Reason::PostgresUnavailable {
@@ -104,7 +156,10 @@ impl<'a> Watch<'a> {
     }
 
     fn survey(&self, connection: &mut Connection, rules: &Rules) -> Result<()> {
-        self.publications.repair(connection, rules)?;
+        self.findings.lock().needs_survey = false;
+        if !self.publications.repair(connection, rules, &self.run.tolerance)? {
+            self.ask_for_survey();
+        }
         let gaps = check::gaps(connection, rules, &self.run.tolerance)?;
         let mut warnings: Vec<_> = gaps.iter().take(MOST_WARNINGS).map(Gap::warning).collect();
         if gaps.len() > MOST_WARNINGS {
@@ -112,6 +167,10 @@ impl<'a> Watch<'a> {
                 "{} more tables are like these; `tailrace check` lists them",
                 gaps.len() - MOST_WARNINGS
             ));
+        }
+        match Format::read(connection)? {
+            Format::WithoutPool => warnings.push(schema::OUTDATED.to_owned()),
+            Format::Current => drop(connection.query("SELECT tailrace.drop_format_1()")?),
         }
         self.findings.lock().table_warnings = warnings;
 

@@ -95,7 +95,11 @@ fn owned_dir() -> TempDir {
 
 fn succeed(command: &mut Command) {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
 }
 
 /// Below the range that the kernel hands out, so that nothing else takes it while a cluster is down.
@@ -212,6 +216,33 @@ impl Cluster {
         initdb(&self.bin, &self.data_dir(), &[]);
         self.write_file("postgresql.conf", &settings);
         self.restart();
+    }
+
+    /// Runs pg_upgrade, and starts the new version on the same port.
+    pub fn upgrade_to(&mut self, major: u32) {
+        self.stop();
+        let settings = fs::read_to_string(self.data_dir().join("postgresql.conf")).unwrap();
+        let old_data = self.dir.path().join("old");
+        fs::rename(self.data_dir(), &old_data).unwrap();
+        let old_bin = std::mem::replace(&mut self.bin, programs_of(major));
+        initdb(&self.bin, &self.data_dir(), &["--no-data-checksums"]);
+        self.write_file("postgresql.conf", &settings);
+        let mut upgrade = as_owner(self.bin.join("pg_upgrade"));
+        upgrade.current_dir(self.dir.path()).args(["-U", "postgres", "--no-sync", "-b"]).arg(old_bin);
+        succeed(upgrade.arg("-d").arg(old_data).arg("-D").arg(self.data_dir()));
+        self.restart();
+    }
+
+    /// A standby that streams from this cluster, and that can synchronize slots when asked to.
+    pub fn start_standby(&self) -> Self {
+        let mut standby = Self { bin: self.bin.clone(), dir: owned_dir(), port: free_port(), postmaster: None };
+        let mut backup = as_owner(self.bin.join("pg_basebackup"));
+        backup.args(["-d", &self.url(), "--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--create-slot"]);
+        succeed(backup.args(["--slot=standby", "-D"]).arg(standby.data_dir()));
+        let settings = fs::read_to_string(standby.data_dir().join("postgresql.conf")).unwrap();
+        standby.write_file("postgresql.conf", &format!("{settings}hot_standby_feedback = on\n"));
+        standby.restart();
+        standby
     }
 
     /// A fast, clean shutdown.

@@ -1,6 +1,9 @@
 //! Publications follow the rules without ever failing the application's statements, and without silent loss.
 
-use super::rig::{PUBLIC, Rig, TABLE_T};
+use super::{
+    cluster::Cluster,
+    rig::{PUBLIC, Rig, TABLE_T},
+};
 use crate::support::{Process, wait_until};
 
 const PUBLISHED: &str =
@@ -111,7 +114,7 @@ fn adding_a_table_waits_out_its_writers_and_removing_it_withdraws_it() {
     writer.sql("BEGIN; INSERT INTO u VALUES (1)");
     let mut adding =
         Process::spawn(&mut rig.server.command(&["rule", "add", "c", "--table", "public.u", "--name", "u"]));
-    rig.db.wait_for("SELECT count(*) FROM pg_locks WHERE relation = 'u'::regclass AND NOT granted", "1");
+    rig.db.wait_for("SELECT count(*) FROM tailrace.settling", "1");
     // Other writers get past it meanwhile.
     rig.db.sql("INSERT INTO u VALUES (2)");
     assert!(adding.is_running());
@@ -171,4 +174,55 @@ fn turning_event_triggers_off_aborts() {
     rig.db.each(&["ALTER SYSTEM SET event_triggers = off", "SELECT pg_reload_conf()"]);
     assert_eq!(rig.abort_reason(), "SETUP_CHANGED");
     assert!(rig.status()["error"].to_string().contains("event_triggers is off"));
+}
+
+#[test]
+fn keyless_tables_are_captured_in_full_when_they_may_be_given_an_identity() {
+    let rig = Rig::on(Cluster::start(), "postgres");
+    rig.db.each(&[TABLE_T, "CREATE TABLE old (a int)", "CREATE SCHEMA apart", "INSERT INTO old VALUES (1)"]);
+    rig.capture(&rig.cluster.url(), &["--keyless-full-identity"], &["--schema", "public", "--ddl"]);
+    let statements = [
+        "UPDATE old SET a = 2",
+        "CREATE TABLE made AS SELECT 1 AS a",
+        "DELETE FROM made",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey",
+        "INSERT INTO t VALUES (1, 'a'); UPDATE t SET v = 'b'",
+        "CREATE TABLE apart.other (a int)",
+    ];
+    #[rustfmt::skip]
+    assert_eq!(rig.changes_from(&statements), [
+        "UPDATE old a=1 -> a=2",
+        "DDL CREATE TABLE made AS SELECT 1 AS a", "TABLE made a", "INSERT made a=1", "DELETE made a=1",
+        "DDL ALTER TABLE t DROP CONSTRAINT t_pkey", "TABLE t id v",
+        "INSERT t id=1 v=a", "UPDATE t id=1 v=a -> id=1 v=b",
+    ]);
+
+    rig.server.cli(&["capture", "alter", "c", "--keyless-full-identity=false"]);
+    rig.db.sql("CREATE TABLE later (a int)");
+    assert_eq!(rig.db.sql("SELECT relname FROM pg_class WHERE relreplident = 'f' ORDER BY 1"), ["made", "old", "t"]);
+}
+
+#[test]
+fn a_table_with_a_virtual_column_is_not_told_to_set_full_identity() {
+    let rig = Rig::on(Cluster::start_version(18, &[]), "postgres");
+    rig.db.each(&[
+        TABLE_T,
+        "CREATE TABLE keyed (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id * 2)); ALTER TABLE keyed REPLICA IDENTITY FULL",
+        "CREATE TABLE nokey (a int, g int GENERATED ALWAYS AS (a * 2))",
+    ]);
+    rig.capture(&rig.cluster.url(), &[], &["--table", "public.t"]);
+    for (table, remedy) in [("public.keyed", "\"keyed\" REPLICA IDENTITY DEFAULT"), ("public.nokey", "a primary key")] {
+        let refusal = rig.add_rule(&["--table", table]).failed_with("virtual generated column").failed_with(remedy);
+        assert!(!refusal.stderr.contains("FULL"), "{}", refusal.stderr);
+    }
+    rig.db.sql("ALTER TABLE keyed REPLICA IDENTITY DEFAULT");
+    rig.add_rule(&["--table", "public.keyed"]).succeeded();
+
+    rig.server.cli(&["capture", "alter", "c", "--keyless-inserts-only"]);
+    rig.db.each(&[
+        "ALTER TABLE t REPLICA IDENTITY FULL",
+        "ALTER TABLE t ADD g int GENERATED ALWAYS AS (id)",
+        "DELETE FROM t",
+    ]);
+    assert!(rig.changes().contains(&"CHANGES_SKIPPED t".to_owned()));
 }

@@ -3,11 +3,16 @@
 mod access;
 mod certificates;
 pub mod cluster;
+mod concurrency;
 mod copy;
 mod coverage;
 mod ddl;
+mod failover;
+mod random;
 mod retention;
 mod rig;
 mod rows;
+mod silence;
 mod slot;
 mod snapshots;
+mod upgrade;

@@ -44,7 +44,7 @@ impl Rig {
 
     pub fn stop(&self) {
         self.server.cli(&["capture", "stop", "c"]);
-        self.db.wait_for("SELECT count(*) FROM pg_replication_slots WHERE active", "0");
+        self.db.wait_for("SELECT count(*) FROM pg_replication_slots WHERE active AND slot_type = 'logical'", "0");
     }
 
     /// Sets a parameter that leads out of an abort, and starts again.

@@ -15,22 +15,28 @@ pub struct Proxy {
     accepted: Arc<AtomicUsize>,
     /// Connections are numbered from 0, and those below this number are silent.
     silent_below: Arc<AtomicUsize>,
+    /// So is the one that reaches the server from this port.
+    silent_port: Arc<AtomicUsize>,
 }
 
 impl Proxy {
     pub fn to(address: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let proxy = Self { port, accepted: Arc::default(), silent_below: Arc::default() };
+        let proxy = Self { port, accepted: Arc::default(), silent_below: Arc::default(), silent_port: Arc::default() };
+        let silent_port = proxy.silent_port.clone();
         let (address, accepted, silent_below) =
             (address.to_owned(), proxy.accepted.clone(), proxy.silent_below.clone());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let number = accepted.fetch_add(1, SeqCst);
                 let Ok(server) = TcpStream::connect(&address) else { continue };
+                let own_port = usize::from(server.local_addr().unwrap().port());
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (from, to, limit) = (from.try_clone().unwrap(), to.try_clone().unwrap(), silent_below.clone());
-                    thread::spawn(move || forward(from, to, || number < limit.load(SeqCst)));
+                    let silent_port = silent_port.clone();
+                    let is_silent = move || number < limit.load(SeqCst) || own_port == silent_port.load(SeqCst);
+                    thread::spawn(move || forward(from, to, is_silent));
                 }
             }
         });
@@ -44,6 +50,16 @@ impl Proxy {
     /// The connections that are open now stay open, and carry nothing more. New ones work.
     pub fn swallow_open_connections(&self) {
         self.silent_below.store(self.accepted.load(SeqCst), SeqCst);
+    }
+
+    /// New connections are silent too, until [`Self::swallow_open_connections`].
+    pub fn swallow_everything(&self) {
+        self.silent_below.store(usize::MAX, SeqCst);
+    }
+
+    /// `port` is the client's port as the server sees it.
+    pub fn swallow_connection_from(&self, port: u16) {
+        self.silent_port.store(port.into(), SeqCst);
     }
 }
 

@@ -1,0 +1,89 @@
+-- What the triggers can tell of the running statement from the call stack and the client's text.
+
+-- The statement that a PL/pgSQL function is running. The stack's first line is the trigger's own.
+CREATE OR REPLACE FUNCTION tailrace.function_statement(stack text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE opening CONSTANT text := E'\nSQL statement "'; closing CONSTANT text := E'"\nPL/pgSQL function ';
+BEGIN
+  IF strpos(stack, opening) <> strpos(stack, E'\n') OR strpos(stack, closing) = 0 THEN RETURN NULL; END IF;
+  RETURN substr(split_part(stack, closing, 1), strpos(stack, opening) + length(opening));
+END $$;
+
+-- The text that holds the running statement: a function's own, if the call stack shows one, or else the client's.
+CREATE OR REPLACE FUNCTION tailrace.query(stack text) RETURNS text LANGUAGE sql AS $$
+  SELECT coalesce(tailrace.function_statement(stack), current_query(), '')
+$$;
+
+-- Whether a function runs the statement whose text the call stack does not show, such as one written in SQL.
+CREATE OR REPLACE FUNCTION tailrace.indirect(stack text) RETURNS boolean LANGUAGE sql AS $$
+  SELECT strpos(stack, E'\n') > 0 AND tailrace.function_statement(stack) IS NULL
+$$;
+
+-- The same for every statement of one text, and known without reading the client's, which may be long.
+CREATE OR REPLACE FUNCTION tailrace.call_id(stack text) RETURNS text LANGUAGE sql AS $$
+  SELECT concat_ws(' ', pg_backend_pid(), encode(timestamptz_send(statement_timestamp()), 'hex'),
+    CASE WHEN strpos(stack, E'\n') > 0 THEN hashtextextended(tailrace.function_statement(stack) COLLATE "C", 0) END)
+$$;
+
+-- The matches of a pattern in the text, each as its first group. They are kept in the setting `memo`, so that a script
+-- is searched once, and not once for each of its statements.
+CREATE OR REPLACE FUNCTION tailrace.search(stack text, memo text, word text, pattern text) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE call text := tailrace.call_id(stack) || ':'; kept text := current_setting(memo, true); query text;
+BEGIN
+  IF starts_with(kept, call) THEN RETURN substr(kept, length(call) + 1); END IF;
+  query := tailrace.query(stack);
+  kept := '{}';
+  IF strpos(lower(query COLLATE "C"), word) > 0 THEN
+    query := regexp_replace(query, '--[^\n]*|/\*(?:[^*]|\*+[^*/])*\*+/', ' ', 'g');
+    kept := ARRAY(SELECT DISTINCT m[1] FROM regexp_matches(query, pattern, 'gi') m);
+  END IF;
+  RETURN substr(set_config(memo, call || kept, true), length(call) + 1);
+END $$;
+
+-- False only if the statement is sure not to have this word.
+CREATE OR REPLACE FUNCTION tailrace.may_have(stack text, word text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE memo text := 'tailrace.has_' || word; call text := tailrace.call_id(stack); has boolean;
+BEGIN
+  IF tailrace.indirect(stack) THEN RETURN true; END IF;
+  IF current_setting(memo, true) = call THEN RETURN true; END IF;
+  IF current_setting(memo, true) = 'not ' || call THEN RETURN false; END IF;
+  has := strpos(lower(tailrace.query(stack) COLLATE "C"), word) > 0;
+  RETURN set_config(memo, CASE WHEN has THEN call ELSE 'not ' || call END, true) = call;
+END $$;
+
+-- The schemas of the caller's search_path. current_schemas() would answer for our owner.
+CREATE OR REPLACE FUNCTION tailrace.schemas_of(path text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  acting text := coalesce(nullif(current_setting('role'), 'none'), session_user);
+  piece text;
+  entry text := '';
+  schemas text[] := '{}';
+BEGIN
+  FOREACH piece IN ARRAY string_to_array(path, ',') LOOP
+    entry := entry || piece;
+    IF (length(entry) - length(replace(entry, '"', ''))) % 2 = 1 THEN
+      -- The comma is inside a quoted name.
+      entry := entry || ',';
+      CONTINUE;
+    END IF;
+    entry := btrim(entry, E' \t\r\n');
+    entry := CASE WHEN starts_with(entry, '"') THEN replace(left(substr(entry, 2), -1), '""', '"') ELSE lower(entry COLLATE "C") END;
+    IF entry = '$user' THEN entry := acting; END IF;
+    IF has_schema_privilege(acting, to_regnamespace(quote_ident(entry)), 'USAGE') THEN schemas := schemas || entry; END IF;
+    entry := '';
+  END LOOP;
+  RETURN schemas;
+END $$;
+
+CREATE OR REPLACE FUNCTION tailrace.describe_statement(tag text, path text, stack text) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE call text := tailrace.call_id(stack); query text; long boolean := true; ignored text;
+BEGIN
+  -- A script goes into the log once for each transaction, not once for each of its statements.
+  IF current_setting('tailrace.script', true) IS DISTINCT FROM call THEN
+    query := tailrace.query(stack);
+    long := octet_length(query) > 1024;
+    IF long THEN ignored := set_config('tailrace.script', call, true); END IF;
+  END IF;
+  RETURN json_build_object(
+    'tag', tag, 'query', query, 'long', long, 'call', call, 'indirect', tailrace.indirect(stack), 'user', session_user,
+    'schema', coalesce((tailrace.schemas_of(path))[1], ''));
+END $$;
