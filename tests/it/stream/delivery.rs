@@ -70,7 +70,11 @@ fn subscribers_resume_independently() {
 fn heartbeats_give_the_epoch_at_once_and_a_position_to_acknowledge() {
     let mut rig = Rig::without_logs(300, &[]);
     let mut reader = rig.subscribe("s", "");
-    assert_eq!(reader.next().unwrap().heartbeat.unwrap().epoch, 1);
+    let first = reader.next().unwrap().heartbeat.unwrap();
+    assert_eq!(first.epoch, 1);
+    let source = first.source.unwrap();
+    assert_eq!(source.dialect(), tailrace::proto::Dialect::Oracle);
+    assert!(source.row_ids && !source.tags && !source.copy, "{source:?}");
     rig.archive(usize::MAX);
     let last = rig.truth.last().unwrap();
     let (received, heartbeat) = reader.until_heartbeat(|beat| beat.end_of_queue && beat.position >= last.position);
