@@ -19,7 +19,6 @@ type Name = (String, String);
 
 /// All in one response, of any size.
 pub fn inspect(capture: &Capture, request: &InspectSourceRequest) -> Result<InspectSourceResponse> {
-    capture.subscribers()?.get(&request.subscriber)?;
     let source = capture.source()?;
     let rules = capture.rules()?;
     let mut activity = SourceActivity { dialect: source.database().dialect.into(), ..Default::default() };

@@ -24,8 +24,8 @@ impl Audience {
             ) => Self::AnyRole,
             ("tailrace.v1.LcrService", method) => match method {
                 "Subscribe" | "Acknowledge" | "CopyTables" => Self::Subscribers,
-                "ReportSubscriber" | "GetBacklog" | "HoldSubscriber" | "InspectSource" => Self::Subscribers,
-                "GetSubscriber" => Self::AnyRole,
+                "ReportSubscriber" | "HoldSubscriber" | "InspectSource" => Self::Subscribers,
+                "GetSubscriber" | "GetBacklog" => Self::AnyRole,
                 "ListSubscribers" => Self::Monitors,
                 "CreateSubscriber" | "UpdateSubscriber" | "DeleteSubscriber" => Self::Admins,
                 _ => return None,

@@ -88,7 +88,7 @@ pub fn report(
 }
 
 pub fn backlog(service: &Service, caller: &Caller, request: GetBacklogRequest) -> Result<GetBacklogResponse> {
-    caller.may_act_as(&request.capture, &request.subscriber)?;
+    caller.may_see(&request.capture, &request.subscriber)?;
     let capture = service.registry.capture(&request.capture)?;
     inspection::backlog(&capture, &request)
 }

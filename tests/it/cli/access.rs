@@ -66,7 +66,8 @@ async fn every_method_admits_exactly_its_roles() {
     for (service, method) in methods {
         let (name, path) = (method.name(), format!("/tailrace.v1.{}/{}", service.name(), method.name()));
         let only_reads = ["Get", "List", "Check", "Explain"].iter().any(|verb| name.starts_with(verb));
-        let is_subscribers_own = ["Subscribe", "Acknowledge", "CopyTables", "GetSubscriber"].contains(&name);
+        let is_subscribers_own = ["Subscribe", "Acknowledge", "CopyTables", "GetSubscriber"].contains(&name)
+            || ["ReportSubscriber", "GetBacklog", "HoldSubscriber", "InspectSource"].contains(&name);
         // The requests that name a subscriber all begin alike.
         let own = GetSubscriberRequest { capture: "orders".into(), subscriber: "warehouse".into() };
         let request = if is_subscribers_own { own } else { GetSubscriberRequest::default() };
@@ -79,7 +80,12 @@ async fn every_method_admits_exactly_its_roles() {
             assert_eq!(code != Code::PermissionDenied, allowed, "{path} as {role}: {code:?}");
         }
         let audited = server.log().lines().filter(|line| line.contains(&format!("{}\"", &path[1..]))).count();
-        assert_eq!(audited, if name == "Acknowledge" { 3 } else { 5 }, "{path}");
+        let expected = match name {
+            "GetBacklog" => 2,
+            "Acknowledge" | "ReportSubscriber" => 3,
+            _ => 5,
+        };
+        assert_eq!(audited, expected, "{path}");
     }
     for version in ["v1", "v1alpha"] {
         let path = format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
