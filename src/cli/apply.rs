@@ -1,15 +1,16 @@
 //! `tailrace apply`.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, time::Duration};
 
 use super::{
     replicate::{GOING_ON, ReplicateArgs},
+    spec::values::Interval,
     subscribe::until_signalled,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     grpc::access::Hidden,
-    replicate::postgres::{self, Options, Substitutes},
+    replicate::postgres::{self, OnConflict, Options, Substitutes},
 };
 
 /// Replicate a capture into a PostgreSQL database, exactly once
@@ -27,9 +28,17 @@ pub struct Args {
     #[arg(long, value_name = "WHO", default_value = "apply")]
     subscriber: String,
 
+    /// Reconnect when the destination has been silent for this long. Its own work and waits for locks do not count
+    #[arg(long, value_name = "DURATION", default_value = "60s")]
+    destination_timeout: Interval,
+
     #[command(flatten)]
     replicate: ReplicateArgs,
 
+    /// What to do with a change that does not fit the destination's row. Unless it stops, apply records each such
+    /// change in tailrace_apply.conflicts
+    #[arg(long, value_name = "ACTION", ignore_case = true, default_value = "stop", help_heading = GOING_ON)]
+    on_conflict: OnConflict,
     /// Store U+FFFD for each NUL character, which PostgreSQL's text cannot hold
     #[arg(long, help_heading = GOING_ON)]
     replace_nul: bool,
@@ -40,11 +49,21 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let stream = args.replicate.start(args.subscriber)?;
+    if args.destination_timeout.0 < Duration::from_secs(1) {
+        return Err(Error::invalid("--destination-timeout must be at least 1s"));
+    }
     let password = match &args.password_file {
         Some(path) => Some(Hidden::File(path.clone()).read()?),
         None => env::var("PGPASSWORD").ok(),
     };
     let substitutes = Substitutes { nul: args.replace_nul, unavailable: args.unavailable_as_null };
-    let options = Options { stream, url: args.to, password, substitutes };
+    let options = Options {
+        stream,
+        url: args.to,
+        password,
+        substitutes,
+        on_conflict: args.on_conflict,
+        silence_limit: args.destination_timeout.0,
+    };
     until_signalled(async |stop| postgres::run(&options, &stop).await)
 }

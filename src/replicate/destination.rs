@@ -33,8 +33,9 @@ pub trait Destination {
     /// Takes note of the stream's first heartbeat. Without a checkpoint, that becomes it, and the first copy is due.
     async fn start(&mut self, heartbeat: &Heartbeat) -> Result<()>;
 
-    /// Records that the user has loaded one table, or all, as of an SCN.
-    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<()>;
+    /// Records that the user has loaded one table, or all, as of an SCN. Unless that was on record, gives the
+    /// table's name in the stream, which for all tables is empty.
+    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<Option<StreamName>>;
 
     /// Makes a table that the stream has not defined await a copy.
     fn await_copy(&mut self, name: &StreamName);

@@ -30,7 +30,6 @@ impl Reporter {
     }
 
     /// What the destination waits for, or `None` once it has stopped waiting.
-    #[allow(dead_code)]
     pub fn blocked(&self, cause: Option<String>) {
         self.0.send_if_modified(|report| {
             let cause = cause.unwrap_or_default();

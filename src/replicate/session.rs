@@ -1,6 +1,9 @@
 //! One connection's worth of replicating: the copies that are due, then the stream in batches.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -19,7 +22,7 @@ use crate::{
     client::{self, Frame, Subscription},
     error::Result,
     lcr,
-    proto::SubscribeRequest,
+    proto::{Instantiation, SubscribeRequest},
 };
 
 /// A transaction outlasts a brief outage, or a long one might never get through a proxy that limits streams. Past
@@ -51,11 +54,11 @@ impl<'a, D: Destination> Session<'a, D> {
     pub async fn run(mut self) -> Result<()> {
         loop {
             // First, so that the server checks the epoch and the position before a copy that would be in vain.
-            let mut subscription = self.subscribe().await?;
+            let mut subscription = self.subscribe(Vec::new()).await?;
             self.destination.start(subscription.start()).await?;
-            // A copy ends the subscriber's stream.
+
             if self.make_copies().await? {
-                subscription = self.subscribe().await?;
+                subscription = self.subscribe(Vec::new()).await?;
             }
             subscription.acknowledge(&self.position());
             let pause = match self.follow(&mut subscription).await {
@@ -72,13 +75,12 @@ impl<'a, D: Destination> Session<'a, D> {
         }
     }
 
-    /// Carries out the options that change the stored state, once, and the copies that are due. False if it asked the
-    /// server for no copy.
+    /// Carries out the options that change the stored state, once, and the copies that are due. False if the
+    /// subscriber's stream is still open.
     async fn make_copies(&mut self) -> Result<bool> {
+        let mut has_checked = false;
         if !self.retry.initialized {
-            for (table, scn) in &self.options.instantiations {
-                self.destination.instantiate(table.as_ref(), *scn)?;
-            }
+            has_checked = self.instantiate().await?;
             self.copier.copy_first(&mut self.destination).await?;
             self.copier.recopy(&mut self.destination).await?;
             self.destination.commit(&self.position()).await?;
@@ -86,11 +88,27 @@ impl<'a, D: Destination> Session<'a, D> {
         }
         self.dispatcher.needs_copy = false;
         self.copier.copy_awaited(&mut self.destination).await?;
-        Ok(std::mem::take(&mut self.copier.has_asked))
+        Ok(std::mem::take(&mut self.copier.has_asked) || has_checked)
     }
 
-    /// Asks for no instantiation SCNs, because they would leave out definitions too.
-    async fn subscribe(&mut self) -> Result<Subscription> {
+    /// Records `--instantiation-scn`, and has the server check that its stream goes on from each new SCN without a gap.
+    /// False if there was none.
+    async fn instantiate(&mut self) -> Result<bool> {
+        let mut new = BTreeMap::new();
+        for (table, scn) in &self.options.instantiations {
+            new.extend(self.destination.instantiate(table.as_ref(), *scn)?.map(|name| (name, *scn)));
+        }
+        if new.is_empty() {
+            return Ok(false);
+        }
+        let new =
+            new.into_iter().map(|((object_owner, object_name), scn)| Instantiation { object_owner, object_name, scn });
+        self.subscribe(new.collect()).await.map_err(|error| error.at("--instantiation-scn"))?;
+        Ok(true)
+    }
+
+    /// A stream that is going to be read has no `instantiations`, because they would leave out definitions too.
+    async fn subscribe(&mut self, instantiations: Vec<Instantiation>) -> Result<Subscription> {
         let stored = self.destination.checkpoint();
         let is_at_beginning = stored.as_ref().is_some_and(|stored| stored.position.is_empty());
         let Checkpoint { capture_id, epoch, position } = stored.unwrap_or_default();
@@ -101,7 +119,7 @@ impl<'a, D: Destination> Session<'a, D> {
             create_subscriber: true,
             epoch,
             capture_id,
-            ..Default::default()
+            instantiations,
         };
         let subscribed = self.options.connection.subscribe(request).await;
         // A server that is starting or standing by gives a reason, and is worth waiting for.

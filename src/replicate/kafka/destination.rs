@@ -75,8 +75,12 @@ impl Destination for Publisher<'_> {
         self.commit(&heartbeat.position).await
     }
 
-    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<()> {
-        self.state.instantiate(table, scn)
+    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<Option<StreamName>> {
+        let dialect = self.source.dialects()[0];
+        let name = table.map(|table| table.resolve(dialect)).transpose()?.unwrap_or_default();
+        let is_new = self.state.instantiation_scn(dialect, &name) != Some(scn);
+        self.state.instantiate(table, scn)?;
+        Ok(is_new.then_some(name))
     }
 
     fn await_copy(&mut self, name: &StreamName) {

@@ -4,6 +4,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use super::{
     Options,
+    conflicts::{self, OnConflict, Resolver},
     copy::Copy,
     database::Database,
     failure::reload_advice,
@@ -53,6 +54,9 @@ impl<'a> Applier<'a> {
     pub async fn open(options: &'a Options, opening: Opening, suspect: Rc<RefCell<String>>) -> Result<Self> {
         let mut database = Database::open(options, opening.is_first, suspect).await?;
         let state = State::load(&mut database, &options.stream, opening.starts_over).await?;
+        if options.on_conflict != OnConflict::Stop {
+            conflicts::create_table(&mut database).await?;
+        }
         let mut source = Source::default();
         state.tables().values().for_each(|table| source.learn_from_definition(&table.definition));
         Ok(Self {
@@ -161,10 +165,15 @@ impl Destination for Applier<'_> {
         Ok(())
     }
 
-    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<()> {
-        let (schema, table) = table.map(|table| table.resolve(OWN_DIALECT)).transpose()?.unwrap_or_default();
-        self.state.instantiate(TableName { schema, table }, scn);
-        Ok(())
+    fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<Option<StreamName>> {
+        let resolve = |dialect| table.map(|table| table.resolve(dialect)).transpose().map(Option::unwrap_or_default);
+        let (schema, name) = resolve(OWN_DIALECT)?;
+        let own_name = TableName { schema, table: name };
+        let known = self.state.tables().iter().find(|(_, table)| TableName::of(&table.definition) == own_name);
+        let name = known.map_or_else(|| resolve(self.dialect()), |(name, _)| Ok(name.clone()))?;
+        let is_new = self.state.instantiation_scn(|| own_name.clone()) != Some(scn);
+        self.state.instantiate(own_name, scn);
+        Ok(is_new.then_some(name))
     }
 
     fn await_copy(&mut self, name: &StreamName) {
@@ -277,6 +286,7 @@ impl Destination for Applier<'_> {
 
     fn set_care(&mut self, care: Care) {
         self.care = care;
+        self.rows.resolver = Resolver::new(self.options, care);
     }
 
     async fn commit(&mut self, position: &str) -> Result<()> {

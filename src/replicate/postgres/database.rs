@@ -18,12 +18,15 @@ use tokio_postgres::{Client, CopyInSink, Row, Statement, types::ToSql};
 
 use super::{
     Options,
-    failure::{conflict, refused},
+    conflicts::{Conflict, miscount},
+    failure::{conflict, refused, refused_row},
     statement::{Change, Sql},
+    watch::Watch,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
     pgclient::connect::connect,
+    proto::CommandType,
     replicate,
 };
 
@@ -48,6 +51,8 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Database {
     client: Arc<Client>,
+    /// Every wait for the client goes through this.
+    pub watch: Watch,
     prepared: HashMap<String, Statement>,
     in_flight: VecDeque<InFlight>,
     bytes_in_flight: usize,
@@ -59,7 +64,7 @@ pub struct Database {
 }
 
 struct InFlight {
-    row_count: LocalBoxFuture<'static, Result<u64>>,
+    row_count: LocalBoxFuture<'static, Result<u64, tokio_postgres::Error>>,
     bytes: usize,
     expected: Expected,
 }
@@ -75,32 +80,46 @@ enum Expected {
 impl Database {
     /// Connects, and takes the lock that lets only one process apply for a subscriber.
     pub async fn open(options: &Options, is_first: bool, suspect: Rc<RefCell<String>>) -> Result<Self> {
-        let client = connect(&options.url, options.password.as_deref()).await.map_err(|e| e.at("the destination"))?;
-        client.batch_execute(SETTINGS).await.map_err(refused)?;
-        // Not every platform has it.
-        let _ = client.batch_execute("SET client_connection_check_interval = 1000").await;
-        if client.batch_execute("SET session_replication_role = replica").await.is_err() && is_first {
+        let mut database = Self::connect(&options.url, options.password.as_deref(), options.silence_limit).await?;
+        if !database.try_setting("SET session_replication_role = replica").await? && is_first {
             tracing::warn!(
                 "the destination's triggers and cascading foreign keys will fire on applied rows. To prevent that: \
                  GRANT SET ON PARAMETER session_replication_role TO the user"
             );
         }
-        lock(&client, options).await?;
-        Ok(Self {
+        lock(&mut database, options).await?;
+        database.suspect = suspect;
+        database.watch.reporter = options.stream.reporter.clone();
+        Ok(database)
+    }
+
+    pub async fn connect(url: &str, password: Option<&str>, silence_limit: Duration) -> Result<Self> {
+        let client = connect(url, password).await.map_err(|error| error.at("the destination"))?;
+        let watch = Watch::new(url, password, silence_limit, &client).await?;
+        watch.call(client.batch_execute(SETTINGS)).await?;
+        let database = Self {
             client: Arc::new(client),
+            watch,
             prepared: HashMap::new(),
             in_flight: VecDeque::new(),
             bytes_in_flight: 0,
             sent_count: 0,
             in_transaction: false,
-            suspect,
-        })
+            suspect: Rc::default(),
+        };
+        // Not every platform has it.
+        database.try_setting("SET client_connection_check_interval = 1000").await?;
+        Ok(database)
+    }
+
+    async fn try_setting(&self, sql: &str) -> Result<bool> {
+        Ok(self.watch.wait(self.client.batch_execute(sql)).await?.is_ok())
     }
 
     pub async fn commit(&mut self) -> Result<()> {
         self.settle().await?;
         if std::mem::take(&mut self.in_transaction) {
-            self.client.batch_execute("COMMIT").await.map_err(refused)?;
+            self.watch.call(self.client.batch_execute("COMMIT")).await?;
         }
         Ok(())
     }
@@ -109,7 +128,34 @@ impl Database {
     pub async fn query(&mut self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
         self.settle().await?;
         let statement = self.prepare(sql).await?;
-        self.client.query(&statement, parameters).await.map_err(refused)
+        self.watch.call(self.client.query(&statement, parameters)).await
+    }
+
+    pub async fn query_sql(&mut self, sql: Sql) -> Result<Vec<Row>> {
+        let parameters: Vec<_> = sql.parameters.iter().map(|parameter| parameter as _).collect();
+        self.query(&sql.text, &parameters).await
+    }
+
+    /// Runs a statement for a change, and waits for its count. After the inner error the transaction can go on.
+    pub async fn try_change(&mut self, sql: Sql, change: &Change) -> Result<Result<u64>> {
+        self.begin().await?;
+        self.settle().await?;
+        let statement = self.prepare(&sql.text).await?;
+        let client = &self.client;
+        // They are sent together, in this order.
+        let answers = future::join3(
+            client.batch_execute("SAVEPOINT change"),
+            client.execute_raw(&statement, sql.parameters),
+            client.batch_execute("RELEASE change"),
+        );
+        match self.watch.wait(answers).await? {
+            (Ok(()), Ok(count), Ok(())) => Ok(Ok(count)),
+            (Ok(()), Err(error), _) => {
+                self.watch.call(client.batch_execute("ROLLBACK TO change; RELEASE change")).await?;
+                Ok(Err(refused_row(error, &change.target)))
+            }
+            (Err(error), ..) | (.., Err(error)) => Err(refused(error)),
+        }
     }
 
     /// Writes, after all that has been sent, and gives the number of rows.
@@ -117,14 +163,14 @@ impl Database {
         self.begin().await?;
         self.settle().await?;
         let statement = self.prepare(sql).await?;
-        self.client.execute(&statement, parameters).await.map_err(refused)
+        self.watch.call(self.client.execute(&statement, parameters)).await
     }
 
     /// Runs one DDL statement.
     pub async fn define(&mut self, sql: &str) -> Result<()> {
         self.begin().await?;
         self.settle().await?;
-        self.client.execute(sql, &[]).await.map(drop).map_err(refused)
+        self.watch.call(self.client.execute(sql, &[])).await.map(drop)
     }
 
     /// A prepared statement keeps the parameter types that it had, whatever becomes of the columns.
@@ -136,7 +182,7 @@ impl Database {
     pub async fn copy_in(&mut self, sql: &str) -> Result<CopyInSink<Bytes>> {
         self.begin().await?;
         self.settle().await?;
-        self.client.copy_in(sql).await.map_err(refused)
+        self.watch.call(self.client.copy_in(sql)).await
     }
 
     /// Sends a statement without waiting for its answer, whose failure some later call reports.
@@ -162,12 +208,12 @@ impl Database {
             sink.as_mut().finish().await
         });
         let answer = match copy.as_mut().now_or_never() {
-            Some(early) => future::ready(early.map_err(refused)).boxed_local(),
+            Some(early) => future::ready(early).boxed_local(),
             // The data has to follow when the destination asks for it, while this thread reads the next changes.
             None => {
                 let mut task = JoinSet::new();
                 task.spawn(copy);
-                async move { task.join_all().await.remove(0).map_err(refused) }.boxed_local()
+                async move { task.join_all().await.remove(0) }.boxed_local()
             }
         };
         self.push(InFlight { row_count: answer, bytes, expected: Expected::Rows(row_count) });
@@ -182,8 +228,7 @@ impl Database {
             bytes += change.size();
         }
         let client = self.client.clone();
-        let mut row_count =
-            async move { client.execute_raw(&statement, sql.parameters).await.map_err(refused) }.boxed_local();
+        let mut row_count = async move { client.execute_raw(&statement, sql.parameters).await }.boxed_local();
         // The first poll queues the request, which fixes the order of the statements.
         if let Some(early) = row_count.as_mut().now_or_never() {
             row_count = future::ready(early).boxed_local();
@@ -240,13 +285,21 @@ impl Database {
     async fn receive(&mut self) -> Result<()> {
         let Some(InFlight { row_count, bytes, expected }) = self.in_flight.pop_front() else { return Ok(()) };
         self.bytes_in_flight -= bytes;
-        let error = match (row_count.await, &expected) {
+        let error = match (self.watch.wait(row_count).await?, &expected) {
             (Ok(_), Expected::Anything) | (Ok(1), Expected::Change(_)) => return Ok(()),
             (Ok(count), Expected::Rows(rows)) if count == *rows as u64 => return Ok(()),
             (Ok(count), Expected::Rows(rows)) => conflict(&format!("a batch found {count} rows, and not {rows}")),
-            (Ok(0), Expected::Change(change)) => conflict(self.explain_miss(change).await),
-            (Ok(_), Expected::Change(_)) => conflict("more than one row has this key"),
-            (Err(error), _) => error,
+            // Later statements may have changed the row, and tokio-postgres can wait for ever behind their unread answers.
+            (Ok(0), Expected::Change(change))
+                if self.in_flight.is_empty()
+                    && change.has_key()
+                    && change.row.command_type() != CommandType::Insert =>
+            {
+                Box::pin(Conflict::diagnose(self, change)).await?.error()
+            }
+            (Ok(count), Expected::Change(change)) => miscount(change, count),
+            (Err(error), Expected::Change(change)) => refused_row(error, &change.target),
+            (Err(error), _) => refused(error),
         };
         if let Expected::Change(change) = &expected {
             self.suspect.borrow_mut().clone_from(&change.position);
@@ -254,23 +307,9 @@ impl Database {
         Err(expected.blame(error))
     }
 
-    async fn explain_miss(&self, change: &Change) -> &'static str {
-        let Some(probe) = change.probe() else { return change.miss_without_key() };
-        // Later statements may have changed the row, and tokio-postgres can wait for ever behind their unread answers.
-        let row_count = match self.in_flight.is_empty() {
-            true => self.client.execute_raw(probe.text.as_str(), probe.parameters).await.ok(),
-            false => None,
-        };
-        match row_count {
-            Some(0) => "the row is missing",
-            Some(_) => "the row's values differ from the old values in the source",
-            None => "the row is missing, or its values differ from the old values in the source",
-        }
-    }
-
     async fn begin(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.in_transaction, true) {
-            self.client.batch_execute(BEGIN).await.map_err(refused)?;
+            self.watch.call(self.client.batch_execute(BEGIN)).await?;
         }
         Ok(())
     }
@@ -282,7 +321,7 @@ impl Database {
         if self.prepared.len() >= MOST_PREPARED {
             self.forget_prepared();
         }
-        let statement = self.client.prepare(sql).await.map_err(refused)?;
+        let statement = self.watch.call(self.client.prepare(sql)).await?;
         self.prepared.insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
@@ -294,11 +333,11 @@ impl Expected {
     }
 }
 
-async fn lock(client: &Client, options: &Options) -> Result<()> {
-    const TRY: &str = "SELECT pg_try_advisory_lock(hashtextextended('tailrace apply ' || $1 || '/' || $2, 0))";
+async fn lock(database: &mut Database, options: &Options) -> Result<()> {
+    const TRY: &str = "SELECT WHERE pg_try_advisory_lock(hashtextextended('tailrace apply ' || $1 || '/' || $2, 0))";
     let replicate::Options { capture, subscriber, .. } = &options.stream;
     let start = Instant::now();
-    while !client.query_one(TRY, &[capture, subscriber]).await.and_then(|row| row.try_get(0)).map_err(refused)? {
+    while database.query(TRY, &[capture, subscriber]).await?.is_empty() {
         if start.elapsed() > LOCK_PATIENCE {
             let cause = format!("another process is already applying {capture} here as subscriber {subscriber}");
             return Err(Error::new(Class::Unavailable, Reason::ApplyRunning, cause).remedy("Stop it first"));

@@ -4,8 +4,9 @@ use std::io;
 
 use tokio_postgres::error::SqlState;
 
-use super::names::TableName;
+use super::{names::TableName, target::Target};
 use crate::{
+    dialect::quote,
     error::{Class, Error, Reason},
     replicate::failure::stop,
 };
@@ -15,10 +16,32 @@ pub fn conflict(cause: &str) -> Error {
         .remedy("Make the destination's row what the source had before this change")
 }
 
+/// The end of a sentence about a conflict.
+pub fn name_columns(names: &[String]) -> String {
+    let quoted =
+        names.iter().map(|name| quote(&name.replace(char::is_control, "\u{fffd}"))).collect::<Vec<_>>().join(", ");
+    match names.len() {
+        0 => String::new(),
+        1 => format!(" in column {quoted}"),
+        _ => format!(" in columns {quoted}"),
+    }
+}
+
+/// As [`refused`], naming the columns of a table's key that a row has violated.
+pub fn refused_row(error: tokio_postgres::Error, target: &Target) -> Error {
+    let constraint = error.as_db_error().and_then(|refusal| refusal.constraint());
+    let index = target.indexes.iter().find(|index| Some(index.name.as_str()) == constraint);
+    describe(&error, index.map_or(&[], |index| &index.columns))
+}
+
 /// What the destination answered. `Class::Unavailable` may pass by itself.
 pub fn refused(error: tokio_postgres::Error) -> Error {
+    describe(&error, &[])
+}
+
+fn describe(error: &tokio_postgres::Error, key: &[String]) -> Error {
     let Some(refusal) = error.as_db_error() else {
-        let source = std::error::Error::source(&error);
+        let source = std::error::Error::source(error);
         let cause = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
         // What cannot be encoded or parsed is an I/O error too, and would be the same on every try.
         let io = source.and_then(|source| source.downcast_ref::<io::Error>());
@@ -34,7 +57,9 @@ pub fn refused(error: tokio_postgres::Error) -> Error {
     }
     let cause = format!("the destination says: {message} (SQLSTATE {code})");
     let error = match (code.get(..2).unwrap_or_default(), code) {
-        _ if *refusal.code() == SqlState::UNIQUE_VIOLATION => conflict(&format!("duplicate key; {cause}")),
+        _ if *refusal.code() == SqlState::UNIQUE_VIOLATION => {
+            conflict(&format!("duplicate key{}; {cause}", name_columns(key)))
+        }
         // The code is also that of a lack of memory, and only the name of the setting tells them apart.
         (_, "53200") if refusal.hint().is_some_and(|hint| hint.contains("max_locks")) => {
             stop(Reason::DestinationRefused, cause).remedy("Raise the destination's max_locks_per_transaction")

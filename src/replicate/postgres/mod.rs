@@ -1,6 +1,7 @@
 //! `tailrace apply`: PostgreSQL as a destination.
 
 mod applier;
+mod conflicts;
 mod copy;
 mod database;
 mod definitions;
@@ -16,13 +17,14 @@ mod statement;
 mod target;
 mod types;
 mod value;
+mod watch;
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
 use self::applier::Applier;
-pub use self::value::Substitutes;
+pub use self::{conflicts::OnConflict, value::Substitutes};
 use crate::{error::Result, replicate};
 
 pub struct Options {
@@ -30,6 +32,9 @@ pub struct Options {
     pub url: String,
     pub password: Option<String>,
     pub substitutes: Substitutes,
+    pub on_conflict: OnConflict,
+    /// How long the destination may be silent before its connection is given up.
+    pub silence_limit: Duration,
 }
 
 pub async fn run(options: &Options, stop: &CancellationToken) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Sends row changes, and gathers the pieces of large values in the destination, so that none is held here.
 
 use super::{
+    conflicts::Resolver,
     database::Database,
     statement::{Change, PIECES, Sql, parameter, piece, slot},
     value::Parameter,
@@ -16,6 +17,8 @@ use crate::{
 pub struct RowWriter {
     waiting: Option<Waiting>,
     has_table: bool,
+    /// Without one, a conflict is an error.
+    pub resolver: Option<Resolver>,
 }
 
 /// A change whose pieces are still coming.
@@ -49,7 +52,7 @@ impl RowWriter {
             return self.add_piece(database, &first).await;
         }
         match chunked_values(&change.row) {
-            0 => send(database, change).await,
+            0 => self.send(database, change).await,
             unfinished => {
                 self.waiting = Some(Waiting { change, unfinished, next_offset: 1 });
                 Ok(())
@@ -67,8 +70,22 @@ impl RowWriter {
         if unfinished > 0 && !change.row.piecewise {
             return Err(change.blame(broken_stream("a chunked value lacks a piece")));
         }
-        send(database, change).await?;
+        self.send(database, change).await?;
         database.send(Sql { text: format!("TRUNCATE {PIECES}"), parameters: Vec::new() }, None).await
+    }
+
+    async fn send(&self, database: &mut Database, change: Change) -> Result<()> {
+        // A copy's rows have no position, and no conflicts but with each other.
+        if let Some(resolver) = &self.resolver
+            && !change.position.is_empty()
+        {
+            return resolver.write(database, change).await;
+        }
+        match change.statement() {
+            Ok(sql) => database.send(sql, Some(change)).await,
+            // An earlier change's failure comes first.
+            Err(error) => database.settle().await.and(Err(change.blame(error))),
+        }
     }
 
     async fn add_piece(&mut self, database: &mut Database, write: &RowLcr) -> Result<()> {
@@ -103,13 +120,5 @@ impl Waiting {
         let numbers = [slot(write.old_value_chunk, place), write.lob_offset].map(Parameter::number);
         let parameters = numbers.into_iter().chain([Parameter::Bytes(bytes)]).collect();
         Ok(Some(Sql { text: format!("INSERT INTO {PIECES} VALUES ($1, $2, $3)"), parameters }))
-    }
-}
-
-async fn send(database: &mut Database, change: Change) -> Result<()> {
-    match change.statement() {
-        Ok(sql) => database.send(sql, Some(change)).await,
-        // An earlier change's failure comes first.
-        Err(error) => database.settle().await.and(Err(change.blame(error))),
     }
 }

@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{
     failure::reload_advice,
-    target::{Target, TargetColumn},
+    target::{Batching, Target, TargetColumn, is_captured},
     value::{Parameter, Storage, Substitutes},
 };
 use crate::{
@@ -63,50 +63,108 @@ impl Change {
 
     /// A statement that counts one row if the change is applied, and none if it is in conflict.
     pub fn statement(&self) -> Result<Sql> {
-        let (mut sql, table) = (Sql::default(), &self.target.only);
+        let mut sql = Sql::default();
         sql.text = match self.row.command_type() {
-            CommandType::Insert => self.insert(&mut sql)?,
-            CommandType::Delete => format!("DELETE FROM {table} WHERE {}", self.condition(&mut sql)?),
-            CommandType::Update => match self.assignments(&mut sql)? {
-                none if none.is_empty() => format!("SELECT FROM {table} WHERE {}", self.condition(&mut sql)?),
-                assignments => format!("UPDATE {table} SET {assignments} WHERE {}", self.condition(&mut sql)?),
-            },
-            _ => format!("UPDATE {table} SET {} WHERE {}", self.lob_operation(&mut sql)?, self.condition(&mut sql)?),
+            CommandType::Insert => self.insert(&self.cells(&self.row.new_values, false)?, &mut sql)?,
+            _ => {
+                let condition = self.condition(&mut sql)?;
+                self.modify(&condition, &self.new_cells()?, &mut sql)?
+            }
         };
         Ok(sql)
     }
 
-    /// A statement that counts the rows with this change's key, if it has one.
-    pub fn probe(&self) -> Option<Sql> {
-        let key = self.key(&self.identifying().ok()?).filter(|_| self.row.command_type() != CommandType::Insert)?;
+    /// A statement that gives the row with this change's key the source's values, whatever it has now.
+    pub fn by_key_alone(&self) -> Result<Option<Sql>> {
         let mut sql = Sql::default();
-        let terms = key
-            .iter()
-            .map(|cell| Ok(self.column(*cell).is_equal("", &self.operand(*cell, &mut sql)?)))
-            .collect::<Result<Vec<_>>>()
-            .ok()?;
-        sql.text = format!("SELECT FROM {} WHERE {}", self.target.only, terms.join(" AND "));
-        Some(sql)
+        let Some(key) = self.key_condition(&mut sql)? else { return Ok(None) };
+        sql.text = self.modify(&key, &self.row_after()?, &mut sql)?;
+        Ok(Some(sql))
     }
 
-    pub fn miss_without_key(&self) -> &'static str {
-        match self.row.command_type() {
-            CommandType::Insert => "a trigger or rule of the destination dropped the row",
-            _ => "the row is missing: no row has its old values, or several that differ in other columns do",
+    /// A statement that inserts the row as an update leaves it, if the log has all of it.
+    pub fn as_insert(&self) -> Result<Option<Sql>> {
+        let cells = self.row_after()?;
+        let is_defined = self.target.columns.iter().any(|column| column.source.is_some());
+        let mut columns = self.target.columns.iter().enumerate();
+        let is_whole = columns.all(|(place, column)| {
+            column.generated
+                || !column.source.as_ref().map_or(!is_defined, is_captured)
+                || cells.iter().any(|cell| cell.place == place)
+        });
+        let mut sql = Sql::default();
+        sql.text = self.insert(&cells, &mut sql)?;
+        Ok(is_whole.then_some(sql))
+    }
+
+    /// The new values, and the old ones that the change leaves alone.
+    fn row_after(&self) -> Result<Vec<Cell<'_>>> {
+        let mut cells = self.cells(&self.row.new_values, false)?;
+        for old in self.identifying()? {
+            if cells.iter().all(|cell| cell.place != old.place) {
+                cells.push(old);
+            }
         }
+        Ok(cells)
     }
 
-    /// Adds the table, the key, the position and the ways on.
-    pub fn blame(&self, error: Error) -> Error {
-        let Self { position, transaction_id, target, .. } = self;
-        let command = self.row.command_type().as_str_name().trim_start_matches("COMMAND_TYPE_");
-        let mut place = format!("{command} on {}", target.name);
+    pub fn has_key(&self) -> bool {
+        self.identifying().is_ok_and(|cells| self.key(&cells).is_some())
+    }
+
+    /// `None` if the change has no key.
+    pub fn key_condition(&self, sql: &mut Sql) -> Result<Option<String>> {
+        let Some(key) = self.key(&self.identifying()?) else { return Ok(None) };
+        let terms = key.iter().map(|cell| Ok(self.column(*cell).is_equal("", &self.operand(*cell, sql)?)));
+        Ok(Some(terms.collect::<Result<Vec<_>>>()?.join(" AND ")))
+    }
+
+    /// A query that says, of the row with this change's key, whether each of the named columns is as expected.
+    pub fn probe(&self) -> Result<(Sql, Vec<String>)> {
+        let mut sql = Sql::default();
+        let key = self.key_condition(&mut sql)?.unwrap_or_else(|| "false".to_owned());
+        let mut cells = self.identifying()?;
+        cells.retain(|cell| cell.is_old);
+        if self.target.batching == Batching::Never {
+            cells.extend(self.renumbered(&self.new_cells()?));
+        }
+        sql.text =
+            format!("SELECT {} FROM {} WHERE {key}", self.identities(&cells, &mut sql)?.join(", "), self.target.only);
+        Ok((sql, cells.iter().map(|cell| self.column(*cell).name.clone()).collect()))
+    }
+
+    /// A query for a row that has every old value.
+    pub fn look_alikes(&self) -> Result<Sql> {
+        let mut sql = Sql::default();
+        let terms = self.identities(&self.identifying()?, &mut sql)?.join(" AND ");
+        sql.text = format!("SELECT FROM {} WHERE {terms} LIMIT 1", self.target.only);
+        Ok(sql)
+    }
+
+    fn identities(&self, cells: &[Cell<'_>], sql: &mut Sql) -> Result<Vec<String>> {
+        cells.iter().map(|cell| Ok(self.column(*cell).is_identical("", &self.operand(*cell, sql)?))).collect()
+    }
+
+    pub fn command(&self) -> &'static str {
+        self.row.command_type().as_str_name().trim_start_matches("COMMAND_TYPE_")
+    }
+
+    /// The command, the table and the key.
+    pub fn place(&self) -> String {
+        let mut place = format!("{} on {}", self.command(), self.target.name);
         if let Some(key) = self.identifying().ok().and_then(|cells| self.key(&cells)) {
             let parts = key.iter().map(|cell| format!("{} = {}", self.column(*cell).name, show(cell.value)));
             place += &format!(", key ({})", parts.collect::<Vec<_>>().join(", "));
         } else if !self.row.row_id.is_empty() {
             place += &format!(", ROWID {}", self.row.row_id);
         }
+        place
+    }
+
+    /// Adds the place, the position and the ways on.
+    pub fn blame(&self, error: Error) -> Error {
+        let Self { position, transaction_id, target, .. } = self;
+        let place = self.place();
         if position.is_empty() {
             return error.at(place);
         }
@@ -121,9 +179,9 @@ impl Change {
         or_else(error.at(format!("{place}, at position {position}")), &ways)
     }
 
-    fn insert(&self, sql: &mut Sql) -> Result<String> {
+    fn insert(&self, cells: &[Cell<'_>], sql: &mut Sql) -> Result<String> {
         let (mut names, mut values) = (Vec::new(), Vec::new());
-        for cell in self.cells(&self.row.new_values, false)? {
+        for &cell in cells {
             if !self.column(cell).generated {
                 names.push(self.column(cell).quoted.as_str());
                 values.push(self.operand(cell, sql)?);
@@ -136,17 +194,66 @@ impl Change {
         })
     }
 
-    fn assignments(&self, sql: &mut Sql) -> Result<String> {
-        let key = self.key(&self.identifying()?).unwrap_or_default();
+    /// Changes the row that a condition finds.
+    fn modify(&self, condition: &str, new: &[Cell<'_>], sql: &mut Sql) -> Result<String> {
+        let table = &self.target.only;
+        Ok(match self.row.command_type() {
+            CommandType::Delete => format!("DELETE FROM {table} WHERE {condition}"),
+            CommandType::Insert | CommandType::Update => self.update(condition, new, sql)?,
+            _ => format!("UPDATE {table} SET {} WHERE {condition}", self.lob_operation(sql)?),
+        })
+    }
+
+    fn update(&self, condition: &str, new: &[Cell<'_>], sql: &mut Sql) -> Result<String> {
+        let table = &self.target.only;
         let mut assignments = Vec::new();
-        for cell in self.cells(&self.row.new_values, false)? {
-            // An identity column refuses even the value that it has.
-            let is_same_key = key.iter().any(|old| old.place == cell.place && are_identical(old.value, cell.value));
-            if !self.column(cell).generated && !is_same_key {
-                assignments.push(format!("{} = {}", self.column(cell).quoted, self.operand(cell, sql)?));
+        for &cell in new {
+            let TargetColumn { quoted, generated, always_identity, .. } = self.column(cell);
+            if !generated && !always_identity {
+                assignments.push(format!("{quoted} = {}", self.operand(cell, sql)?));
             }
         }
-        Ok(assignments.join(", "))
+        let in_place = match assignments.join(", ") {
+            none if none.is_empty() => format!("SELECT FROM {table} WHERE {condition}"),
+            assignments => format!("UPDATE {table} SET {assignments} WHERE {condition}"),
+        };
+        let same = self.identities(&self.renumbered(new), sql)?.join(" AND ");
+        if same.is_empty() {
+            return Ok(in_place);
+        } else if self.target.batching == Batching::Never {
+            // A delete would fire triggers, and could cascade.
+            return Ok(format!("{in_place} AND {same}"));
+        }
+        // Only an insert can give an identity column another value.
+        let mut values = Vec::new();
+        for (place, column) in self.target.columns.iter().enumerate().filter(|(_, column)| !column.generated) {
+            values.push(match new.iter().find(|cell| cell.place == place) {
+                Some(cell) => format!("{}::{}", self.operand(*cell, sql)?, column.base_type),
+                None => column.quoted.clone(),
+            });
+        }
+        Ok(format!(
+            "WITH kept AS ({in_place} AND {same} {}), \
+                  moved AS (DELETE FROM {table} WHERE {condition} AND NOT ({same}) RETURNING {}), \
+                  inserted AS ({} SELECT * FROM moved RETURNING 1) \
+             SELECT FROM kept UNION ALL SELECT FROM inserted",
+            if assignments.is_empty() { "" } else { "RETURNING 1" },
+            values.join(", "),
+            self.target.insert_whole_rows(),
+        ))
+    }
+
+    /// Such a column refuses even the value that it has.
+    fn renumbered<'a>(&self, new: &[Cell<'a>]) -> Vec<Cell<'a>> {
+        new.iter().filter(|cell| self.column(**cell).always_identity).copied().collect()
+    }
+
+    /// The new values, without the parts of the key that stay as they are.
+    fn new_cells(&self) -> Result<Vec<Cell<'_>>> {
+        let key = self.key(&self.identifying()?).unwrap_or_default();
+        let mut cells = self.cells(&self.row.new_values, false)?;
+        cells.retain(|cell| !key.iter().any(|old| old.place == cell.place && are_identical(old.value, cell.value)));
+        Ok(cells)
     }
 
     fn lob_operation(&self, sql: &mut Sql) -> Result<String> {
@@ -292,14 +399,19 @@ pub fn piece(write: &RowLcr) -> Result<&Value> {
     column.and_then(|column| column.value.as_ref()).ok_or_else(|| broken_stream("a LOB write has no piece"))
 }
 
-/// A key's value, for the message that says which row to mend.
-fn show(value: &Value) -> String {
-    let text = match value {
-        Value::Raw(bytes) => hex::encode(bytes),
+/// A value in the stream's spelling, with bytes in hexadecimal. `None` for NULL, and for what the row does not hold.
+pub fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::Raw(bytes) => Some(hex::encode(bytes)),
+        Value::UndecodableText(text) => Some(hex::encode(&text.data)),
         other => match Parameter::new(other, Storage::Text, Substitutes { nul: true, unavailable: true }) {
-            Ok(Parameter::Text(text)) => text,
-            _ => "?".to_owned(),
+            Ok(Parameter::Text(text)) => Some(text),
+            _ => None,
         },
-    };
-    text.chars().take(LONGEST_KEY_SHOWN).flat_map(char::escape_debug).collect()
+    }
+}
+
+/// A key's value, for the message that says which row to fix.
+fn show(value: &Value) -> String {
+    text(value).unwrap_or_default().chars().take(LONGEST_KEY_SHOWN).flat_map(char::escape_debug).collect()
 }

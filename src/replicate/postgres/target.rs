@@ -54,7 +54,7 @@ const INDEXES: &str = "
                  JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
                  WHERE k.place <= i.indnkeyatts ORDER BY k.place),
         i.indisunique, (SELECT conname::text FROM pg_constraint WHERE conindid = i.indexrelid AND contype = 'p'),
-        NOT i.indimmediate
+        NOT i.indimmediate, (SELECT relname::text FROM pg_class WHERE oid = i.indexrelid)
     FROM pg_index i WHERE i.indrelid = $1 AND i.indisvalid AND i.indexprs IS NULL AND i.indpred IS NULL
     ORDER BY i.indisprimary DESC, i.indexrelid";
 
@@ -125,6 +125,7 @@ pub struct TargetColumn {
 }
 
 pub struct Index {
+    pub name: String,
     pub columns: Vec<String>,
     pub unique: bool,
     pub deferrable: bool,
@@ -192,6 +193,7 @@ impl Target {
                 unique: row.try_get(1)?,
                 primary_key: row.try_get(2)?,
                 deferrable: row.try_get(3)?,
+                name: row.try_get(4)?,
             })
         };
         let uncaptured = definition.columns.iter().filter(|column| !is_captured(column));

@@ -60,9 +60,9 @@ impl Destination for Memory<'_> {
         self.pending.checkpoint.get_or_insert_with(|| heartbeat.into());
         Ok(())
     }
-    fn instantiate(&mut self, _: Option<&NamedTable>, scn: Scn) -> Result<()> {
+    fn instantiate(&mut self, _: Option<&NamedTable>, scn: Scn) -> Result<Option<StreamName>> {
         self.pending.copy_scn = Some(scn);
-        Ok(())
+        Ok(None)
     }
     fn await_copy(&mut self, name: &StreamName) {
         self.pending.phases.insert(name.clone(), Phase::AwaitsCopy);
@@ -79,7 +79,7 @@ impl Destination for Memory<'_> {
         self.step()
     }
     async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
-        self.instantiate(None, completion.scn)
+        self.instantiate(None, completion.scn).map(drop)
     }
     fn end_first_copy(&mut self, scn: Option<Scn>) {
         self.pending.first_copy = Some(if scn.is_some() { FirstCopy::Made } else { FirstCopy::Declined });

@@ -54,3 +54,22 @@ fn a_key_that_changes_to_an_equal_one_is_written_and_one_that_is_only_equal_is_n
     setup.source.sql("DELETE FROM batched");
     setup.apply_to_failure("DELETE on public.batched");
 }
+
+#[test]
+fn an_identity_column_that_is_not_the_key_follows_the_source() {
+    const SCHEMA: &str = "CREATE TABLE batched (k text PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, v int);
+        CREATE TABLE alone (LIKE batched INCLUDING ALL, UNIQUE (n));
+        CREATE TABLE whole (LIKE batched INCLUDING ALL); ALTER TABLE whole REPLICA IDENTITY FULL;
+        CREATE TABLE numbered (n int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, k text, v int)";
+    let setup = Replication::start(SCHEMA);
+    setup.replica().sql(SCHEMA);
+    setup.catch_up(&[]);
+    for change in
+        ["INSERT INTO {} (k) VALUES ('a'), ('b')", "UPDATE {} SET v = 1", "UPDATE {} SET n = DEFAULT WHERE k = 'a'"]
+    {
+        for table in ["batched", "alone", "whole", "numbered"] {
+            setup.source.sql(&change.replace("{}", table));
+        }
+        setup.catch_up(&[]);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod batches;
 mod client;
+mod conflicts;
 mod crashes;
 pub mod engine;
 mod identity;
@@ -9,6 +10,7 @@ mod oracle;
 mod postgres;
 pub mod replica;
 pub mod script;
+mod silence;
 mod stops;
 mod subscribe;
 mod upgrade;

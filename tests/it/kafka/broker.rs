@@ -22,7 +22,7 @@ use tempfile::TempDir;
 
 use crate::{
     postgres::cluster::free_port,
-    support::{PATIENCE, Process, run, tool, wait_for, wait_until},
+    support::{PATIENCE, Process, Proxy, run, tool, wait_for, wait_until},
 };
 
 pub const PASSWORD: &str = "open-sesame";
@@ -32,6 +32,8 @@ pub struct Broker {
     pub address: String,
     /// Wants TLS with `certificate`, and SCRAM for the user `tailrace`.
     pub secure_address: String,
+    /// A client that starts here is told to stay with it.
+    pub proxy: Proxy,
     dir: TempDir,
 }
 
@@ -75,7 +77,10 @@ impl Broker {
         let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut taken = BTreeSet::new();
         let mut ports = std::iter::repeat_with(free_port).filter(|port| taken.insert(*port));
-        let [address, secure_address, controller] = [(); 3].map(|()| format!("127.0.0.1:{}", ports.next().unwrap()));
+        let [address, secure_address, proxied, controller] =
+            [(); 4].map(|()| format!("127.0.0.1:{}", ports.next().unwrap()));
+        let proxy = Proxy::to(&proxied);
+        let proxy_port = proxy.port();
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         fs::write(dir.path().join("ca.pem"), identity.cert.pem()).unwrap();
         fs::write(dir.path().join("keystore.pem"), identity.signing_key.serialize_pem() + &identity.cert.pem())
@@ -85,8 +90,9 @@ impl Broker {
              node.id=1
              controller.quorum.voters=1@{controller}
              controller.listener.names=CONTROLLER
-             listeners=PLAINTEXT://{address},SASL_SSL://{secure_address},CONTROLLER://{controller}
-             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
+             listeners=PLAINTEXT://{address},SASL_SSL://{secure_address},PROXIED://{proxied},CONTROLLER://{controller}
+             advertised.listeners=PLAINTEXT://{address},SASL_SSL://{secure_address},PROXIED://127.0.0.1:{proxy_port}
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT
              sasl.enabled.mechanisms=SCRAM-SHA-256
              listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=\
                  org.apache.kafka.common.security.scram.ScramLoginModule required;
@@ -108,7 +114,7 @@ impl Broker {
         format.args(["kafka.tools.StorageTool", "format", "-c", "broker.properties", "-t", "dGFpbHJhY2UtdGVzdC1pZA"]);
         format.args(["--add-scram", &format!("SCRAM-SHA-256=[name=tailrace,password={PASSWORD}]")]);
         run(format.current_dir(&dir)).succeeded();
-        Self { process: launch(&dir, &address), address, secure_address, dir }
+        Self { process: launch(&dir, &address), address, secure_address, proxy, dir }
     }
 
     /// After `kill -9`.

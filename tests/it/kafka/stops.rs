@@ -175,6 +175,22 @@ fn a_transaction_that_outlasts_kafkas_timeout_is_published_again_whole() {
     assert_eq!(keys(&play), [1, 2]);
 }
 
+#[test]
+fn swallowed_connections_are_given_up() {
+    let play = Play::new("silent");
+    play.stage.commit([Kind::Table(definition()), row(1, "a"), row(2, "b")]);
+    play.stage.script().withheld_from = Some(2);
+    let brokers = format!("127.0.0.1:{}", play.broker.proxy.port());
+    let flags = ["--brokers", &brokers, "--idle-exit", "0", "-X", "message.timeout.ms=5000"];
+    let mut publisher = Process::spawn(play.stage.command(&["kafka", "silent"]).args(flags));
+    wait_until("the stream to break off", || publisher.stderr().contains("trying again: cut"));
+    play.broker.proxy.swallow_open_connections();
+    play.stage.script().withheld_from = None;
+    let log = publisher.wait().succeeded().stderr;
+    assert!(log.contains("trying again: cannot publish to silent"), "{log}");
+    assert_eq!(keys(&play), [1, 2]);
+}
+
 /// Starts a publisher, which gets a definition and one row and then waits for the rest of their transaction.
 fn stall_after_first_row(play: &Play, flags: &[&str]) -> Process {
     play.stage.script().withheld_from = Some(2);
