@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use super::{
-    replicate::{GOING_ON, ReplicateArgs},
+    replicate::{EXISTING_ROWS, GOING_ON, ReplicateArgs},
     spec::values::Interval,
     subscribe::until_signalled,
 };
@@ -35,6 +35,11 @@ pub struct Args {
     #[command(flatten)]
     replicate: ReplicateArgs,
 
+    /// How many tables, or ranges of a large one, are copied at once. Each takes a connection to both databases
+    #[arg(long, value_name = "N", default_value = "4", help_heading = EXISTING_ROWS)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=16))]
+    jobs: u8,
+
     /// What to do with a change that does not fit the destination's row. Unless it stops, apply records each such
     /// change in tailrace_apply.conflicts
     #[arg(long, value_name = "ACTION", ignore_case = true, default_value = "stop", help_heading = GOING_ON)]
@@ -48,7 +53,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let stream = args.replicate.start(args.subscriber)?;
+    let mut stream = args.replicate.start(args.subscriber)?;
+    stream.jobs = args.jobs.into();
     if args.destination_timeout.0 < Duration::from_secs(1) {
         return Err(Error::invalid("--destination-timeout must be at least 1s"));
     }

@@ -10,10 +10,10 @@ use crate::{
     error::{Error, Result},
     lcr::notice_name,
     proto::NoticeKind,
-    replicate::{NamedTable, Options, Reporter},
+    replicate::{CopyProgress, NamedTable, Options, Reporter},
 };
 
-const EXISTING_ROWS: &str = "Existing rows";
+pub const EXISTING_ROWS: &str = "Existing rows";
 pub const GOING_ON: &str = "Going on after a stop";
 
 #[derive(clap::Args)]
@@ -60,7 +60,8 @@ pub struct ReplicateArgs {
 impl ReplicateArgs {
     /// Starts the log, and gives the engine's options.
     pub fn start(self, subscriber: String) -> Result<Options> {
-        logging::start(if self.client.json { LogFormat::Json } else { self.log_format }, self.log_level);
+        let log_format = if self.client.json { LogFormat::Json } else { self.log_format };
+        logging::start(log_format, self.log_level);
         Ok(Options {
             connection: self.client.connection()?,
             capture: self.capture,
@@ -68,6 +69,8 @@ impl ReplicateArgs {
             idle_exit: self.idle_exit.map(|idle| idle.0),
             longest_outage: self.idle_exit.map(|_| LONGEST_OUTAGE),
             copy: !self.no_copy && self.instantiation_scn.is_empty(),
+            jobs: 1,
+            copy_progress: CopyProgress::new(matches!(log_format, LogFormat::Text)),
             instantiations: self.instantiation_scn,
             recopy: self.recopy,
             start_over: self.start_over,

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use bytes::Bytes;
+use prost::Message;
 
 use super::{
-    Connection, Error,
-    responses::{Responses, outlines, take_lcr},
+    Channel, Connection, Error,
+    responses::{Responses, malformed, outlines, take_lcr},
 };
-use crate::proto::{CopyCompletion, CopyTablesRequest, Lcr};
+use crate::proto::{CopyCompletion, CopyPlan, CopyTablesRequest, CopyTablesResponse, Lcr};
 
 /// One step of a [`TableCopy`].
 #[derive(Clone, Debug)]
@@ -30,6 +31,8 @@ pub(crate) enum CopyFrame {
 /// Tables as they are at one SCN. A copy cannot be resumed: after an error, begin another.
 pub struct TableCopy {
     responses: Responses,
+    /// A response that has only been looked at.
+    unread: Option<Bytes>,
     /// What is left of the latest response.
     run: Bytes,
     end: Option<Result<CopyCompletion, Error>>,
@@ -39,14 +42,26 @@ impl Connection {
     /// Starts a copy, which ends any other stream of the subscriber. Subscribe when it is complete.
     ///
     /// A source that cannot be copied, which Oracle is, refuses with the reason `COPY_UNSUPPORTED`, here or at the
-    /// first [`TableCopy::next`].
+    /// first [`TableCopy::next`]. A plan is no [`CopyEvent`]: ask for one with the generated client.
     pub async fn copy_tables(&self, request: CopyTablesRequest) -> Result<TableCopy, Error> {
-        let responses = Responses::open(self.connect().await?, "/tailrace.v1.LcrService/CopyTables", request).await?;
-        Ok(TableCopy { responses, run: Bytes::new(), end: None })
+        TableCopy::open(self.connect().await?, request).await
     }
 }
 
 impl TableCopy {
+    pub(crate) async fn open(channel: Channel, request: CopyTablesRequest) -> Result<Self, Error> {
+        let responses = Responses::open(channel, "/tailrace.v1.LcrService/CopyTables", request).await?;
+        Ok(Self { responses, unread: None, run: Bytes::new(), end: None })
+    }
+
+    /// Waits for the first response. Unless that is a plan, it is left for [`Self::next_frame`].
+    pub(crate) async fn plan(&mut self) -> Result<Option<CopyPlan>, Error> {
+        let response = self.responses.next_encoded().await?;
+        let plan = CopyTablesResponse::decode(&response[..]).map_err(|_| malformed())?.plan;
+        self.unread = plan.is_none().then_some(response);
+        Ok(plan)
+    }
+
     /// Waits for the next event. After the completion or an error, it repeats that.
     pub async fn next(&mut self) -> Result<CopyEvent, Error> {
         while self.run.is_empty() {
@@ -63,7 +78,11 @@ impl TableCopy {
         if let Some(end) = self.end.clone() {
             return end.map(CopyFrame::Complete);
         }
-        let response = self.responses.next().await.and_then(|(run, completion)| {
+        let response = match self.unread.take() {
+            Some(response) => Responses::split(response),
+            None => self.responses.next().await,
+        };
+        let response = response.and_then(|(run, completion)| {
             outlines(&run).try_for_each(|lcr| lcr.map(drop))?;
             Ok((run, completion))
         });

@@ -38,7 +38,7 @@ pub(crate) use self::{
     backoff::Backoff,
     copy::CopyFrame,
     receiver::Frame,
-    responses::{decode_lcr, split_lcr},
+    responses::{decode_lcr, first_lcr, split_lcr},
 };
 pub use self::{
     connection::{Channel, Connection},

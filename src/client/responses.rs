@@ -35,7 +35,14 @@ impl Responses {
 
     /// The next response's run of LCRs, which may be empty, and its other message. Neither stream just ends.
     pub(super) async fn next<Other: Message + Default>(&mut self) -> Result<(Bytes, Option<Other>), Error> {
-        let response = self.0.message().await?.ok_or_else(Error::ended)?;
+        Self::split(self.next_encoded().await?)
+    }
+
+    pub(super) async fn next_encoded(&mut self) -> Result<Bytes, Error> {
+        self.0.message().await?.ok_or_else(Error::ended)
+    }
+
+    pub(super) fn split<Other: Message + Default>(response: Bytes) -> Result<(Bytes, Option<Other>), Error> {
         let is_lcr = |field: &wire::Field<'_>| field.number == u32::from(RUN_LCR);
         if wire::fields(&response).all(|field| field.is_ok_and(|field| is_lcr(&field))) {
             return Ok((response, None));
@@ -91,13 +98,18 @@ pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
 
 /// Takes the first LCR of `run`, still encoded.
 pub(crate) fn split_lcr(run: &mut Bytes) -> Result<Bytes, Error> {
-    let Some(Ok(wire::Field { content: Content::Delimited(bytes), encoded, .. })) = wire::fields(run).next() else {
-        return Err(malformed());
-    };
-    let (length, header_length) = (encoded.len(), encoded.len() - bytes.len());
-    let mut lcr = run.split_to(length);
-    lcr.advance(header_length);
+    let (lcr, rest) = first_lcr(run)?;
+    let (length, lcr) = (run.len() - rest.len(), run.slice_ref(lcr));
+    run.advance(length);
     Ok(lcr)
+}
+
+/// The first LCR of `run`, and the rest of the run.
+pub(crate) fn first_lcr(run: &[u8]) -> Result<(&[u8], &[u8]), Error> {
+    match wire::fields(run).next() {
+        Some(Ok(wire::Field { content: Content::Delimited(lcr), encoded, .. })) => Ok((lcr, &run[encoded.len()..])),
+        _ => Err(malformed()),
+    }
 }
 
 /// Fails at what this client does not know.
@@ -116,7 +128,7 @@ pub(crate) fn decode_lcr(bytes: &[u8]) -> Result<Lcr, Error> {
     Ok(lcr)
 }
 
-fn malformed() -> Error {
+pub(super) fn malformed() -> Error {
     Error::broken("a response is not valid protobuf")
 }
 

@@ -18,8 +18,8 @@ pub use self::{
     rule_history::{RuleHistory, RuleVersion},
     settings::{AccessPolicy, SourceSettings, check_setting_length},
     source::{
-        Checkpoint, Copier, CopyRequest, Database, Inspector, Progress, RetainedLog, Run, Slots, SnapshotLoader,
-        Source, SourceState, StateWrite, Supervisor, Tolerance, UsedSequence,
+        Checkpoint, Copier, CopyRange, CopyRequest, CopySnapshot, Database, Inspector, Progress, RetainedLog, Run,
+        Slots, SnapshotLoader, Source, SourceState, StateWrite, Supervisor, TableSize, Tolerance, UsedSequence,
     },
     spool::{Scratch, Spool},
     stages::{Builder, Cut, MAX_PARALLELISM, Preparer, Reader, run_stages},

@@ -63,6 +63,41 @@ pub trait Copier {
     /// Sends tables as they are at one SCN, and returns that SCN: the copy holds exactly the commits up to it.
     /// `send` gets runs of LCRs marked `initial_copy`, without positions: each table's definition, then its rows.
     fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn>;
+
+    /// Fixes an SCN as of which the tables can then be read one by one. It locks none of them.
+    fn snapshot(&self, request: &CopyRequest) -> Result<Box<dyn CopySnapshot>>;
+}
+
+/// Tables as they are at one SCN, for several threads to read.
+pub trait CopySnapshot: Send + Sync {
+    fn scn(&self) -> Scn;
+
+    /// The tables of the request, in its order.
+    fn sizes(&self) -> &[TableSize];
+
+    /// Sends one range of each of `tables`, as [`Copier::copy`] does. Fails with `Reason::TablesChanging` if one can no
+    /// longer be read as of the SCN.
+    fn read(
+        &self,
+        tables: &[(String, String)],
+        range: CopyRange,
+        send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct TableSize {
+    pub object_id: u64,
+    pub estimated_rows: u64,
+    pub bytes: u64,
+    pub is_splittable: bool,
+}
+
+/// One of `count` ranges, which together have each row of a table once.
+#[derive(Clone, Copy)]
+pub struct CopyRange {
+    pub index: u32,
+    pub count: u32,
 }
 
 /// A source that can be asked about the database as it is now. Names are the source's own.
@@ -120,6 +155,7 @@ pub struct RetainedLog {
     pub warning: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct CopyRequest {
     pub capture_id: String,
     pub rules: Arc<Rules>,

@@ -19,13 +19,15 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     pgclient::connection::{Mode, spell_lsn},
-    pipeline::{Copier, CopyRequest, Database, Output, RetainedLog, Run, Slots, Source, Supervisor, Tolerance},
+    pipeline::{
+        Copier, CopyRequest, CopySnapshot, Database, Output, RetainedLog, Run, Slots, Source, Supervisor, Tolerance,
+    },
     proto::{Dialect, DictionaryVersion, Finding},
     rules::{Catalog, Rules},
 };
 
 pub struct Postgres {
-    server: Server,
+    server: Arc<Server>,
     stored: Stored,
     publications: Mutex<HashMap<String, Arc<Publications>>>,
     sightings: Sightings,
@@ -33,7 +35,7 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn new(server: Server, stored: Stored) -> Self {
-        Self { server, stored, publications: Mutex::default(), sightings: Sightings::default() }
+        Self { server: Arc::new(server), stored, publications: Mutex::default(), sightings: Sightings::default() }
     }
 
     fn publications(&self, capture_id: &str) -> Arc<Publications> {
@@ -131,7 +133,7 @@ impl Source for Postgres {
     }
 
     fn inspector(&self) -> Option<&dyn crate::pipeline::Inspector> {
-        Some(&self.server)
+        Some(&*self.server)
     }
 
     fn slots(&self) -> Option<&dyn Slots> {
@@ -162,5 +164,11 @@ impl Copier for Postgres {
         let scn = copy::copy(&self.server, request, send)?;
         self.stored.note_copy(&request.capture_id, scn)?;
         Ok(scn)
+    }
+
+    fn snapshot(&self, request: &CopyRequest) -> Result<Box<dyn CopySnapshot>> {
+        let snapshot = copy::SharedSnapshot::take(&self.server, request)?;
+        self.stored.note_copy(&request.capture_id, snapshot.scn())?;
+        Ok(Box::new(snapshot))
     }
 }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use super::{NamedTable, StreamName, row::EncodedRow};
+use super::{NamedTable, StreamName, copy::Loader, row::EncodedRow};
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{CopyCompletion, Heartbeat, Lcr, Notice, TableDefinition},
+    proto::{Heartbeat, Lcr, Notice, TableDefinition},
 };
 
 /// A transactional store of changes, with its own record of how far it is.
 ///
 /// Nothing that a method changes, rows or state, may last unless [`Self::commit`] follows. After any error the
 /// destination is dropped, and the next session opens another.
-pub trait Destination {
+pub trait Destination: Loader {
     /// What the log says that the program is doing, such as "applying".
     const ACTIVITY: &str;
     /// The highest level that makes a difference to it.
@@ -43,13 +43,7 @@ pub trait Destination {
     /// Makes a table await a copy that replaces its rows. Gives its name, and the phase that it had.
     fn await_recopy(&mut self, table: &NamedTable) -> Result<(StreamName, Phase)>;
 
-    /// Writes the next LCR of a copy.
-    async fn load(&mut self, lcr: Lcr) -> Result<()>;
-
-    /// Records that the tables of a copy are whole.
-    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()>;
-
-    /// Records that the first copy was made as of an SCN, or is not going to be.
+    /// Records the SCN of the first copy, whose tables are loaded or await it, or that there is not going to be one.
     fn end_first_copy(&mut self, scn: Option<Scn>);
 
     /// Writes a row change or a piece of one, which no copy holds and no option skips.
@@ -113,7 +107,7 @@ impl From<&Heartbeat> for Checkpoint {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FirstCopy {
     Due,
-    /// Tables that come into the stream later are copied too.
+    /// Or begun. Tables that come into the stream later are copied too.
     Made,
     Declined,
 }

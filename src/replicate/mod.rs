@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-pub use self::report::Reporter;
+pub use self::{copy::CopyProgress, report::Reporter};
 use self::{
     destination::{Destination, Opening},
     retry::Retry,
@@ -70,6 +70,9 @@ pub struct Options {
     pub longest_outage: Option<Duration>,
     /// On the first run, copy the tables if the source can be copied.
     pub copy: bool,
+    /// The most tables, or ranges of one, that are copied at once.
+    pub jobs: usize,
+    pub copy_progress: CopyProgress,
     /// The SCNs as of which the user has loaded one table, or all. They are stored.
     pub instantiations: Vec<(Option<NamedTable>, Scn)>,
     pub recopy: Vec<NamedTable>,

@@ -16,6 +16,7 @@ use crate::{
 
 const LAST_CHUNK: u8 = 10;
 const PIECEWISE: u8 = 11;
+const TYPED_TEXT: u32 = 2;
 
 #[derive(Default)]
 pub struct EncodedRow<'a> {
@@ -39,6 +40,8 @@ pub struct EncodedColumn<'a> {
     pub kind: u8,
     /// That field's bytes, if it has a length.
     pub content: &'a [u8],
+    /// Its bits, if it is a boolean or a double.
+    pub bits: u64,
     column: &'a [u8],
 }
 
@@ -99,16 +102,25 @@ impl<'a> EncodedRow<'a> {
 impl<'a> EncodedColumn<'a> {
     #[inline]
     fn read(column: &'a [u8], is_old: bool) -> Result<Self> {
-        let mut read = Self { is_old, name: &[], kind: 0, content: &[], column };
+        let mut read = Self { is_old, name: &[], kind: 0, content: &[], bits: 0, column };
         for part in wire::fields(column) {
             let part = part?;
             match (number(&part), part.content) {
                 (field::column::NAME, Content::Delimited(name)) => read.name = name,
                 (kind, Content::Delimited(content)) => (read.kind, read.content) = (kind, content),
+                (kind, Content::Varint(bits) | Content::Fixed64(bits)) => (read.kind, read.bits) = (kind, bits),
                 (kind, _) => read.kind = kind,
             }
         }
         Ok(read)
+    }
+
+    /// The text of a `TypedValue`, unless that is empty.
+    pub fn typed_text(&self) -> Option<&'a [u8]> {
+        wire::fields(self.content).find_map(|part| match part {
+            Ok(wire::Field { number: TYPED_TEXT, content: Content::Delimited(text), .. }) => Some(text),
+            _ => None,
+        })
     }
 
     /// `None` for a kind of value that this version does not know.

@@ -87,7 +87,12 @@ impl<'a, D: Destination> Session<'a, D> {
             self.retry.initialized = true;
         }
         self.dispatcher.needs_copy = false;
-        self.copier.copy_awaited(&mut self.destination).await?;
+        let committed_tables = self.options.copy_progress.committed_tables();
+        let copied = self.copier.copy_awaited(&mut self.destination).await;
+        if self.options.copy_progress.committed_tables() > committed_tables {
+            self.retry.end_outage();
+        }
+        copied?;
         Ok(std::mem::take(&mut self.copier.has_asked) || has_checked)
     }
 

@@ -9,49 +9,68 @@ use std::{
 
 use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 
-use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations};
+use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations, plan::Plan};
 use crate::{
     error::{Class, Error, IoContext, Reason, Result},
     lcr::{Scn, wire},
     pipeline::{CopyRequest, Source},
-    proto::{CopyCompletion, CopyTablesRequest, Instantiation, TableName},
+    proto::{CopyCompletion, CopyTablesRequest, CopyTablesResponse, Instantiation, TableName},
     rules::{Catalog, Rules},
 };
 
 /// With the largest LCR after it, a response is under 4 MiB.
 const RESPONSE_BYTES: usize = 1 << 20;
 /// A copy holds a snapshot, which keeps the source from cleaning up, so it does not wait for its reader for ever.
-const STALL_LIMIT: Duration = Duration::from_secs(600);
+pub(super) const STALL_LIMIT: Duration = Duration::from_secs(600);
 
-type Name = (String, String);
+pub(super) type Name = (String, String);
+
+/// The source's tables under each name of the stream.
+pub(super) type Chosen = BTreeMap<Name, Vec<Name>>;
 
 pub struct CopyStream {
     connection: Arc<Connection>,
-    runs: mpsc::Receiver<Vec<u8>>,
+    responses: mpsc::Receiver<Delivery<CopyTablesResponse>>,
     worker: Option<thread::JoinHandle<Result<CopyCompletion>>>,
-    first: Option<Delivery<CopyCompletion>>,
+    first: Option<Delivery<CopyTablesResponse>>,
 }
 
 impl CopyStream {
+    /// Starts `work` on a thread of its own, and waits for its first response. `runtime` is the one that reads the stream.
+    pub(super) fn start(
+        connection: Arc<Connection>,
+        runtime: &Handle,
+        work: impl FnOnce(CopySender) -> Result<CopyCompletion> + Send + 'static,
+    ) -> Result<Self> {
+        let (sender, responses) = mpsc::channel(1);
+        let output = CopySender { connection: Arc::clone(&connection), sender, runtime: runtime.clone() };
+        let worker =
+            thread::Builder::new().name("copy".to_owned()).spawn(|| work(output)).doing(|| "start a thread")?;
+        let mut stream = Self { connection, responses, worker: Some(worker), first: None };
+        stream.first = Some(runtime.block_on(stream.next())?);
+        Ok(stream)
+    }
+
     /// Waits for the next response. The completion or an error is the stream's end.
-    pub async fn next(&mut self) -> Result<Delivery<CopyCompletion>> {
+    pub async fn next(&mut self) -> Result<Delivery<CopyTablesResponse>> {
         let next = async {
             if let Some(first) = self.first.take() {
                 return Ok(first);
             }
-            if let Some(run) = self.runs.recv().await {
-                return Ok(Delivery::Lcrs(run));
+            if let Some(response) = self.responses.recv().await {
+                return Ok(response);
             }
             // The channel closes as the thread returns, so this is no wait to speak of.
             let outcome = self.worker.take().and_then(|worker| worker.join().ok());
-            outcome.unwrap_or_else(|| Err(Error::internal("the copy was interrupted"))).map(Delivery::Other)
+            let completion = outcome.unwrap_or_else(|| Err(Error::internal("the copy was interrupted")))?;
+            Ok(Delivery::Other(CopyTablesResponse { completion: Some(completion), ..Default::default() }))
         };
         self.connection.unless_ended(next).await
     }
 }
 
 impl Subscribers {
-    /// Starts a copy on a thread of its own, and waits for its first response. `runtime` is the one that reads the stream.
+    /// Starts a copy, a plan or a part of one, and waits for its first response.
     pub fn copy(
         self: &Arc<Self>,
         request: CopyTablesRequest,
@@ -59,47 +78,68 @@ impl Subscribers {
         rules: Arc<Rules>,
         runtime: Handle,
     ) -> Result<CopyStream> {
-        // Taken before the tables are listed: whatever has a commit up to here is either listed or gone.
-        let scanned_scn = self.queue.watch().borrow().scanned_scn;
-        let chosen = choose_tables(&*source.catalog(None)?, &rules, &request.tables)?;
-        let entry = |(owner, name): Name, scn| Instantiation { object_owner: owner, object_name: name, scn };
-        let mut instantiations: Vec<_> = chosen.keys().map(|name| entry(name.clone(), Scn::MAX)).collect();
-        if request.tables.is_empty() && scanned_scn > 0 {
-            instantiations.insert(0, entry(Name::default(), scanned_scn));
+        if request.detached && (request.plan || request.part.is_some()) {
+            return Err(Error::invalid("a detached copy has no plan").remedy("Name a subscriber for it"));
         }
-        Instantiations::new(&instantiations)?;
-        let tables = chosen.into_values().flatten().collect();
+        if let Some(part) = &request.part {
+            return self.copy_part(&request.subscriber, part, &runtime);
+        }
+        // Taken before the tables are listed: whatever has a commit up to here is either listed or gone.
+        let scanned_scn = if request.tables.is_empty() { self.queue.watch().borrow().scanned_scn } else { 0 };
+        let chosen = choose_tables(&*source.catalog(None)?, &rules, &request.tables)?;
+        Instantiations::new(&instantiations(&chosen, scanned_scn, Scn::MAX))?;
+        let tables = chosen.values().flatten().cloned().collect();
         let copy = CopyRequest { capture_id: self.capture_id.clone(), rules, tables };
 
-        // The subscriber holds the queue before the snapshot is taken, so no later change can be deleted.
-        let name = request.subscriber.clone();
-        self.with_subscriber(&name, request.create_subscriber, || {
-            let connection = self.connect(&name)?;
-            let (sender, runs) = mpsc::channel(1);
-            let subscribers = Arc::clone(self);
-            let output = CopySender { connection: Arc::clone(&connection), sender, runtime: runtime.clone() };
-            let work = move || {
-                let scn =
-                    source.copier().ok_or_else(|| cannot_copy(&*source))?.copy(&copy, &mut |run| output.send(&run))?;
-                instantiations.iter_mut().for_each(|entry| entry.scn = entry.scn.min(scn));
-                if request.client_keeps_instantiations {
-                    subscribers.remember(&request.subscriber, &instantiations)?;
-                } else {
-                    // Every row has been taken, and nobody has replaced this stream.
-                    output.wait_for_room()?;
-                    subscribers.instantiate(&request.subscriber, |member| {
-                        output.connection.check().map(|()| merge(&member.registration.instantiations, &instantiations))
-                    })?;
-                }
-                Ok(CopyCompletion { scn, instantiations, epoch: subscribers.epoch, capture_id: copy.capture_id })
-            };
-            let worker = thread::Builder::new().name("copy".to_owned()).spawn(work).doing(|| "start a thread")?;
-            // A copy that the source refuses fails here, and so leaves no new subscriber behind.
-            let mut stream = CopyStream { connection, runs, worker: Some(worker), first: None };
-            stream.first = Some(runtime.block_on(stream.next())?);
-            Ok(stream)
+        let (name, creates, is_detached) = (request.subscriber.clone(), request.create_subscriber, request.detached);
+        let subscribers = Arc::clone(self);
+        let work = move |output: CopySender| {
+            let copier = source.copier().ok_or_else(|| cannot_copy(&*source))?;
+            if request.plan {
+                let snapshot = copier.snapshot(&copy)?;
+                subscribers.remember(&request.subscriber, &instantiations(&chosen, scanned_scn, snapshot.scn()))?;
+                return Err(Plan::new(snapshot, chosen).hold(scanned_scn, &output));
+            }
+            let scn = copier.copy(&copy, &mut |run| output.send(&run))?;
+            let instantiations = instantiations(&chosen, scanned_scn, scn);
+            if !request.detached {
+                subscribers.record_copy(&request, &instantiations, &output)?;
+            }
+            Ok(subscribers.completion(scn, instantiations))
+        };
+        if is_detached {
+            self.check_open()?;
+            return CopyStream::start(Arc::default(), &runtime, work);
+        }
+        // The subscriber holds the queue before the snapshot is taken, so no later change can be deleted. A copy that
+        // the source refuses fails here, and so leaves no new subscriber behind.
+        self.with_subscriber(&name, creates, || CopyStream::start(self.connect(&name)?, &runtime, work))
+    }
+
+    fn record_copy(&self, request: &CopyTablesRequest, copied: &[Instantiation], output: &CopySender) -> Result<()> {
+        if request.client_keeps_instantiations {
+            return self.remember(&request.subscriber, copied);
+        }
+        // Every row has been taken, and nobody has replaced this stream.
+        output.wait_for_room()?;
+        self.instantiate(&request.subscriber, |member| {
+            output.connection.check().map(|()| merge(&member.registration.instantiations, copied))
         })
     }
+
+    pub(super) fn completion(&self, scn: Scn, instantiations: Vec<Instantiation>) -> CopyCompletion {
+        CopyCompletion { scn, instantiations, epoch: self.epoch, capture_id: self.capture_id.clone() }
+    }
+}
+
+/// What makes the stream go on from a copy as of `scn`. A `scanned_scn` other than 0 is for all other tables.
+fn instantiations(chosen: &Chosen, scanned_scn: Scn, scn: Scn) -> Vec<Instantiation> {
+    let others = (scanned_scn > 0).then(|| instantiation(Name::default(), scanned_scn.min(scn)));
+    others.into_iter().chain(chosen.keys().map(|name| instantiation(name.clone(), scn))).collect()
+}
+
+pub(super) fn instantiation((object_owner, object_name): Name, scn: Scn) -> Instantiation {
+    Instantiation { object_owner, object_name, scn }
 }
 
 fn cannot_copy(source: &dyn Source) -> Error {
@@ -107,39 +147,40 @@ fn cannot_copy(source: &dyn Source) -> Error {
         .remedy(source.database().dialect.spec().instead_of_copy)
 }
 
-struct CopySender {
-    connection: Arc<Connection>,
-    sender: mpsc::Sender<Vec<u8>>,
-    runtime: Handle,
+pub(super) struct CopySender {
+    pub connection: Arc<Connection>,
+    pub sender: mpsc::Sender<Delivery<CopyTablesResponse>>,
+    pub runtime: Handle,
 }
 
 impl CopySender {
-    fn send(&self, mut run: &[u8]) -> Result<()> {
+    pub fn send(&self, mut run: &[u8]) -> Result<()> {
         while !run.is_empty() {
             let mut lcrs = wire::fields(run);
             while run.len() - lcrs.rest().len() < RESPONSE_BYTES && lcrs.next().transpose()?.is_some() {}
             let (part, rest) = run.split_at(run.len() - lcrs.rest().len());
-            self.wait_for_room()?.send([&[0; HEADROOM], part].concat());
+            self.wait_for_room()?.send(Delivery::Lcrs([&[0; HEADROOM], part].concat()));
             run = rest;
         }
         Ok(())
     }
 
-    fn wait_for_room(&self) -> Result<mpsc::Permit<'_, Vec<u8>>> {
+    pub fn wait_for_room(&self) -> Result<mpsc::Permit<'_, Delivery<CopyTablesResponse>>> {
         self.runtime.block_on(self.connection.unless_ended(async {
-            let room = timeout(STALL_LIMIT, self.sender.reserve()).await.map_err(|_| {
-                let cause = format!("the copy was not read for {} seconds", STALL_LIMIT.as_secs());
-                Error::new(Class::Conflict, Reason::CopyStalled, cause)
-                    .remedy("Discard what has arrived, and copy again")
-            })?;
+            let room = timeout(STALL_LIMIT, self.sender.reserve()).await.map_err(|_| stalled())?;
             room.map_err(|_| Error::stopped())
         }))
     }
 }
 
-/// The source's tables under each chosen name of the stream. Those that share one share its SCN, so they go together.
-fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[TableName]) -> Result<BTreeMap<Name, Vec<Name>>> {
-    let (mut captured, mut renamed) = (BTreeMap::<Name, Vec<Name>>::new(), BTreeMap::new());
+pub(super) fn stalled() -> Error {
+    let cause = format!("the copy was not read for {} seconds", STALL_LIMIT.as_secs());
+    Error::new(Class::Conflict, Reason::CopyStalled, cause).remedy("Discard what has arrived, and copy again")
+}
+
+/// Tables that share a name in the stream share its SCN, so they go together.
+fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[TableName]) -> Result<Chosen> {
+    let (mut captured, mut renamed) = (Chosen::new(), BTreeMap::new());
     for table in catalog.tables() {
         let plan = rules.plan(&table);
         if plan.captures() {

@@ -6,6 +6,7 @@ mod continuity;
 mod copy;
 mod filter;
 mod hold;
+mod plan;
 mod record;
 mod report;
 mod roster;
@@ -93,6 +94,8 @@ struct Member {
 struct Connection {
     ended: CancellationToken,
     reason: OnceLock<Error>,
+    /// If the stream is that of a copy's plan.
+    plan: OnceLock<Weak<plan::Plan>>,
 }
 
 impl Subscribers {

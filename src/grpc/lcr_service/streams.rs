@@ -17,7 +17,7 @@ use super::{
 use crate::{
     capture::{admin::subscriptions, subscribers::Delivery},
     error::{Class, Error, Reason, Result},
-    proto::{CopyTablesRequest, CopyTablesResponse, SubscribeRequest, SubscribeResponse},
+    proto::{CopyTablesRequest, SubscribeRequest, SubscribeResponse},
 };
 
 /// For the whole service.
@@ -44,7 +44,8 @@ impl LcrService {
 
     pub(super) async fn copy_tables(&self, caller: &Caller, request: CopyTablesRequest) -> Result<Response<Body>> {
         caller.may_act_as(&request.capture, &request.subscriber)?;
-        let permit = admit(&self.copies, MAX_COPIES, "copies")?;
+        // The parts of a plan have a limit of their own.
+        let permit = request.part.is_none().then(|| admit(&self.copies, MAX_COPIES, "copies")).transpose()?;
         let capture = self.service.registry.capture(&request.capture)?;
         let runtime = Handle::current();
         let copy = blocking(move || capture.subscribers()?.copy(request, capture.source()?, capture.rules()?, runtime));
@@ -52,7 +53,7 @@ impl LcrService {
             let Some((mut copy, permit)) = unfinished else { return Ok(None) };
             Ok(Some(match copy.next().await? {
                 Delivery::Lcrs(run) => (frame(run), Some((copy, permit))),
-                Delivery::Other(end) => (encode(&CopyTablesResponse { lcrs: Vec::new(), completion: Some(end) }), None),
+                Delivery::Other(other) => (encode(&other), other.completion.is_none().then_some((copy, permit))),
             }))
         })))
     }

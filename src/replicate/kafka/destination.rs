@@ -11,9 +11,10 @@ use super::{
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{CopyCompletion, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
+    proto::{CopyCompletion, CopyPlan, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
+        copy::{Loader, planned_name},
         destination::{Checkpoint, Destination, FirstCopy, Phase, TableState, Verdict},
         failure::broken_stream,
         row::EncodedRow,
@@ -22,6 +23,40 @@ use crate::{
 
 /// While more is waiting, a Kafka transaction ends at the first commit past this age.
 const BATCH_TIME: Duration = Duration::from_millis(250);
+
+impl Loader for Publisher<'_> {
+    async fn await_first_copy(&mut self, plan: &CopyPlan) -> Result<bool> {
+        let load = self.state.progress.as_ref().and_then(|progress| progress.awaits).or(Some(Load::First));
+        for table in &plan.tables {
+            self.state.put(planned_name(table), Table::new(TableDefinition::default(), load));
+        }
+        if plan.scanned_scn > 0 {
+            self.state.set_copied(StreamName::default(), plan.scanned_scn);
+        }
+        Ok(true)
+    }
+
+    async fn load(&mut self, mut lcr: Lcr) -> Result<()> {
+        if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
+            return self.publish_row(lcr, row).await;
+        }
+        match &lcr.kind {
+            Some(Kind::Table(definition)) => self.define(&lcr, definition).await,
+            Some(Kind::Notice(notice)) => {
+                tracing::warn!("{}", notice.message);
+                self.send_event(&lcr).await
+            }
+            _ => Err(broken_stream("a copy holds an LCR that is neither a table nor a row")),
+        }
+    }
+
+    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
+        for entry in &completion.instantiations {
+            self.state.set_copied((entry.object_owner.clone(), entry.object_name.clone()), entry.scn);
+        }
+        Ok(())
+    }
+}
 
 impl Destination for Publisher<'_> {
     const ACTIVITY: &'static str = "publishing";
@@ -50,7 +85,7 @@ impl Destination for Publisher<'_> {
     }
 
     fn awaited_tables(&self) -> Vec<StreamName> {
-        let awaited = self.state.tables().iter().filter(|(_, table)| table.awaits.is_some());
+        let awaited = self.state.tables().iter().filter(|(_, table)| table.awaits.is_some() && !table.has_left);
         awaited.map(|(name, _)| name.clone()).collect()
     }
 
@@ -92,28 +127,6 @@ impl Destination for Publisher<'_> {
         let earlier = self.table(&name).phase;
         self.state.put(name.clone(), Table::new(TableDefinition::default(), Some(Load::Replace)));
         Ok((name, earlier))
-    }
-
-    async fn load(&mut self, mut lcr: Lcr) -> Result<()> {
-        if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
-            return self.publish_row(lcr, row).await;
-        }
-        match &lcr.kind {
-            Some(Kind::Table(definition)) => self.define(&lcr, definition).await,
-            Some(Kind::Notice(notice)) => {
-                tracing::warn!("{}", notice.message);
-                self.send_event(&lcr).await
-            }
-            _ => Err(broken_stream("a copy holds an LCR that is neither a table nor a row")),
-        }
-    }
-
-    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
-        tracing::info!("copied tables as of SCN {}", completion.scn);
-        for entry in &completion.instantiations {
-            self.state.set_copied((entry.object_owner.clone(), entry.object_name.clone()), entry.scn);
-        }
-        Ok(())
     }
 
     fn end_first_copy(&mut self, scn: Option<Scn>) {

@@ -5,7 +5,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use super::{
     Options,
     conflicts::{self, OnConflict, Resolver},
-    copy::Copy,
+    copy::{Copy, workers},
     database::Database,
     failure::reload_advice,
     names::TableName,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     error::{Error, Reason, Result},
     lcr::Scn,
-    proto::{CommandType, CopyCompletion, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
+    proto::{CommandType, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
         destination::{Care, Checkpoint, Destination, FirstCopy, Opening, Phase, TableState, Verdict},
@@ -53,10 +53,15 @@ pub struct Applier<'a> {
 impl<'a> Applier<'a> {
     pub async fn open(options: &'a Options, opening: Opening, suspect: Rc<RefCell<String>>) -> Result<Self> {
         let mut database = Database::open(options, opening.is_first, suspect).await?;
+        workers::end_orphans(&mut database, &options.stream).await?;
         let state = State::load(&mut database, &options.stream, opening.starts_over).await?;
         if options.on_conflict != OnConflict::Stop {
             conflicts::create_table(&mut database).await?;
         }
+        Self::with(options, database, state).await
+    }
+
+    pub(super) async fn with(options: &'a Options, database: Database, state: State) -> Result<Self> {
         let mut source = Source::default();
         state.tables().values().for_each(|table| source.learn_from_definition(&table.definition));
         Ok(Self {
@@ -201,14 +206,6 @@ impl Destination for Applier<'_> {
         Ok((name, earlier))
     }
 
-    async fn load(&mut self, lcr: Lcr) -> Result<()> {
-        self.load_copied(lcr).await
-    }
-
-    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
-        self.record_copy(completion.scn).await
-    }
-
     fn end_first_copy(&mut self, scn: Option<Scn>) {
         self.state.end_first_copy(scn);
     }
@@ -297,7 +294,7 @@ impl Destination for Applier<'_> {
     }
 }
 
-fn names_only((owner, name): &StreamName, dialect: Dialect) -> TableDefinition {
+pub(super) fn names_only((owner, name): &StreamName, dialect: Dialect) -> TableDefinition {
     TableDefinition {
         object_owner: owner.clone(),
         object_name: name.clone(),

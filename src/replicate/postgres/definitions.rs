@@ -22,7 +22,12 @@ impl Applier<'_> {
         let copies = self.state.copy_scn.is_some();
         match (kind, verdict) {
             (_, Verdict::Skipped | Verdict::Ignored) => {}
-            (NoticeKind::TableDropped, _) if is_uncopied => self.state.remove(&name),
+            (NoticeKind::TableDropped, _) if is_uncopied => {
+                if verdict == Verdict::Due {
+                    self.drop_uncopied(&name).await?;
+                }
+                self.state.remove(&name);
+            }
             // A table that we copied existed at the copy's SCN, so the dropped one was an earlier one of its name.
             (NoticeKind::TableDropped, Verdict::Covered) if !copies => self.state.remove(&name),
             (NoticeKind::TableDropped, Verdict::Due) if table.is_some() || !copies => {
@@ -70,7 +75,12 @@ impl Applier<'_> {
                 self.state.remove(&stream_name(&old.definition));
                 return Ok(());
             }
-            Some(old) if old.phase == Phase::Uncopied => Table::new(new, Phase::Uncopied),
+            Some(old) if old.phase == Phase::Uncopied => {
+                if !in_first_copy {
+                    self.rename_uncopied(&old.definition, &new).await?;
+                }
+                Table::new(new, Phase::Uncopied)
+            }
             // One that is unknown was created, or got its rule, while the copy was beginning; or it is gone.
             _ if in_first_copy && (known.is_some() || is_taken) => return Ok(()),
             Some(old) if old.phase == Phase::Stale => {

@@ -85,7 +85,7 @@ pub struct State {
     subscriber: String,
     /// `None` before the first run has begun.
     pub checkpoint: Option<Checkpoint>,
-    /// The SCN of the first copy, of all tables.
+    /// The SCN at which the first copy, of all tables, began.
     pub copy_scn: Option<Scn>,
     pub first_copy: FirstCopy,
     tables: FxHashMap<StreamName, Table>,
@@ -94,6 +94,8 @@ pub struct State {
     instantiations: HashMap<TableName, Scn>,
     /// The destination has a row for this subscriber that is not from before a start over.
     is_stored: bool,
+    /// That of a connection which only copies tables, and so stores no position.
+    pub is_worker: bool,
     unsaved_tables: HashSet<StreamName>,
     unsaved_instantiations: Vec<(TableName, Scn)>,
 }
@@ -111,6 +113,7 @@ impl State {
             departed: HashSet::new(),
             instantiations: HashMap::new(),
             is_stored: false,
+            is_worker: false,
             unsaved_tables: HashSet::new(),
             unsaved_instantiations: Vec::new(),
         };
@@ -205,7 +208,9 @@ impl State {
 
     /// Writes a position, and all that has changed since the last call, in the open transaction.
     pub async fn save(&mut self, database: &mut Database, position: &str) -> Result<()> {
-        self.save_position(database, position).await?;
+        if !self.is_worker {
+            self.save_position(database, position).await?;
+        }
         let Self { capture, subscriber, .. } = &*self;
         for name @ (owner, table) in &self.unsaved_tables {
             let sql = format!("DELETE FROM {SCHEMA}.tables WHERE {OURS} AND object_owner = $3 AND object_name = $4");

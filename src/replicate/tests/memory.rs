@@ -5,9 +5,10 @@ use std::{cell::RefCell, collections::HashMap, time::Duration};
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    proto::{CopyCompletion, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
+    proto::{CopyCompletion, CopyPlan, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
+        copy::Loader,
         destination::{Checkpoint, Destination, FirstCopy, Phase, TableState, Verdict},
         row::EncodedRow,
     },
@@ -36,6 +37,23 @@ impl Memory<'_> {
     fn step(&self) -> Result<()> {
         let outage = || Error::new(Class::Unavailable, Reason::DestinationUnavailable, "broken on purpose");
         if (self.breaks)() { Err(outage()) } else { Ok(()) }
+    }
+}
+
+impl Loader for Memory<'_> {
+    async fn await_first_copy(&mut self, _: &CopyPlan) -> Result<bool> {
+        Ok(false)
+    }
+    async fn load(&mut self, lcr: Lcr) -> Result<()> {
+        match lcr.kind.clone() {
+            Some(Kind::Row(row)) => self.pending.rows.push(row.row_id),
+            Some(Kind::Table(definition)) => self.define(&lcr, &definition).await?,
+            _ => {}
+        }
+        self.step()
+    }
+    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
+        self.instantiate(None, completion.scn).map(drop)
     }
 }
 
@@ -69,17 +87,6 @@ impl Destination for Memory<'_> {
     }
     fn await_recopy(&mut self, _: &NamedTable) -> Result<(StreamName, Phase)> {
         Err(Error::invalid("rows in memory are not replaced"))
-    }
-    async fn load(&mut self, lcr: Lcr) -> Result<()> {
-        match lcr.kind.clone() {
-            Some(Kind::Row(row)) => self.pending.rows.push(row.row_id),
-            Some(Kind::Table(definition)) => self.define(&lcr, &definition).await?,
-            _ => {}
-        }
-        self.step()
-    }
-    async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
-        self.instantiate(None, completion.scn).map(drop)
     }
     fn end_first_copy(&mut self, scn: Option<Scn>) {
         self.pending.first_copy = Some(if scn.is_some() { FirstCopy::Made } else { FirstCopy::Declined });

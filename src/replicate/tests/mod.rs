@@ -48,6 +48,8 @@ async fn replicate(
         idle_exit: Some(Duration::ZERO),
         longest_outage: None,
         copy: true,
+        jobs: 1,
+        copy_progress: Default::default(),
         instantiations: Vec::new(),
         recopy: Vec::new(),
         start_over: false,

@@ -130,8 +130,8 @@ impl LcrService for Player {
         let instantiations = vec![Instantiation { scn, ..Default::default() }];
         let completion = Some(CopyCompletion { scn, instantiations, ..Default::default() });
         let responses = [
-            CopyTablesResponse { lcrs: lcrs.collect(), completion: None },
-            CopyTablesResponse { lcrs: Vec::new(), completion },
+            CopyTablesResponse { lcrs: lcrs.collect(), ..Default::default() },
+            CopyTablesResponse { completion, ..Default::default() },
         ];
         Ok(Response::new(futures_util::stream::iter(responses.map(Ok)).boxed()))
     }

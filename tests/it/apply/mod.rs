@@ -3,6 +3,7 @@
 mod batches;
 mod client;
 mod conflicts;
+mod copies;
 mod crashes;
 pub mod engine;
 mod identity;

@@ -1,7 +1,7 @@
 //! PostgreSQL to PostgreSQL, through a real server.
 
 use super::replica::{Replication, capture, converge};
-use crate::support::{Process, run, wait_until};
+use crate::support::{Process, run};
 
 #[test]
 fn every_type_survives_the_copy_and_the_stream() {
@@ -102,23 +102,6 @@ fn rows_that_the_destination_already_has_are_replaced_only_on_request() {
     setup.server.cli(&["capture", "start", "shop"]);
     setup.apply_to_failure("--start-over");
     setup.catch_up(&["--start-over"]);
-}
-
-#[test]
-fn an_interrupted_copy_leaves_nothing_behind() {
-    let setup = Replication::start(
-        "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 1000);
-         CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
-    );
-    let blocker = setup.replica();
-    blocker.each(&["CREATE TABLE b (id int PRIMARY KEY)", "BEGIN", "LOCK b IN SHARE MODE"]);
-    let mut apply = Process::spawn(&mut setup.command(&[]));
-    wait_until("the first table's copy", || apply.stderr().contains("copied 1000 rows"));
-    apply.kill();
-    blocker.sql("COMMIT");
-    assert_eq!(blocker.sql("SELECT to_regclass('a'), count(*) FROM tailrace_apply.subscribers"), ["NULL|0"]);
-    setup.source.sql("DELETE FROM a WHERE id < 10");
-    setup.catch_up(&[]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{
@@ -171,6 +172,33 @@ fn only_what_is_unique_becomes_a_key() {
     server.cli(&["capture", "start", "unique"]);
     setup.catch_up(&[]);
     assert_eq!(["cut", "indexed"].map(|table| setup.changes(table)[0][0].clone()), [json!(null), json!({"a": 1})]);
+}
+
+#[test]
+fn a_killed_copy_goes_on_with_the_tables_that_it_has_not_published() {
+    let mut schema = String::new();
+    for (name, rows) in [("large", 5000), ("locked", 300), ("renamed", 2)] {
+        schema += &format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, n int); INSERT INTO {name} SELECT generate_series(1, {rows}), 0;"
+        );
+    }
+    let setup = Setup::start("resumed", &schema);
+    capture(&setup.server, "resumed", &setup.source.url());
+    let mut interrupted = setup.publisher(&[]);
+    wait_until("the copy", || interrupted.stderr().contains("copying 4 tables"));
+    interrupted.signal(Signal::STOP);
+    let locker = setup.source.session();
+    locker.sql("BEGIN; LOCK locked, renamed");
+    interrupted.signal(Signal::CONT);
+    wait_until("the copy", || interrupted.stderr().contains("copied 5000 rows"));
+    interrupted.kill();
+    locker.each(&[
+        "UPDATE large SET n = 1 WHERE id < 9; DELETE FROM locked WHERE id < 9; COMMIT",
+        "ALTER TABLE renamed RENAME TO moved; INSERT INTO moved VALUES (3, 3)",
+    ]);
+    setup.catch_up(&[]);
+    // A table that was published again would have its rows twice.
+    ["large", "locked", "moved"].into_iter().for_each(|table| setup.assert_equal(table));
 }
 
 #[test]

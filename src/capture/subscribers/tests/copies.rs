@@ -2,8 +2,8 @@ use super::*;
 use crate::{
     capture::subscribers::copy::CopyStream,
     error::Reason,
-    pipeline::{Copier, CopyRequest, Database, Output, Run, Source, Supervisor},
-    proto::{CopyCompletion, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition, TableName},
+    pipeline::{Copier, CopyRange, CopyRequest, CopySnapshot, Database, Output, Run, Source, Supervisor, TableSize},
+    proto::{CopyCompletion, CopyPart, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition, TableName},
     rules::{Catalog, Rules},
 };
 
@@ -40,6 +40,31 @@ impl Copier for TwoTables {
             Ok(COPY_SCN)
         }
     }
+
+    fn snapshot(&self, _: &CopyRequest) -> Result<Box<dyn CopySnapshot>> {
+        Ok(Box::new(*self))
+    }
+}
+
+impl CopySnapshot for TwoTables {
+    fn scn(&self) -> Scn {
+        COPY_SCN
+    }
+
+    fn sizes(&self) -> &[TableSize] {
+        const A: TableSize = TableSize { object_id: 1, estimated_rows: 5, bytes: 9, is_splittable: true };
+        &[A, TableSize { is_splittable: false, ..A }]
+    }
+
+    fn read(
+        &self,
+        tables: &[(String, String)],
+        _: CopyRange,
+        send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let rules = Arc::new(Rules::everything());
+        self.copy(&CopyRequest { capture_id: String::new(), rules, tables: tables.to_vec() }, send).map(drop)
+    }
 }
 
 #[rustfmt::skip]
@@ -69,7 +94,7 @@ fn finish(mut copy: CopyStream) -> Result<(usize, CopyCompletion)> {
     loop {
         match RUNTIME.block_on(copy.next())? {
             Delivery::Lcrs(response) => rows += decode(&response).len(),
-            Delivery::Other(completion) => return Ok((rows, completion)),
+            Delivery::Other(other) => return Ok((rows, other.completion.unwrap())),
         }
     }
 }
@@ -115,4 +140,30 @@ fn only_a_finished_copy_stores_instantiation_scns() {
 
     assert_eq!(finish(start(&subscribers, only("B"), false).unwrap()).unwrap().0, 5);
     assert_eq!(subscribers.get("s").unwrap().instantiations, [instantiation("S", "B", COPY_SCN)]);
+}
+
+#[test]
+fn parts_are_read_within_bounds_while_their_plan_is_open() {
+    let subscribers = open(&FaultyDisk::new(1)).unwrap();
+    let mut holder = start(&subscribers, CopyTablesRequest { plan: true, ..Default::default() }, false).unwrap();
+    let Ok(Delivery::Other(response)) = RUNTIME.block_on(holder.next()) else { panic!("no plan") };
+    let plan = response.plan.unwrap();
+    let part = |table, range, range_count| {
+        let part = Some(CopyPart { plan_id: plan.id.clone(), table, range, range_count });
+        start(&subscribers, CopyTablesRequest { part, ..Default::default() }, false)
+    };
+    let (rows, completion) = finish(part(1, 0, 0).unwrap()).unwrap();
+    assert_eq!((rows, completion.instantiations), (5, vec![instantiation("S", "B", COPY_SCN)]));
+    for (table, range, range_count) in [(2, 0, 1), (0, 2, 2), (0, 0, 1025), (1, 0, 2)] {
+        assert_eq!(part(table, range, range_count).err().unwrap().reason(), Reason::InvalidArgument);
+    }
+    // A detached copy leaves the plan open.
+    finish(start(&subscribers, CopyTablesRequest { detached: true, ..only("A") }, false).unwrap()).unwrap();
+    assert_eq!(subscribers.get("s").unwrap().instantiations, []);
+
+    let mut open: Vec<_> = (0..16).map(|range| part(0, range, 17).unwrap()).collect();
+    assert_eq!(part(0, 16, 17).err().unwrap().reason(), Reason::TooManyStreams);
+    let _stream = subscribers.subscribe(&request("s", "")).unwrap();
+    assert_eq!(finish(open.remove(0)).unwrap_err().reason(), Reason::StreamReplaced);
+    assert_eq!(part(0, 0, 1).err().unwrap().reason(), Reason::CopyStalled);
 }

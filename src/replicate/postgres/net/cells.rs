@@ -1,5 +1,7 @@
 //! Values as PostgreSQL reads them, side by side in one buffer.
 
+use std::io::Write;
+
 use crate::{
     lcr::field::column as kind,
     replicate::{
@@ -73,6 +75,16 @@ impl Buffer {
             (kind::NUMBER, _) | (kind::RAW | kind::TEXT, Storage::Bytes) => true,
             (kind::TEXT, _) => !value.content.contains(&0),
             (kind::TIMESTAMP | kind::ZONED_TIMESTAMP, _) => is_plain_timestamp(value.content),
+            (kind::BOOLEAN, _) => return Some(self.push(if value.bits == 0 { b"false" } else { b"true" })),
+            (kind::BINARY_DOUBLE, _) if f64::from_bits(value.bits).is_finite() => {
+                let start = self.0.len();
+                write!(self.0, "{:?}", f64::from_bits(value.bits)).ok()?;
+                return Some(Cell { start: start as u32, length: (self.0.len() - start) as u32 });
+            }
+            (kind::TYPED, _) => match value.typed_text().filter(|text| !text.contains(&0)) {
+                Some(text) => return Some(self.push(text)),
+                None => false,
+            },
             _ => false,
         };
         if is_verbatim {

@@ -1,25 +1,43 @@
 //! Copies: the first one of all tables, those that the user asks for, and those of tables that the stream names later.
 //!
+//! Each is made in the same way. Its tables are stored as awaiting a copy, and the source gives a plan of them at one
+//! SCN. Each table stops awaiting in the transaction that makes it whole, so after a fault only the others are copied,
+//! at a later SCN. A server of version 0.1.0 gives no plan, and then a copy is one transaction.
+//!
 //! A destination has no transaction open while a copy begins. The source waits for open transactions before it gives a
 //! snapshot, and may be the same cluster.
 
-use std::time::{Duration, Instant};
+mod jobs;
+mod loader;
+mod progress;
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tonic::{Code, Status};
 
+use self::{jobs::OpenPlan, loader::Arrivals};
+pub use self::{
+    loader::{Loader, Portion, planned_name},
+    progress::CopyProgress,
+};
 use super::{
     Options, StreamName,
     destination::{Destination, FirstCopy, Phase},
     failure::stop,
 };
 use crate::{
-    client::{self, CopyEvent, TableCopy},
+    client,
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{CopyTablesRequest, TableName},
 };
 
+/// How long to go on taking snapshots while DDL lets no table be copied.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// Between requests for a table that the source would not copy.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
@@ -33,24 +51,35 @@ pub struct Copier<'a> {
     /// When to ask again for a table that was dropped or renamed, which the stream has yet to tell.
     retry_time: Option<Instant>,
     pauses: ExponentialBackoff,
+    /// Its tables await it, and are loaded once that has been committed.
+    planned: Option<OpenPlan>,
+    /// Tables that DDL has got in the way of. In one range, a table is locked from its first row to its last.
+    unsplit: HashSet<StreamName>,
 }
 
 /// A copy for which the source has given its snapshot.
-struct Begun {
-    first: CopyEvent,
-    rest: TableCopy,
+enum Begun {
+    Plan(OpenPlan),
+    Rows(Arrivals),
 }
 
 impl<'a> Copier<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, has_asked: false, retry_time: None, pauses: PAUSES.build() }
+        Self {
+            options,
+            has_asked: false,
+            retry_time: None,
+            pauses: PAUSES.build(),
+            planned: None,
+            unsplit: HashSet::new(),
+        }
     }
 
     pub fn is_retry_due(&self) -> bool {
         self.retry_time.is_some_and(|time| Instant::now() >= time)
     }
 
-    /// Copies all tables if that is due, wanted and possible.
+    /// Begins the copy of all tables if that is due, wanted and possible.
     pub async fn copy_first(&mut self, destination: &mut impl Destination) -> Result<()> {
         if destination.first_copy() != FirstCopy::Due {
             return Ok(());
@@ -58,8 +87,16 @@ impl<'a> Copier<'a> {
             destination.end_first_copy(None);
             return Ok(());
         }
-        let scn = match self.begin(&[]).await {
-            Ok(copy) => Some(load(destination, copy).await?),
+        let mut begun = self.begin(&[], true).await;
+        if let Ok(Begun::Plan(open)) = &begun
+            && !destination.await_first_copy(&open.plan).await?
+        {
+            drop(begun);
+            begun = self.begin(&[], false).await;
+        }
+        let scn = match begun {
+            Ok(Begun::Plan(open)) => Some(self.planned.insert(open).plan.scn),
+            Ok(Begun::Rows(rows)) => Some(self.load_at_once(destination, rows).await?),
             Err(error) => match error.known_reason() {
                 Some(Reason::CopyUnsupported) if position(destination).is_empty() => None,
                 Some(Reason::CopyUnsupported) => return Err(self.past_beginning()),
@@ -93,8 +130,9 @@ impl<'a> Copier<'a> {
         let tables = tables.collect::<Result<Vec<_>>>()?;
         let names: Vec<_> = tables.iter().map(|(name, _)| name.clone()).collect();
         let are_known = tables.iter().all(|(_, earlier)| *earlier != Phase::Unknown);
-        match self.begin(&names).await {
-            Ok(copy) => drop(load(destination, copy).await?),
+        match self.begin(&names, true).await {
+            Ok(Begun::Plan(open)) => self.planned = Some(open),
+            Ok(Begun::Rows(rows)) => drop(self.load_at_once(destination, rows).await?),
             Err(error) if is_not_found(&error) && are_known => {}
             Err(error) if error.known_reason() == Some(Reason::CopyUnsupported) => {
                 let remedy = "Instead, load the table as of a later SCN and give --instantiation-scn SCHEMA.TABLE=SCN";
@@ -102,8 +140,10 @@ impl<'a> Copier<'a> {
             }
             Err(error) => return Err(error.into()),
         }
+        let planned = self.planned_names();
         for (name, earlier) in &tables {
-            if *earlier == Phase::Unknown && destination.table(name).phase == Phase::AwaitsCopy {
+            let is_missing = destination.table(name).phase == Phase::AwaitsCopy && !planned.contains(name);
+            if *earlier == Phase::Unknown && is_missing {
                 return Err(Error::invalid(format!("the copy has no table {}", destination.label(name)))
                     .remedy("Give --recopy the name that the table has after the rules' transformations"));
             }
@@ -112,19 +152,25 @@ impl<'a> Copier<'a> {
     }
 
     pub async fn copy_awaited(&mut self, destination: &mut impl Destination) -> Result<()> {
-        let mut awaited = destination.awaited_tables();
-        awaited.sort();
-        let mut groups = vec![awaited.as_slice()];
-        while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
-            match (self.begin(group).await, group) {
-                (Ok(copy), _) => {
-                    load(destination, copy).await?;
-                    commit(destination).await?;
-                }
-                (Err(error), _) if !is_not_found(&error) => return Err(error.into()),
-                (Err(error), [name]) => tracing::warn!("{} is not copied for now: {error}", destination.label(name)),
-                (Err(_), _) => groups.extend(group.chunks(group.len().div_ceil(2))),
+        let planned = self.planned_names();
+        let mut wanted = destination.awaited_tables();
+        wanted.retain(|name| !planned.contains(name));
+        if let Some(open) = self.planned.take() {
+            wanted.extend(self.load_planned(destination, open).await?);
+        }
+        let mut deadline = Instant::now() + PATIENCE;
+        while !wanted.is_empty() {
+            wanted.sort();
+            let changed = self.copy_tables(destination, &wanted).await?;
+            if changed.len() < wanted.len() {
+                deadline = Instant::now() + PATIENCE;
+            } else if Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            } else {
+                let cause = format!("DDL has kept {} locked or changing for 60 s", destination.label(&changed[0]));
+                return Err(Error::new(Class::Unavailable, Reason::TablesChanging, cause));
             }
+            wanted = changed;
         }
         if destination.awaited_tables().is_empty() {
             self.pauses = PAUSES.build();
@@ -135,8 +181,45 @@ impl<'a> Copier<'a> {
         Ok(())
     }
 
+    /// Copies those that the source has, and gives the ones that need another snapshot.
+    async fn copy_tables(
+        &mut self,
+        destination: &mut impl Destination,
+        names: &[StreamName],
+    ) -> Result<Vec<StreamName>> {
+        let (mut groups, mut changed) = (vec![names], Vec::new());
+        while let Some(group) = groups.pop() {
+            match (self.begin(group, true).await, group) {
+                (Ok(Begun::Plan(open)), _) => changed.extend(self.load_planned(destination, open).await?),
+                (Ok(Begun::Rows(rows)), _) => {
+                    self.load_at_once(destination, rows).await?;
+                    commit(destination).await?;
+                }
+                (Err(error), _) if !is_not_found(&error) => return Err(error.into()),
+                (Err(error), [name]) => tracing::warn!("{} is not copied for now: {error}", destination.label(name)),
+                (Err(_), _) => groups.extend(group.chunks(group.len().div_ceil(2))),
+            }
+        }
+        Ok(changed)
+    }
+
+    async fn load_planned(&mut self, destination: &mut impl Destination, open: OpenPlan) -> Result<Vec<StreamName>> {
+        let changed = jobs::load(self.options, destination, open, &self.unsplit).await?;
+        self.unsplit.extend(changed.iter().cloned());
+        Ok(changed)
+    }
+
+    /// Leaves the destination's transaction open, and gives the copy's SCN.
+    async fn load_at_once(&self, destination: &mut impl Destination, rows: Arrivals) -> Result<Scn> {
+        Ok(rows.load_tables(destination, &self.options.copy_progress.start(0, 0)).await?.scn)
+    }
+
+    fn planned_names(&self) -> HashSet<StreamName> {
+        self.planned.iter().flat_map(|open| &open.plan.tables).map(planned_name).collect()
+    }
+
     /// No tables stands for all.
-    async fn begin(&mut self, tables: &[StreamName]) -> Result<Begun, client::Error> {
+    async fn begin(&mut self, tables: &[StreamName], wants_plan: bool) -> Result<Begun, client::Error> {
         self.has_asked = true;
         let tables = tables.iter().cloned().map(|(object_owner, object_name)| TableName { object_owner, object_name });
         let request = CopyTablesRequest {
@@ -144,22 +227,14 @@ impl<'a> Copier<'a> {
             subscriber: self.options.subscriber.clone(),
             tables: tables.collect(),
             client_keeps_instantiations: true,
+            plan: wants_plan,
             ..Default::default()
         };
-        let mut rest = self.options.connection.copy_tables(request).await?;
-        Ok(Begun { first: rest.next().await?, rest })
-    }
-}
-
-/// Leaves the destination's transaction open, and gives the copy's SCN.
-async fn load(destination: &mut impl Destination, mut copy: Begun) -> Result<Scn> {
-    let mut event = copy.first;
-    loop {
-        match event {
-            CopyEvent::Lcr(lcr) => destination.load(lcr).await?,
-            CopyEvent::Complete(completion) => return destination.end_copy(&completion).await.map(|()| completion.scn),
-        }
-        event = copy.rest.next().await?;
+        let mut call = self.options.connection.copy_tables(request).await?;
+        Ok(match call.plan().await? {
+            Some(plan) => Begun::Plan(OpenPlan { plan, call }),
+            None => Begun::Rows(Arrivals::begin(call).await?),
+        })
     }
 }
 

@@ -1,0 +1,148 @@
+//! Reads one locked table into runs of LCRs.
+
+use std::sync::Arc;
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use prost::Message;
+
+use super::{ranges::Pages, snapshot::Snapshot};
+use crate::{
+    error::{Error, Reason, Result},
+    lcr::{self, Operation, Scn, Session, field::RUN_LCR, wire},
+    pgclient::connection::Connection,
+    postgres::{
+        check::Gap,
+        relation::Relation,
+        row::{Form, Formatter, Layout, Row, Shape},
+        server::Server,
+    },
+    proto::{self, Counters, NoticeKind, lcr::Kind},
+    rules::Truth,
+};
+
+const RUN_BYTES: usize = 256 << 10;
+
+/// Tables that merely inherit from another are captured under their own names.
+pub fn target(table: &Relation) -> String {
+    format!("{}{}", if table.partitioned { "" } else { "ONLY " }, table.quoted())
+}
+
+pub struct Table<'a> {
+    pub root: &'a Relation,
+    pub snapshot: &'a Snapshot,
+}
+
+impl Table<'_> {
+    pub fn copy(&self, connection: &mut Connection, pages: &Pages, runs: &mut Runs<'_>) -> Result<()> {
+        let (root, Snapshot { scn, dictionary, charset, rules, .. }) = (self.root, self.snapshot);
+        let (scn, definition) = (*scn, dictionary.definition(root));
+        let plan = rules.plan(&definition);
+        runs.push(&lcr::body(scn, Kind::Table(plan.definition(&definition))))?;
+        for leaf in dictionary.leaves(root.id).filter(|leaf| leaf.unlogged && pages.is_first) {
+            let message = Gap { table: root.clone(), leaf: leaf.clone() }.warning();
+            runs.push(&lcr::body(scn, plan.notice(NoticeKind::UnloggedChanges, &message)))?;
+        }
+        let session = Session::default();
+        let verdict = plan.prefilter(Operation::Insert, Some(&session));
+        if verdict == Truth::False {
+            return Ok(());
+        }
+        let layout = Layout::new((root, root), &Shape::of(root), definition, plan);
+        let layout = layout.ok_or_else(|| Error::internal("a table does not have its own columns"))?;
+
+        let form = self.form(connection)?;
+        let statements = match form {
+            Form::Selected => self.select(pages),
+            // COPY cannot choose pages, so one range has them all.
+            _ if pages.is_first => self.copies(),
+            _ => return Ok(()),
+        };
+        let sql = format!(
+            "SET client_encoding = {}; {statements}; SET client_encoding = '{}'",
+            escape_literal(&charset.name),
+            if connection.server_encoding == "SQL_ASCII" { "SQL_ASCII" } else { "UTF8" },
+        );
+        let mut formatter = Formatter::new(Arc::clone(charset));
+        let (mut counters, mut bodies) = (Counters::default(), Vec::new());
+        connection.each_row(&sql, &mut |bytes| {
+            let row = Row { scn, form, bytes, layout: &layout, verdict, session: &session };
+            formatter.format(&row, &mut counters, &mut bodies, &mut |_, _, body| runs.push(body).map(|()| body.clear()))
+        })
+    }
+
+    /// The planner inlines the SQL functions in a table's indexes and constraints, and fails on one that relies on the
+    /// application's search_path. COPY, which pg_dump uses, plans nothing.
+    fn form(&self, connection: &mut Connection) -> Result<Form> {
+        let trial = format!("SAVEPOINT planning; {} LIMIT 0; RELEASE planning", self.select(&Pages::ALL));
+        let form = match connection.query(&trial) {
+            Ok(_) => Form::Selected,
+            Err(error) if error.reason() == Reason::PostgresError => {
+                connection.query("ROLLBACK TO planning; RELEASE planning")?;
+                Form::Copied
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(*self.snapshot.forms.lock().entry(self.root.id).or_insert(form))
+    }
+
+    fn select(&self, pages: &Pages) -> String {
+        let mut conditions = pages.conditions();
+        // A scan of all pages would be right too, but each range would read the whole table.
+        let settings = if conditions.is_empty() { "" } else { "SET LOCAL enable_seqscan = off;" };
+        if self.root.partitioned {
+            // A partition can be attached despite the lock, with rows that are older than the snapshot.
+            let ids: Vec<_> = self.leaves().map(|leaf| leaf.id.to_string()).collect();
+            conditions.push(format!("tableoid = ANY ('{{{}}}')", ids.join(",")));
+        }
+        let filter = if conditions.is_empty() { String::new() } else { format!("WHERE {}", conditions.join(" AND ")) };
+        format!(
+            "SET LOCAL max_parallel_workers_per_gather = 0; {settings} SELECT {} FROM {} {filter}",
+            self.columns(),
+            target(self.root)
+        )
+    }
+
+    fn copies(&self) -> String {
+        let copies = self.leaves().map(|leaf| format!("COPY {} ({}) TO STDOUT", leaf.quoted(), self.columns()));
+        copies.collect::<Vec<_>>().join("; ")
+    }
+
+    fn columns(&self) -> String {
+        self.root.sent_columns().map(|column| escape_identifier(&column.name)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn leaves(&self) -> impl Iterator<Item = &Relation> {
+        self.snapshot.dictionary.leaves(self.root.id)
+    }
+}
+
+pub struct Runs<'a> {
+    /// The fields that every LCR of the copy has.
+    header: Vec<u8>,
+    run: Vec<u8>,
+    send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>,
+}
+
+impl<'a> Runs<'a> {
+    pub fn new(server: &Server, scn: Scn, send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>) -> Self {
+        let source_database = server.identity.database.clone();
+        let header = proto::Lcr { source_database, commit_scn: scn, initial_copy: true, ..Default::default() };
+        Self { header: header.encode_to_vec(), run: Vec::new(), send }
+    }
+
+    fn push(&mut self, body: &[u8]) -> Result<()> {
+        if self.run.len() + body.len() > RUN_BYTES {
+            self.flush()?;
+            self.run.reserve(RUN_BYTES + self.header.len());
+        }
+        self.run.push(wire::delimited_key(RUN_LCR));
+        wire::put_varint(&mut self.run, (self.header.len() + body.len()) as u64);
+        self.run.extend_from_slice(&self.header);
+        self.run.extend_from_slice(body);
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if self.run.is_empty() { Ok(()) } else { (self.send)(std::mem::take(&mut self.run)) }
+    }
+}
