@@ -14,7 +14,7 @@ pub use self::{
     budget::Budget,
     counters::add_counters,
     output::{Chunk, Header, Output, Sink, Window},
-    rows::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES, deliver_ddl, deliver_row},
+    rows::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES, deliver_ddl, deliver_owned_row, deliver_row},
     rule_history::{RuleHistory, RuleVersion},
     settings::{AccessPolicy, SourceSettings, check_setting_length},
     source::{

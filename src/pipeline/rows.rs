@@ -29,13 +29,26 @@ pub trait LargeValue {
 
 /// Evaluates an encoded `RowLcr`, and gives `emit` the piece number and body of each LCR that it becomes.
 pub fn deliver_row(
-    (scn, row): (Scn, &[u8]),
+    row: (Scn, &[u8]),
+    large_values: &mut [&mut dyn LargeValue],
+    table: (&TableDefinition, &TablePlan),
+    session: &Session,
+    counters: &mut Counters,
+    emit: &mut dyn FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
+    deliver_owned_row(row, large_values, table, session, counters, emit)
+}
+
+/// As [`deliver_row`]. A large row is dropped as soon as it is decoded, before its pieces are made.
+pub fn deliver_owned_row(
+    (scn, encoded): (Scn, impl AsRef<[u8]>),
     large_values: &mut [&mut dyn LargeValue],
     (table, plan): (&TableDefinition, &TablePlan),
     session: &Session,
     counters: &mut Counters,
     emit: &mut dyn FnMut(u64, &[u8]) -> Result<()>,
 ) -> Result<()> {
+    let row = encoded.as_ref();
     counters.evaluated += 1;
     let Some(treatment) = plan.evaluate(row, session)? else {
         counters.discarded += 1;
@@ -46,6 +59,7 @@ pub fn deliver_row(
         return sender.send(0, row);
     }
     let mut row = RowLcr::decode(row).map_err(|_| wire::Malformed)?;
+    drop(encoded);
     let mut held = take_largest(&mut row, &table.primary_key)?;
     sender.send(0, &row.encode_to_vec())?;
 

@@ -11,7 +11,7 @@ use crate::{
     error::Result,
     lcr::{Operation, Scn, Session, field, wire},
     pgclient::message::{Cursor, malformed},
-    pipeline::{MAX_ROW_BYTES, deliver_row},
+    pipeline::{MAX_ROW_BYTES, deliver_owned_row},
     proto::{Counters, TableDefinition, ValueKind},
     rules::{TablePlan, Truth},
 };
@@ -83,6 +83,30 @@ impl Layout {
             names,
             slots,
         })
+    }
+
+    /// Evaluates the rules for an encoded `RowLcr`, and cuts its large values into pieces.
+    pub fn deliver(
+        &self,
+        scn: Scn,
+        encoded: impl AsRef<[u8]>,
+        session: &Session,
+        counters: &mut Counters,
+        bodies: &mut Vec<u8>,
+        done: &mut impl FnMut(u64, usize, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        deliver_owned_row(
+            (scn, encoded),
+            &mut [],
+            (&self.definition, &self.plan),
+            session,
+            counters,
+            &mut |piece, body| {
+                let start = bodies.len();
+                bodies.extend_from_slice(body);
+                done(piece, start, bodies)
+            },
+        )
     }
 }
 
@@ -166,17 +190,23 @@ impl Formatter {
         }
         let mut encoded = std::mem::take(&mut self.encoded);
         self.write(row, &mut encoded)?;
-        let table = (&row.layout.definition, &row.layout.plan);
-        deliver_row((row.scn, &encoded), &mut [], table, row.session, counters, &mut |piece, body| {
-            let start = bodies.len();
-            bodies.extend_from_slice(body);
-            done(piece, start, bodies)
-        })?;
-        if encoded.len() <= MAX_ROW_BYTES {
-            encoded.clear();
-            self.encoded = encoded;
+        if encoded.len() > MAX_ROW_BYTES {
+            return row.layout.deliver(row.scn, encoded, row.session, counters, bodies, done);
         }
+        row.layout.deliver(row.scn, &encoded, row.session, counters, bodies, done)?;
+        encoded.clear();
+        self.encoded = encoded;
         Ok(())
+    }
+
+    /// The first half of [`Self::format`], after which the row's bytes can be freed. [`Layout::deliver`] is the second.
+    pub fn encode(&mut self, row: &Row<'_>, counters: &mut Counters) -> Result<Vec<u8>> {
+        self.parse(row)?;
+        counters.formatted += 1;
+        let mut encoded = Vec::new();
+        self.write(row, &mut encoded)?;
+        self.unquoted = Vec::new();
+        Ok(encoded)
     }
 
     fn parse(&mut self, row: &Row<'_>) -> Result<()> {

@@ -8,7 +8,7 @@ use super::Memory;
 use crate::{
     error::Error,
     lcr::{Scn, Session, position},
-    pipeline::Preparer,
+    pipeline::{MAX_ROW_BYTES, Preparer},
     postgres::{
         charset::Charset,
         dictionary::Dictionary,
@@ -133,7 +133,8 @@ impl Preparer<Batch> for RowPreparer {
     type Prepared = Batch;
 
     fn prepare(&mut self, mut batch: Batch) -> Batch {
-        let log = std::mem::take(&mut batch.log);
+        let mut log = std::mem::take(&mut batch.log);
+        let mut freed = 0;
         let mut items = Vec::with_capacity(batch.items.len());
         batch.bodies.reserve(log.len() + log.len() / 4);
         for item in batch.items {
@@ -144,11 +145,23 @@ impl Preparer<Batch> for RowPreparer {
                 items.push(item);
                 continue;
             };
-            let row = Row { scn: key.lsn, form, bytes: &log[bytes], layout: &layout, verdict, session: &batch.session };
-            let formatted = self.0.format(&row, &mut batch.counters, &mut batch.bodies, &mut |piece, start, bodies| {
+            let bytes = bytes.start - freed..bytes.end - freed;
+            let session = &batch.session;
+            let row = Row { scn: key.lsn, form, bytes: &log[bytes.clone()], layout: &layout, verdict, session };
+            let done = &mut |piece, start, bodies: &mut Vec<u8>| {
                 items.push(Item::Body { key, piece, bytes: start..bodies.len() });
                 Ok(())
-            });
+            };
+            let formatted = if bytes.len() <= MAX_ROW_BYTES {
+                self.0.format(&row, &mut batch.counters, &mut batch.bodies, done)
+            } else {
+                // Each form of a large row is freed once the next is made, so that only two are held at a time.
+                self.0.encode(&row, &mut batch.counters).and_then(|encoded| {
+                    log = log.split_off(bytes.end);
+                    freed += bytes.end;
+                    layout.deliver(key.lsn, encoded, session, &mut batch.counters, &mut batch.bodies, done)
+                })
+            };
             items.extend(formatted.err().map(Item::Fault));
         }
         Batch { items, ..batch }
