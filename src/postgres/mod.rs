@@ -9,6 +9,7 @@ mod check;
 mod copy;
 mod dictionary;
 mod failover;
+mod gap;
 mod inspect;
 mod publication;
 mod relation;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use postgres_protocol::escape::escape_literal;
 
 use super::{
-    check,
+    check, gap,
     schema::{self, Format},
     scope::{Scope, Tables},
 };
@@ -54,7 +54,7 @@ impl Publications {
         let wanted = Scope::of(rules, &tables, tolerance);
         refuse_partitions(connection, &before, &wanted)?;
         let mut warnings = Vec::new();
-        for gap in check::gaps(connection, rules, tolerance)? {
+        for gap in gap::find(connection, rules, tolerance)? {
             if wanted.full_identity && gap.can_be_full() {
                 warnings.push(format!("{} has no replica identity, and is given REPLICA IDENTITY FULL", gap.leaf));
                 continue;

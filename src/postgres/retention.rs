@@ -14,9 +14,9 @@ const FRESH: Duration = Duration::from_secs(2);
 
 /// What runs have seen of their slots, by capture. It spares a running capture a connection for each measurement.
 #[derive(Default)]
-pub struct Sightings(Mutex<HashMap<String, (Instant, RetainedLog)>>);
+pub struct SlotReadings(Mutex<HashMap<String, (Instant, RetainedLog)>>);
 
-impl Sightings {
+impl SlotReadings {
     pub fn note(&self, capture_id: &str, slot: &Slot) {
         self.0.lock().insert(capture_id.to_owned(), (Instant::now(), retained_by(slot)));
     }

@@ -9,11 +9,11 @@ use super::{
     dictionary::Dictionary,
     publication::Publications,
     relation::Relation,
-    retention::Sightings,
+    retention::SlotReadings,
     server::{Server, log_end},
     setup, slot,
     stored::Stored,
-    stream,
+    stream::{self, Stream},
 };
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -30,12 +30,12 @@ pub struct Postgres {
     server: Arc<Server>,
     stored: Stored,
     publications: Mutex<HashMap<String, Arc<Publications>>>,
-    sightings: Sightings,
+    readings: SlotReadings,
 }
 
 impl Postgres {
     pub fn new(server: Server, stored: Stored) -> Self {
-        Self { server: Arc::new(server), stored, publications: Mutex::default(), sightings: Sightings::default() }
+        Self { server: Arc::new(server), stored, publications: Mutex::default(), readings: SlotReadings::default() }
     }
 
     fn publications(&self, capture_id: &str) -> Arc<Publications> {
@@ -118,8 +118,13 @@ impl Source for Postgres {
 
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let publications = self.publications(&run.capture_id);
-        let outcome =
-            stream::run((&self.server, &self.stored, &publications, &self.sightings), &run, output, supervisor);
+        let stream = Stream {
+            server: &self.server,
+            stored: &self.stored,
+            publications: &publications,
+            readings: &self.readings,
+        };
+        let outcome = stream.run(&run, output, supervisor);
         if outcome.as_ref().is_err_and(|error| error.reason() == Reason::DatabaseChanged)
             && let Err(error) = setup::drop_abandoned(&self.server, &run.capture_id)
         {
@@ -147,14 +152,14 @@ impl Slots for Postgres {
     }
 
     fn retained_log(&self, capture_id: &str) -> Result<RetainedLog> {
-        self.sightings.measure(&self.server, capture_id)
+        self.readings.measure(&self.server, capture_id)
     }
 
     fn remove_capture(&self, capture_id: &str) -> Result<()> {
         setup::remove_capture(&self.server, capture_id)
             .map_err(|error| error.at(format_args!("cannot drop replication slot {}", slot::name(capture_id))))?;
         self.publications.lock().remove(capture_id);
-        self.sightings.forget(capture_id);
+        self.readings.forget(capture_id);
         self.stored.remove_capture(capture_id)
     }
 }

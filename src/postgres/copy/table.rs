@@ -11,7 +11,7 @@ use crate::{
     lcr::{self, Operation, Scn, Session, field::RUN_LCR, wire},
     pgclient::connection::Connection,
     postgres::{
-        check::Gap,
+        gap::Gap,
         relation::Relation,
         row::{Form, Formatter, Layout, Row, Shape},
         server::Server,

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use prost_types::Timestamp;
 
-use super::Memory;
+use super::state::DecoderState;
 use crate::{
     error::Error,
     lcr::{Scn, Session, position},
@@ -47,6 +47,10 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn at(self, step: Step) -> Self {
+        Self { step, ..self }
+    }
+
     #[inline]
     pub fn digits(self) -> [u8; LSN_WIDTH + ORDINAL_WIDTH] {
         let mut digits = [0; LSN_WIDTH + ORDINAL_WIDTH];
@@ -56,6 +60,7 @@ impl Key {
     }
 }
 
+#[derive(Clone, Default)]
 pub struct Begin {
     pub xid: u32,
     pub commit_lsn: Scn,
@@ -67,7 +72,7 @@ pub struct Begin {
 pub struct Outcome {
     pub dictionary: Dictionary,
     pub change: Change,
-    pub memory: Memory,
+    pub state: DecoderState,
 }
 
 pub enum Item {
@@ -101,7 +106,7 @@ pub enum Item {
 }
 
 #[derive(Default)]
-pub struct Batch {
+pub struct StreamBatch {
     pub log: Vec<u8>,
     pub bodies: Vec<u8>,
     pub items: Vec<Item>,
@@ -110,14 +115,6 @@ pub struct Batch {
     pub counters: Counters,
     /// A trigger has left a captured table for the service to publish.
     pub needs_repair: bool,
-}
-
-impl Batch {
-    pub fn push_body(&mut self, key: Key, piece: u64, body: &[u8]) {
-        let start = self.bodies.len();
-        self.bodies.extend_from_slice(body);
-        self.items.push(Item::Body { key, piece, bytes: start..self.bodies.len() });
-    }
 }
 
 #[derive(Clone)]
@@ -129,10 +126,10 @@ impl RowPreparer {
     }
 }
 
-impl Preparer<Batch> for RowPreparer {
-    type Prepared = Batch;
+impl Preparer<StreamBatch> for RowPreparer {
+    type Prepared = StreamBatch;
 
-    fn prepare(&mut self, mut batch: Batch) -> Batch {
+    fn prepare(&mut self, mut batch: StreamBatch) -> StreamBatch {
         let mut log = std::mem::take(&mut batch.log);
         let mut freed = 0;
         let mut items = Vec::with_capacity(batch.items.len());
@@ -164,6 +161,6 @@ impl Preparer<Batch> for RowPreparer {
             };
             items.extend(formatted.err().map(Item::Fault));
         }
-        Batch { items, ..batch }
+        StreamBatch { items, ..batch }
     }
 }

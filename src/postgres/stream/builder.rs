@@ -5,13 +5,13 @@ use std::sync::Arc;
 use prost_types::Timestamp;
 
 use super::{
-    Bookmark,
-    batch::{Batch, Begin, Item, LSN_WIDTH},
+    batch::{Begin, Item, LSN_WIDTH, StreamBatch},
     feedback::Feedback,
+    state::CheckpointState,
     watch::Watch,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     lcr::{Scn, position},
     pgclient::connection::spell_lsn,
     pipeline::{Builder, Checkpoint, Header, Output, Progress, StateWrite, add_counters},
@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub struct StreamBuilder<'a> {
-    bookmark: Bookmark,
+    state: CheckpointState,
     dictionary: Dictionary,
     /// Dictionary versions that the next checkpoint stores.
     writes: Vec<StateWrite>,
@@ -39,12 +39,13 @@ struct Open {
 }
 
 impl<'a> StreamBuilder<'a> {
-    pub fn new(bookmark: Bookmark, dictionary: Dictionary, feedback: Arc<Feedback>, watch: &'a Watch<'a>) -> Self {
-        Self { bookmark, dictionary, writes: Vec::new(), open: None, scanned_time: None, feedback, watch }
+    pub fn new(state: CheckpointState, dictionary: Dictionary, feedback: Arc<Feedback>, watch: &'a Watch<'a>) -> Self {
+        Self { state, dictionary, writes: Vec::new(), open: None, scanned_time: None, feedback, watch }
     }
 
     fn begin(&mut self, begin: &Begin, output: &mut Output) -> Result<()> {
-        let (mut commit_key, mut xid) = ([0; LSN_WIDTH], itoa::Buffer::new());
+        let mut commit_key = [0; LSN_WIDTH];
+        let mut xid = itoa::Buffer::new();
         position::write_digits(&mut commit_key, begin.commit_lsn);
         let is_wanted = output.begin(&Header {
             commit_key: &commit_key,
@@ -58,8 +59,8 @@ impl<'a> StreamBuilder<'a> {
     }
 }
 
-impl Builder<Batch> for StreamBuilder<'_> {
-    fn build(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
+impl Builder<StreamBatch> for StreamBuilder<'_> {
+    fn build(&mut self, batch: StreamBatch, output: &mut Output) -> Result<()> {
         add_counters(&mut output.counters, &batch.counters);
         if batch.needs_repair {
             self.watch.ask_for_survey();
@@ -78,16 +79,20 @@ impl Builder<Batch> for StreamBuilder<'_> {
                 (Item::Begin(begin), _) => self.begin(&begin, output)?,
                 (Item::Commit { commit_lsn, commit_time, outcome }, _) => {
                     output.commit()?;
-                    (self.open, self.scanned_time) = (None, Some(commit_time));
+                    self.open = None;
+                    self.scanned_time = Some(commit_time);
                     if let Some(outcome) = outcome {
                         if !outcome.change.relations.is_empty() {
                             self.writes.push(outcome.change.write(commit_lsn)?);
                         }
-                        (self.dictionary, self.bookmark.memory) = (outcome.dictionary, outcome.memory);
+                        self.dictionary = outcome.dictionary;
+                        self.state.decoder = outcome.state;
                     }
                 }
-                (Item::Reached(lsn), _) => self.bookmark.resume = lsn,
-                _ => {}
+                (Item::Reached(lsn), _) => self.state.resume = lsn,
+                // Of a transaction that does not belong in the stream.
+                (Item::Body { .. } | Item::Skipped | Item::Fault(_), None) => {}
+                (Item::Row { .. }, _) => return Err(Error::internal("a row was not formatted")),
             }
         }
         Ok(())
@@ -96,7 +101,7 @@ impl Builder<Batch> for StreamBuilder<'_> {
 
 impl Progress for StreamBuilder<'_> {
     fn scanned_scn(&self) -> Scn {
-        self.bookmark.resume.saturating_sub(1)
+        self.state.resume.saturating_sub(1)
     }
 
     fn report(&self) -> ReadProgress {
@@ -107,7 +112,7 @@ impl Progress for StreamBuilder<'_> {
         ReadProgress {
             scanned_scn: self.scanned_scn(),
             scanned_time: self.scanned_time,
-            caught_up: self.open.is_none() && self.bookmark.resume >= findings.log_end && waiting_for.is_empty(),
+            caught_up: self.open.is_none() && self.state.resume >= findings.log_end && waiting_for.is_empty(),
             waiting_for,
             warnings,
             ..Default::default()
@@ -122,9 +127,10 @@ impl Progress for StreamBuilder<'_> {
         if self.open.is_some() {
             return None;
         }
-        let (feedback, resume) = (Arc::clone(&self.feedback), self.bookmark.resume);
+        let feedback = Arc::clone(&self.feedback);
+        let resume = self.state.resume;
         Some(Checkpoint {
-            state: stored::encode(&self.bookmark).ok()?,
+            state: stored::encode(&self.state).ok()?,
             scanned_scn: self.scanned_scn(),
             needed_scn: self.scanned_scn(),
             source_writes: std::mem::take(&mut self.writes),

@@ -1,11 +1,15 @@
 //! DDL LCRs, and what a TRUNCATE becomes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use super::{
-    batch::{Batch, Key, Step},
-    decoder::Decoder,
-    event::{Object, Statement},
+    batch::{Item, Key, Step},
+    event::{Ddl, Object, Statement},
+    tables::Tables,
+    transaction::Transaction,
 };
 use crate::{
     lcr::{Scn, Session},
@@ -16,36 +20,61 @@ use crate::{
         script::{Script, altered_schema, granted_tables},
     },
     proto::{DdlLcr, NoticeKind},
+    rules::Rules,
 };
 
 const REMEMBERED_SCRIPTS: usize = 16;
 
-impl Decoder<'_> {
+/// Finds each statement in the text that its client sent.
+pub struct Statements {
+    /// The latest query strings with several statements, by their calls, each with the number of its next statement.
+    pub scripts: VecDeque<(String, usize)>,
+    /// One that the triggers log only once in a transaction, with its call.
+    long_script: Option<(String, Arc<Script>)>,
+}
+
+impl Statements {
+    pub fn new(scripts: VecDeque<(String, usize)>) -> Self {
+        Self { scripts, long_script: None }
+    }
+
+    pub fn begin_transaction(&mut self) {
+        self.long_script = None;
+    }
+
     /// Sends one LCR, about the first of the statement's objects that the rules keep. Returns the statement's text.
-    pub(super) fn send_ddl(
+    pub fn send(
         &mut self,
         lsn: Scn,
-        statement: &Statement,
-        objects: &[Object],
+        ddl: &Ddl,
         before: &Dictionary,
-        batch: &mut Batch,
+        tables: &Tables<'_>,
+        out: &mut Transaction,
     ) -> String {
-        // A renamed table goes by its old name, which is the one in the text, unless only the new one is captured.
-        let versions = |object: &Object| {
-            let is_new = object.base.is_some_and(|id| before.get(id).is_none());
-            [before, &self.dictionary].into_iter().skip(is_new.into())
-        };
-        let mut subjects: Vec<_> =
-            objects.iter().flat_map(|o| versions(o).map(|version| subject(o, version))).collect();
+        let statement = &ddl.statement;
+        let mut subjects = Vec::new();
+        for object in &ddl.objects {
+            // A renamed table goes by its old name, which is the one in the text, unless only the new one is captured.
+            if object.base.is_none_or(|id| before.get(id).is_some()) {
+                subjects.push(subject(object, before));
+            }
+            subjects.push(subject(object, tables.dictionary()));
+        }
         let names: Vec<&str> =
             subjects.iter().flat_map(|ddl| [ddl.object_name.as_str(), &ddl.base_table_name]).collect();
-        let text = self.statement_text(statement, &names);
-        if objects.first().is_some_and(|object| object.id.is_none() && object.kind == "TABLE") {
-            subjects = granted_tables(&text).into_iter().map(|table| self.granted(table, &statement.schema)).collect();
+        let text = self.text_of(statement, &names);
+        if ddl.objects.first().is_some_and(|object| object.id.is_none() && object.kind == "TABLE") {
+            let about = |(owner, name): (Option<String>, String)| {
+                about_named_table(owner.unwrap_or_else(|| statement.schema.clone()), name, tables.dictionary())
+            };
+            subjects = granted_tables(&text).into_iter().map(about).collect();
         }
-        if let Some(name) = altered_schema(&text).filter(|_| statement.tag == "ALTER SCHEMA") {
-            let (object_owner, object_type) = (name.clone(), "SCHEMA".to_owned());
-            subjects.insert(0, DdlLcr { object_owner, object_name: name, object_type, ..Default::default() });
+        if statement.tag == "ALTER SCHEMA"
+            && let Some(name) = altered_schema(&text)
+        {
+            let object_type = "SCHEMA".to_owned();
+            subjects
+                .insert(0, DdlLcr { object_owner: name.clone(), object_name: name, object_type, ..Default::default() });
         }
         let complete = |subject| DdlLcr {
             command_type: statement.tag.clone(),
@@ -54,94 +83,89 @@ impl Decoder<'_> {
             current_schema: statement.schema.clone(),
             ..subject
         };
-        self.send_first_kept(Key { lsn, subject: 0, step: Step::Ddl }, subjects.into_iter().map(complete), batch);
+        let key = Key { lsn, subject: 0, step: Step::Ddl };
+        send_first_kept(key, subjects.into_iter().map(complete), tables.rules(), out);
         text
     }
 
-    fn granted(&self, (owner, name): (Option<String>, String), current_schema: &str) -> DdlLcr {
-        let owner = owner.unwrap_or_else(|| current_schema.to_owned());
-        match self.dictionary.root_named(&owner, &name) {
-            Some(table) => about_table(table),
-            None => {
-                DdlLcr { object_owner: owner, object_name: name, object_type: "TABLE".to_owned(), ..Default::default() }
-            }
-        }
-    }
-
-    fn statement_text(&mut self, statement: &Statement, names: &[&str]) -> String {
-        let logged_earlier = self.transaction.long_script.as_ref().filter(|(call, _)| *call == statement.call);
-        let script = match (&statement.query, logged_earlier) {
+    fn text_of(&mut self, statement: &Statement, names: &[&str]) -> String {
+        let script = match (&statement.query, &self.long_script) {
             (Some(query), _) => Arc::new(Script::new(query.clone())),
-            (None, Some((_, script))) => Arc::clone(script),
-            (None, None) => return String::new(),
+            (None, Some((call, script))) if *call == statement.call => Arc::clone(script),
+            (None, _) => return String::new(),
         };
         if statement.long {
-            self.transaction.long_script = Some((statement.call.clone(), Arc::clone(&script)));
+            self.long_script = Some((statement.call.clone(), Arc::clone(&script)));
         }
-        let scripts = &mut self.memory.scripts;
-        let place = scripts.iter().position(|(call, _)| *call == statement.call);
-        let from = place.and_then(|place| scripts.remove(place)).map_or(0, |(_, next)| next);
+        let place = self.scripts.iter().position(|(call, _)| *call == statement.call);
+        let from = place.and_then(|place| self.scripts.remove(place)).map_or(0, |(_, next)| next);
         let (number, text) = script.find(from, &statement.tag, names);
         if script.has_several() {
-            scripts.push_front((statement.call.clone(), number + 1));
-            scripts.truncate(REMEMBERED_SCRIPTS);
-            self.transaction.has_outcome = true;
+            self.scripts.push_front((statement.call.clone(), number + 1));
+            self.scripts.truncate(REMEMBERED_SCRIPTS);
         }
         text
     }
+}
 
-    fn send_first_kept(&mut self, key: Key, candidates: impl Iterator<Item = DdlLcr>, batch: &mut Batch) {
-        batch.counters.formatted += 1;
-        batch.counters.evaluated += 1;
-        for ddl in candidates {
-            let session = Session { user_name: ddl.logon_user.clone(), ..Session::clone(&self.transaction.session) };
-            let sent = match self.rules.keeps_ddl(&ddl, &session) {
-                Ok(false) => continue,
-                Ok(true) => {
-                    self.open(batch);
-                    deliver_ddl(key.lsn, ddl, &mut |piece, body| {
-                        batch.push_body(key, piece, body);
-                        Ok(())
-                    })
-                }
-                Err(error) => Err(error),
-            };
-            return sent.unwrap_or_else(|error| self.fail(error, batch));
-        }
-        batch.counters.discarded += 1;
+fn send_first_kept(key: Key, candidates: impl Iterator<Item = DdlLcr>, rules: &Rules, out: &mut Transaction) {
+    out.batch.counters.formatted += 1;
+    out.batch.counters.evaluated += 1;
+    for ddl in candidates {
+        let session = Session { user_name: ddl.logon_user.clone(), ..out.session().clone() };
+        let sent = match rules.keeps_ddl(&ddl, &session) {
+            Ok(false) => continue,
+            Ok(true) => deliver_ddl(key.lsn, ddl, &mut |piece, body| {
+                out.push_body(key, piece, body);
+                Ok(())
+            }),
+            Err(error) => Err(error),
+        };
+        return sent.unwrap_or_else(|error| out.push(Item::Fault(error)));
     }
+    out.batch.counters.discarded += 1;
+}
 
-    /// pgoutput lists the partitions that were emptied, and not the table that the statement named.
-    pub(super) fn truncate(&mut self, lsn: Scn, relations: &BTreeSet<u32>, batch: &mut Batch) {
-        let dictionary = self.dictionary.clone();
-        let roots: BTreeSet<u32> = relations.iter().filter_map(|id| Some(dictionary.get(*id)?.root)).collect();
-        for root in roots.into_iter().filter_map(|id| dictionary.get(id)) {
-            batch.counters.found += 1;
-            let (emptied, kept): (Vec<_>, Vec<_>) =
-                dictionary.leaves(root.id).partition(|leaf| relations.contains(&leaf.id));
-            // A publication that has been altered to publish through the root names no partition.
-            let targets = if kept.is_empty() || emptied.is_empty() { vec![root] } else { emptied };
-            let only = if targets[0].partitioned { "" } else { "ONLY " };
-            let list: Vec<_> = targets.iter().map(|table| format!("{only}{}", table.quoted())).collect();
-            let ddl = DdlLcr {
-                command_type: "TRUNCATE TABLE".to_owned(),
-                object_owner: targets[0].owner.clone(),
-                object_name: targets[0].name.clone(),
-                ddl_text: format!("TRUNCATE TABLE {}", list.join(", ")),
-                ..about_table(root)
+/// pgoutput lists the partitions that were emptied, and not the table that the statement named.
+pub fn send_truncate(lsn: Scn, relations: &BTreeSet<u32>, tables: &Tables<'_>, out: &mut Transaction) {
+    let dictionary = tables.dictionary();
+    let roots: BTreeSet<u32> = relations.iter().filter_map(|id| Some(dictionary.get(*id)?.root)).collect();
+    for root in roots.into_iter().filter_map(|id| dictionary.get(id)) {
+        out.batch.counters.found += 1;
+        let (emptied, kept): (Vec<_>, Vec<_>) =
+            dictionary.leaves(root.id).partition(|leaf| relations.contains(&leaf.id));
+        // A publication that has been altered to publish through the root names no partition.
+        let targets = if kept.is_empty() || emptied.is_empty() { vec![root] } else { emptied };
+        let only = if targets[0].partitioned { "" } else { "ONLY " };
+        let list: Vec<_> = targets.iter().map(|table| format!("{only}{}", table.quoted())).collect();
+        let ddl = DdlLcr {
+            command_type: "TRUNCATE TABLE".to_owned(),
+            object_owner: targets[0].owner.clone(),
+            object_name: targets[0].name.clone(),
+            ddl_text: format!("TRUNCATE TABLE {}", list.join(", ")),
+            ..about_table(root)
+        };
+        let key = Key { lsn, subject: root.id, step: Step::Ddl };
+        send_first_kept(key, std::iter::once(ddl), tables.rules(), out);
+        if let Some(table) = tables.captured_root(root.id, out.session())
+            && !table.is_hidden
+        {
+            let notice = if kept.is_empty() {
+                table.plan.notice(NoticeKind::TableTruncated, "the table was truncated")
+            } else {
+                let message = format!("partition {} was truncated. Copy the table again", targets[0]);
+                table.plan.notice(NoticeKind::TableRewritten, &message)
             };
-            let key = Key { lsn, subject: root.id, step: Step::Ddl };
-            self.send_first_kept(key, std::iter::once(ddl), batch);
-            if self.view(&dictionary, root.id).is_some_and(|view| !view.is_hidden) {
-                let (kind, message) = match kept.is_empty() {
-                    true => (NoticeKind::TableTruncated, "the table was truncated".to_owned()),
-                    false => (
-                        NoticeKind::TableRewritten,
-                        format!("partition {} was truncated. Copy the table again", targets[0]),
-                    ),
-                };
-                self.send_notice(Key { step: Step::Emptied, ..key }, root.id, kind, &message, batch);
-            }
+            out.send(key.at(Step::Emptied), notice);
+        }
+    }
+}
+
+fn about_named_table(owner: String, name: String, dictionary: &Dictionary) -> DdlLcr {
+    match dictionary.root_named(&owner, &name) {
+        Some(table) => about_table(table),
+        None => {
+            DdlLcr { object_owner: owner, object_name: name, object_type: "TABLE".to_owned(), ..Default::default() }
         }
     }
 }

@@ -1,122 +1,95 @@
 //! Follows pgoutput's messages, protocol version 1, and turns them into the items of a batch.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use prost_types::Timestamp;
-use rustc_hash::FxHashMap;
 
 use super::{
-    Bookmark, Memory,
-    batch::{Batch, Begin, Item, Key, Outcome, Step},
-    effects::{Keyless, Placing},
-    event::Event,
+    batch::{Begin, Item, Key, Outcome, Step, StreamBatch},
+    coverage::LEFT_OUT,
+    ddl::{self, Statements},
+    definitions::Wording,
+    effects::Effects,
+    event::{Ddl, Event},
     feedback::EPOCH_SECONDS,
+    routes::{Route, Routes},
+    state::{CheckpointState, DecoderState},
+    tables::Tables,
+    transaction::{EventLcrs, Transaction},
 };
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::{Operation, Scn, Session},
+    lcr::{self, Operation, Scn, Session},
     pgclient::{
         connection::Mode,
         message::{Cursor, malformed},
     },
-    pipeline::{RuleVersion, Run},
+    pipeline::RuleVersion,
     postgres::{
         charset::Charset,
-        dictionary::Dictionary,
+        check::disturbance,
         relation::Relation,
-        row::{Datum, Form, Layout, Shape, ShapeColumn, read_tuple},
-        script::{Script, has_tag},
+        row::{Datum, Form, Shape, ShapeColumn, read_tuple},
         server::Server,
-        stored::Change,
     },
     proto::NoticeKind,
-    rules::{Rules, Truth},
+    rules::Truth,
 };
 
-/// As in Oracle. A longer tag is cut, since every LCR of its transaction repeats it.
-const LONGEST_TAG: usize = 2000;
+/// The first byte of each of pgoutput's messages.
+pub mod message_type {
+    pub const BEGIN: u8 = b'B';
+    pub const COMMIT: u8 = b'C';
+    pub const DELETE: u8 = b'D';
+    pub const INSERT: u8 = b'I';
+    pub const MESSAGE: u8 = b'M';
+    pub const ORIGIN: u8 = b'O';
+    pub const RELATION: u8 = b'R';
+    pub const TRUNCATE: u8 = b'T';
+    pub const TYPE: u8 = b'Y';
+    pub const UPDATE: u8 = b'U';
+}
 
 pub struct Decoder<'a> {
     server: &'a Server,
-    pub(super) run: &'a Run,
     events_table: u32,
     charset: Arc<Charset>,
-    pub(super) dictionary: Dictionary,
-    pub(super) memory: Memory,
-    /// Those in force at the transaction's commit.
-    pub(super) rules: Arc<Rules>,
-    shapes: FxHashMap<u32, Shape>,
-    /// Valid until the dictionary or the rules change.
-    pub(super) routes: FxHashMap<u32, Route>,
-    pub(super) transaction: Transaction,
+    tables: Tables<'a>,
+    routes: Routes,
+    statements: Statements,
+    effects: Effects,
+    transaction: Transaction,
+    /// The relation whose rows a trigger is logging.
+    rows_of: Option<u32>,
+    /// Tables whose skipped changes have had their notice in the open transaction.
+    skipped: Vec<u32>,
+    /// Shared, to spare each transaction the allocation of a default session.
     untagged: Arc<Session>,
     reached: Scn,
 }
 
-/// What happens to the rows of a relation.
-#[derive(Clone)]
-pub(super) enum Route {
-    Dropped,
-    /// Left out by a parameter: the root's id, and why.
-    Skipped(u32, &'static str),
-    Kept(Arc<Layout>),
-}
-
-#[derive(Default)]
-pub(super) struct Transaction {
-    is_open: bool,
-    /// Its `Begin` item has been sent, so its tag is settled.
-    has_items: bool,
-    xid: u32,
-    pub commit_lsn: Scn,
-    commit_time: Timestamp,
-    pub session: Arc<Session>,
-    /// The LSN and the number of the latest row.
-    last_row: (Scn, u32),
-    /// The relation whose rows a trigger is logging.
-    rows_of: Option<u32>,
-    /// The dictionary or the memory is no longer as it was before.
-    pub has_outcome: bool,
-    pub change: Change,
-    /// The reasons for which the running statement rewrites relations.
-    pub rewrites: HashMap<u32, u32>,
-    /// Relations that have come to lack a key in this transaction.
-    pub keyless: BTreeMap<u32, Keyless>,
-    pub long_script: Option<(String, Arc<Script>)>,
-    /// Tables whose skipped changes have had their notice.
-    skipped: Vec<u32>,
-}
-
 impl<'a> Decoder<'a> {
-    pub(super) fn new(
+    pub fn new(
         server: &'a Server,
-        run: &'a Run,
+        tables: Tables<'a>,
         events_table: u32,
         charset: Arc<Charset>,
-        dictionary: Dictionary,
-        bookmark: &Bookmark,
+        checkpoint: &CheckpointState,
     ) -> Self {
         Self {
             server,
-            run,
             events_table,
             charset,
-            dictionary,
-            memory: bookmark.memory.clone(),
-            rules: Arc::clone(&run.rules.read_up_to(0)[0].rules),
-            shapes: FxHashMap::default(),
-            routes: FxHashMap::default(),
+            tables,
+            routes: Routes::default(),
+            statements: Statements::new(checkpoint.decoder.scripts.clone()),
+            effects: Effects::new(&checkpoint.decoder),
             transaction: Transaction::default(),
+            rows_of: None,
+            skipped: Vec::new(),
             untagged: Arc::default(),
-            reached: bookmark.resume,
+            reached: checkpoint.resume,
         }
-    }
-
-    pub fn session(&self) -> Arc<Session> {
-        Arc::clone(&self.transaction.session)
     }
 
     /// Every commit below this LSN has been decoded.
@@ -125,112 +98,110 @@ impl<'a> Decoder<'a> {
     }
 
     /// The server has sent every commit below `lsn`.
-    pub fn reach(&mut self, lsn: Scn, batch: &mut Batch) {
+    pub fn reach(&mut self, lsn: Scn) {
         if !self.transaction.is_open && lsn > self.reached {
             self.reached = lsn;
-            batch.items.push(Item::Reached(lsn));
+            self.transaction.batch.items.push(Item::Reached(lsn));
         }
     }
 
-    pub fn end_batch(&self) {
-        self.run.rules.read_up_to(self.reached.saturating_sub(1));
+    /// `log` holds the messages that were decoded since the last batch.
+    pub fn end_batch(&mut self, log: Vec<u8>) -> StreamBatch {
+        self.tables.run.rules.read_up_to(self.reached.saturating_sub(1));
+        let next = StreamBatch { session: Arc::clone(&self.transaction.header.session), ..Default::default() };
+        let mut batch = std::mem::replace(&mut self.transaction.batch, next);
+        batch.counters.log_bytes = log.len() as u64;
+        batch.log = log;
+        batch
     }
 
     /// `message` is a cursor over `log`.
-    pub fn decode(&mut self, lsn: Scn, mut message: Cursor<'_>, log: &[u8], batch: &mut Batch) -> Result<()> {
+    pub fn decode(&mut self, lsn: Scn, mut message: Cursor<'_>, log: &[u8]) -> Result<()> {
         let operation = match message.u8()? {
-            b'B' if self.transaction.is_open => return Err(malformed("a transaction inside another")),
-            b'B' => return self.begin(message),
-            b'M' => return self.message(message, batch),
-            b'R' => return self.relation(message),
+            message_type::BEGIN if self.transaction.is_open => return Err(malformed("a transaction inside another")),
+            message_type::BEGIN => return self.begin(message),
+            message_type::MESSAGE => return self.message(message),
+            message_type::RELATION => return self.relation(message),
             // Types are known from the dictionary, and a replication origin is not a tag.
-            b'Y' | b'O' => return Ok(()),
+            message_type::TYPE | message_type::ORIGIN => return Ok(()),
             _ if !self.transaction.is_open => return Err(malformed("a change outside a transaction")),
-            b'C' => return self.commit(message, batch),
-            b'T' => {
-                let count = message.u32().and_then(|count| message.skip(1).map(|_| count))?;
-                let relations = (0..count).map(|_| message.u32()).collect::<Result<_>>()?;
-                self.truncate(lsn, &relations, batch);
-                return Ok(());
-            }
-            b'I' => Operation::Insert,
-            b'U' => Operation::Update,
-            b'D' => Operation::Delete,
+            message_type::COMMIT => return self.commit(message),
+            message_type::TRUNCATE => return self.truncate(lsn, message),
+            message_type::INSERT => Operation::Insert,
+            message_type::UPDATE => Operation::Update,
+            message_type::DELETE => Operation::Delete,
             _ => return Err(malformed("a pgoutput message of an unknown kind")),
         };
-        match message.u32()? {
-            relation if relation != self.events_table => {
-                self.row(lsn, relation, Form::Tuples(operation), &message, batch)
-            }
-            _ if operation == Operation::Insert => self.event(lsn, message, log, batch),
-            _ => Ok(()),
+        let relation = message.u32()?;
+        if relation != self.events_table {
+            return self.row(lsn, relation, Form::Tuples(operation), &message);
         }
+        if operation == Operation::Insert {
+            let event = self.read_event(message, log)?;
+            self.event(lsn, event);
+        }
+        Ok(())
     }
 
     fn begin(&mut self, mut message: Cursor<'_>) -> Result<()> {
-        let (commit_lsn, micros, xid) = (message.u64()?, message.u64()? as i64, message.u32()?);
-        let versions = self.run.rules.read_up_to(commit_lsn);
-        let rules = &versions[RuleVersion::index_at(&versions, commit_lsn)].rules;
-        if !Arc::ptr_eq(rules, &self.rules) {
-            self.rules = Arc::clone(rules);
-            self.routes.clear();
-        }
-        let seconds = micros.div_euclid(1_000_000) + EPOCH_SECONDS;
-        let commit_time = Timestamp { seconds, nanos: micros.rem_euclid(1_000_000) as i32 * 1000 };
-        // Field by field, to spare each transaction the allocation of a default session.
-        let open = &mut self.transaction;
-        (open.is_open, open.has_items, open.xid, open.commit_lsn, open.commit_time) =
-            (true, false, xid, commit_lsn, commit_time);
-        (open.session, open.last_row, open.rows_of, open.long_script) =
-            (Arc::clone(&self.untagged), (0, 0), None, None);
-        open.rewrites.clear();
-        open.skipped.clear();
+        let commit_lsn = message.u64()?;
+        let micros = message.u64()? as i64;
+        let xid = message.u32()?;
+        let commit_time = Timestamp {
+            seconds: micros.div_euclid(1_000_000) + EPOCH_SECONDS,
+            nanos: micros.rem_euclid(1_000_000) as i32 * 1000,
+        };
+        let versions = self.tables.run.rules.read_up_to(commit_lsn);
+        self.tables.use_rules(&versions[RuleVersion::index_at(&versions, commit_lsn)].rules);
+        self.transaction.begin(Begin { xid, commit_lsn, commit_time, session: Arc::clone(&self.untagged) });
+        self.statements.begin_transaction();
+        self.effects.definitions.rewrites.clear();
+        self.rows_of = None;
+        self.skipped.clear();
         Ok(())
     }
 
-    fn commit(&mut self, mut message: Cursor<'_>, batch: &mut Batch) -> Result<()> {
-        let end_lsn = message.skip(9).and_then(|_| message.u64())?;
-        self.settle_keyless(batch);
-        let open = &mut self.transaction;
-        let outcome = std::mem::take(&mut open.has_outcome).then(|| {
-            let change = std::mem::take(&mut open.change);
-            Box::new(Outcome { dictionary: self.dictionary.clone(), change, memory: self.memory.clone() })
-        });
-        batch.items.push(Item::Commit { commit_lsn: open.commit_lsn, commit_time: open.commit_time, outcome });
-        open.is_open = false;
-        self.reach(end_lsn, batch);
+    fn commit(&mut self, mut message: Cursor<'_>) -> Result<()> {
+        let _flags = message.u8()?;
+        let _commit_lsn = message.u64()?;
+        let end_lsn = message.u64()?;
+        self.effects.coverage.before_commit(&self.tables, &mut self.transaction);
+        let outcome = self.transaction.changes_state.then(|| Box::new(self.outcome()));
+        let Begin { commit_lsn, commit_time, .. } = self.transaction.header;
+        self.transaction.batch.items.push(Item::Commit { commit_lsn, commit_time, outcome });
+        self.transaction.is_open = false;
+        self.reach(end_lsn);
         Ok(())
     }
 
-    /// To be called before any item of a transaction is added.
-    #[inline]
-    pub(super) fn open(&mut self, batch: &mut Batch) {
-        let open = &mut self.transaction;
-        if !std::mem::replace(&mut open.has_items, true) {
-            let (xid, commit_lsn, commit_time) = (open.xid, open.commit_lsn, open.commit_time);
-            batch.items.push(Item::Begin(Begin { xid, commit_lsn, commit_time, session: Arc::clone(&open.session) }));
-        }
+    fn outcome(&mut self) -> Outcome {
+        let state = DecoderState {
+            undefined: self.effects.definitions.undefined.clone(),
+            known_keyless: self.effects.coverage.known_keyless.clone(),
+            scripts: self.statements.scripts.clone(),
+            settling: self.effects.coverage.settling.clone(),
+        };
+        Outcome { dictionary: self.tables.dictionary().clone(), change: self.tables.take_change(), state }
     }
 
-    pub(super) fn fail(&mut self, error: Error, batch: &mut Batch) {
-        self.open(batch);
-        batch.items.push(Item::Fault(error));
+    fn truncate(&mut self, lsn: Scn, mut message: Cursor<'_>) -> Result<()> {
+        let count = message.u32()?;
+        let _options = message.u8()?;
+        let relations = (0..count).map(|_| message.u32()).collect::<Result<_>>()?;
+        ddl::send_truncate(lsn, &relations, &self.tables, &mut self.transaction);
+        Ok(())
     }
 
-    fn message(&mut self, mut message: Cursor<'_>, batch: &mut Batch) -> Result<()> {
-        let (is_transactional, end_lsn, prefix) = (message.u8()? & 1 != 0, message.u64()?, message.string()?);
-        message.skip(4)?;
-        match (prefix, self.transaction.rows_of) {
+    fn message(&mut self, mut message: Cursor<'_>) -> Result<()> {
+        let is_transactional = message.u8()? & 1 != 0;
+        let end_lsn = message.u64()?;
+        let prefix = message.string()?;
+        let _length = message.u32()?;
+        match (prefix, self.rows_of) {
             _ if !is_transactional || !self.transaction.is_open => {}
-            (b"tailrace.tag", _) if self.transaction.has_items => {
-                tracing::warn!(transaction = self.transaction.xid, "a tag was ignored, because it came after a change");
-            }
-            (b"tailrace.tag", _) => {
-                let tag = message.rest().iter().copied().take(LONGEST_TAG).collect();
-                self.transaction.session = Arc::new(Session { tag, ..Default::default() });
-            }
+            (b"tailrace.tag", _) => self.transaction.set_tag(message.rest()),
             // A message has the LSN of its end, where the next change may start.
-            (b"tailrace.row", Some(of)) => self.row(end_lsn.saturating_sub(1), of, Form::Record, &message, batch)?,
+            (b"tailrace.row", Some(of)) => self.row(end_lsn.saturating_sub(1), of, Form::Record, &message)?,
             _ => {}
         }
         Ok(())
@@ -238,161 +209,172 @@ impl<'a> Decoder<'a> {
 
     fn relation(&mut self, mut message: Cursor<'_>) -> Result<()> {
         let id = message.u32()?;
-        let _schema_name_and_identity = (message.string()?, message.string()?, message.u8()?);
+        let _schema = message.string()?;
+        let _name = message.string()?;
+        let _replica_identity = message.u8()?;
         let mut columns = Vec::new();
         for _ in 0..message.u16()? {
-            let (is_key, name) = (message.u8()? & 1 != 0, self.charset.decode_lossy(message.string()?).into_owned());
-            columns.push(ShapeColumn { name, declared_type: message.u32()?, is_key });
-            message.skip(4)?;
+            let is_key = message.u8()? & 1 != 0;
+            let name = self.charset.decode_lossy(message.string()?).into_owned();
+            let declared_type = message.u32()?;
+            let _modifier = message.u32()?;
+            columns.push(ShapeColumn { name, declared_type, is_key });
         }
-        self.shapes.insert(id, Shape { columns });
-        self.routes.remove(&id);
+        self.routes.set_shape(id, Shape { columns });
         Ok(())
     }
 
-    fn event(&mut self, lsn: Scn, mut message: Cursor<'_>, log: &[u8], batch: &mut Batch) -> Result<()> {
+    fn read_event(&self, mut message: Cursor<'_>, log: &[u8]) -> Result<Event> {
+        let _new_tuple = message.u8()?;
         let mut values = Vec::new();
-        message.skip(1).and_then(|_| read_tuple(&mut message, &mut values))?;
-        let event = match values.get(1) {
-            Some(Datum::Text(json)) => serde_json::from_str(&self.charset.decode_lossy(&log[json.clone()])).ok(),
-            _ => None,
-        };
-        let unreadable =
-            || Event::Fault { capture: None, message: "a row of tailrace.events cannot be read".to_owned() };
-        match event.unwrap_or_else(unreadable) {
-            Event::Rows { of } => {
-                self.transaction.rows_of = of;
-                // pgoutput has not described a table that it has sent no row of.
-                if let Some(relation) = of.and_then(|id| self.dictionary.get(id)) {
-                    self.shapes.entry(relation.id).or_insert_with(|| Shape::of(relation));
-                }
-            }
-            Event::Rewrite { of, reasons } => *self.transaction.rewrites.entry(of).or_default() |= reasons,
-            Event::Ddl { statement, objects, dropped, mut tables, outdated, moved } => {
-                batch.counters.found += 1;
-                let before = self.dictionary.clone();
-                if let Some(moved) = moved {
-                    self.follow_moves(moved, &mut tables);
-                }
-                self.change_dictionary(&dropped, &tables);
-                let text = self.send_ddl(lsn, &statement, &objects, &before, batch);
-                let own_text = Some(text.as_str()).filter(|text| !statement.indirect && has_tag(text, &statement.tag));
-                self.after_ddl(lsn, (&statement.tag, own_text), &before, (&dropped, &tables, &outdated), batch);
-            }
-            Event::Placed { capture, repair, settling, before: publications, tables } => {
-                let before = self.change_dictionary(&[], &tables);
-                let ours =
-                    (capture == self.run.capture_id).then_some(Placing { repair, settling, found: &publications });
-                self.after_placing(lsn, ours, &before, &tables, batch);
-            }
-            Event::Fault { capture, message } if capture.as_ref().is_none_or(|id| *id == self.run.capture_id) => {
-                self.after_fault(lsn, &message, batch);
-            }
-            Event::Returned { capture, tables } if capture == self.run.capture_id => {
-                self.after_return(lsn, &tables, batch);
-            }
-            Event::Settled { capture, tables } if capture == self.run.capture_id => {
-                self.after_settling(lsn, &tables, batch);
-            }
-            Event::Fault { .. } | Event::Returned { .. } | Event::Settled { .. } => {}
+        read_tuple(&mut message, &mut values)?;
+        if let Some(Datum::Text(json)) = values.get(1)
+            && let Ok(event) = serde_json::from_str(&self.charset.decode_lossy(&log[json.clone()]))
+        {
+            return Ok(event);
         }
-        Ok(())
+        Ok(Event::Fault { capture: None, message: "a row of tailrace.events cannot be read".to_owned() })
+    }
+
+    fn event(&mut self, lsn: Scn, event: Event) {
+        let run = self.tables.run;
+        let mut lcrs = EventLcrs::default();
+        match event {
+            Event::Rows { of } => {
+                self.rows_of = of;
+                if let Some(relation) = of.and_then(|id| self.tables.dictionary().get(id)) {
+                    self.routes.assume_shape(relation);
+                }
+            }
+            Event::Rewrite { of, reasons } => *self.effects.definitions.rewrites.entry(of).or_default() |= reasons,
+            Event::Ddl(ddl) => lcrs = self.ddl(lsn, ddl),
+            Event::Placed(placed) => {
+                let before = self.tables.dictionary().clone();
+                self.tables.apply(&[], &placed.tables);
+                lcrs = self.effects.of_placing(&placed, &before, &self.tables, &mut self.transaction);
+            }
+            Event::Settled { capture, tables } if capture == run.capture_id => {
+                for relation in tables {
+                    self.effects.coverage.end_settling(relation, &self.tables, &mut lcrs, &self.transaction);
+                }
+            }
+            Event::Returned { capture, tables } if capture == run.capture_id => {
+                for table in tables.into_iter().filter(|id| self.tables.dictionary().get(*id).is_some()) {
+                    lcrs.add(table, Step::Skipped, self.tables.notice(table, NoticeKind::ChangesSkipped, LEFT_OUT));
+                }
+            }
+            Event::Fault { capture, message } if capture.as_ref().is_none_or(|id| *id == run.capture_id) => {
+                self.transaction.lose_changes(run.tolerance.skip_unsupported, disturbance(&message));
+                let message = format!("{message}, so changes to any table may be missing. Copy the tables again");
+                lcrs.add(0, Step::Skipped, lcr::notice(NoticeKind::ChangesSkipped, "", "", message));
+            }
+            // Another capture's.
+            Event::Settled { .. } | Event::Returned { .. } | Event::Fault { .. } => {}
+        }
+        self.transaction.send_all(lsn, lcrs);
+        self.transaction.changes_state = true;
+    }
+
+    fn ddl(&mut self, lsn: Scn, mut ddl: Ddl) -> EventLcrs {
+        self.transaction.batch.counters.found += 1;
+        let before = self.tables.dictionary().clone();
+        if let Some(moved) = ddl.moved.take() {
+            self.tables.follow_moves(moved, &mut ddl.tables);
+        }
+        self.tables.apply(&ddl.dropped, &ddl.tables);
+        let text = self.statements.send(lsn, &ddl, &before, &self.tables, &mut self.transaction);
+        let wording = Wording::of(&ddl.statement.tag, (!ddl.statement.indirect).then_some(text.as_str()));
+        self.effects.of_ddl(&ddl, &wording, &before, &self.tables, &mut self.transaction)
     }
 
     #[inline]
-    fn row(&mut self, lsn: Scn, relation: u32, form: Form, message: &Cursor<'_>, batch: &mut Batch) -> Result<()> {
-        batch.counters.found += 1;
-        // The rows of a COPY share an LSN.
-        let (last_lsn, last_number) = self.transaction.last_row;
-        let key = Key { lsn, subject: if lsn == last_lsn { last_number + 1 } else { 0 }, step: Step::Row };
-        self.transaction.last_row = (lsn, key.subject);
-        let route = match self.routes.get(&relation) {
-            Some(route) => route.clone(),
-            None => self.find_route(key, relation, batch)?,
+    fn row(&mut self, lsn: Scn, relation: u32, form: Form, message: &Cursor<'_>) -> Result<()> {
+        self.transaction.batch.counters.found += 1;
+        let key = self.transaction.next_row(lsn);
+        let route = match self.routes.known(relation, &self.tables) {
+            _ if self.effects.coverage.settling.contains_key(&relation) => Route::Dropped,
+            Some(route) => route,
+            None => self.find_route(key, relation)?,
         };
         let layout = match route {
             Route::Kept(layout) => layout,
             Route::Dropped => {
-                batch.counters.prefiltered += 1;
+                self.transaction.batch.counters.prefiltered += 1;
                 return Ok(());
             }
-            Route::Skipped(root, why) => {
-                self.open(batch);
-                batch.items.push(Item::Skipped);
-                if !self.transaction.skipped.contains(&root) {
-                    self.transaction.skipped.push(root);
-                    let message = format!("this transaction's changes to the table are left out, as {why} allows");
-                    self.send_notice(
-                        Key { step: Step::Skipped, ..key },
-                        root,
-                        NoticeKind::ChangesSkipped,
-                        &message,
-                        batch,
-                    );
-                }
+            Route::Skipped { table, parameter } => {
+                self.skip_row(key, table, parameter);
                 return Ok(());
             }
         };
-        let verdict = layout.plan.prefilter(form.operation(), Some(&self.transaction.session));
+        let verdict = layout.plan.prefilter(form.operation(), Some(self.transaction.session()));
         if verdict == Truth::False {
-            batch.counters.prefiltered += 1;
+            self.transaction.batch.counters.prefiltered += 1;
             return Ok(());
         }
-        self.open(batch);
-        if !self.memory.undefined.is_empty() || !layout.has_key {
-            self.before_row(key, relation, &layout, batch);
+        self.effects.definitions.before_row(key, &layout, &mut self.transaction);
+        if !layout.has_key {
+            self.effects.coverage.before_keyless_row(key, relation, &layout, &self.tables, &mut self.transaction);
         }
-        batch.items.push(Item::Row { key, form, bytes: message.remaining(), layout, verdict });
+        self.transaction.push(Item::Row { key, form, bytes: message.remaining(), layout, verdict });
         Ok(())
     }
 
-    #[cold]
-    fn find_route(&mut self, key: Key, relation: u32, batch: &mut Batch) -> Result<Route> {
-        let mut route = self.known_route(relation)?;
-        if route.is_none() {
-            // DDL has escaped the triggers. The present definition will do, if it fits the row.
-            let condition = format!(
-                "r.id = {relation} OR r.relid = (SELECT pg_partition_root(oid) FROM pg_class WHERE oid = {relation})"
-            );
-            let present = Relation::load(&mut self.server.connect(Mode::Sql)?, &condition)?;
-            let before = self.dictionary.clone();
-            present.iter().for_each(|relation| self.dictionary.insert(relation.clone()));
-            route = self.known_route(relation)?;
-            self.dictionary = before;
-            if route.is_some() {
-                self.adopt(key, relation, present, batch);
-            }
+    fn skip_row(&mut self, key: Key, table: u32, parameter: &str) {
+        self.transaction.push(Item::Skipped);
+        if !self.skipped.contains(&table) {
+            self.skipped.push(table);
+            let message = format!("this transaction's changes to the table are left out, as {parameter} allows");
+            let notice = self.tables.notice(table, NoticeKind::ChangesSkipped, &message);
+            self.transaction.send(key.at(Step::Skipped), notice);
         }
-        let Some(route) = route
-            .or_else(|| self.run.tolerance.skip_unsupported.then_some(Route::Skipped(relation, "skip_unsupported")))
-        else {
-            let name =
-                self.dictionary.root_of(relation).map_or_else(|| format!("with OID {relation}"), ToString::to_string);
-            let cause = format!("a row of table {name} has other columns than the event triggers recorded");
-            let remedy = "Skip the table, or set skip_unsupported to leave such rows out; then copy the table again";
-            self.fail(Error::new(Class::FailedPrecondition, Reason::DictionaryMismatch, cause).remedy(remedy), batch);
-            // Not remembered, since the error does not count in a transaction that is passed over.
-            return Ok(Route::Dropped);
+    }
+
+    #[cold]
+    fn find_route(&mut self, key: Key, relation: u32) -> Result<Route> {
+        let found = match self.routes.find(relation, self.tables.dictionary(), &self.tables)? {
+            None => self.adopt_present_definition(key, relation)?,
+            found => found,
         };
-        self.routes.insert(relation, route.clone());
+        let route = match found {
+            Some(route) => route,
+            None if self.tables.run.tolerance.skip_unsupported => {
+                Route::Skipped { table: relation, parameter: "skip_unsupported" }
+            }
+            None => {
+                let table = self.tables.dictionary().root_of(relation);
+                let name = table.map_or_else(|| format!("with OID {relation}"), ToString::to_string);
+                let cause = format!("a row of table {name} has other columns than the event triggers recorded");
+                let error = Error::new(Class::FailedPrecondition, Reason::DictionaryMismatch, cause).remedy(
+                    "Skip the table, or set skip_unsupported to leave such rows out; then copy the table again",
+                );
+                self.transaction.push(Item::Fault(error));
+                // Not remembered, since the error does not count in a transaction that is skipped.
+                return Ok(Route::Dropped);
+            }
+        };
+        self.routes.remember(relation, route.clone());
         Ok(route)
     }
 
-    /// `None` if the dictionary does not describe the rows that the server is sending.
-    fn known_route(&self, relation: u32) -> Result<Option<Route>> {
-        let shape =
-            self.shapes.get(&relation).ok_or_else(|| malformed("a row of a table that it has not described"))?;
-        let Some((leaf, root)) = self.dictionary.get(relation).zip(self.dictionary.root_of(relation)) else {
-            return Ok(None);
-        };
-        let definition = self.dictionary.definition(root);
-        let plan = self.rules.plan(&definition);
-        Ok(if !plan.captures() || self.memory.settling.contains_key(&relation) {
-            Some(Route::Dropped)
-        } else if self.run.tolerance.skips_table(&root.owner, &root.name) {
-            Some(Route::Skipped(root.id, "skipped_tables"))
-        } else {
-            Layout::new((root, leaf), shape, definition, plan).map(|layout| Route::Kept(Arc::new(layout)))
-        })
+    /// DDL has escaped the triggers. The table's present definition will do, if it fits the row.
+    fn adopt_present_definition(&mut self, key: Key, relation: u32) -> Result<Option<Route>> {
+        let condition = format!(
+            "r.id = {relation} OR r.relid = (SELECT pg_partition_root(oid) FROM pg_class WHERE oid = {relation})"
+        );
+        let present = Relation::load(&mut self.server.connect(Mode::Sql)?, &condition)?;
+        let mut dictionary = self.tables.dictionary().clone();
+        for relation in &present {
+            dictionary.insert(relation.clone());
+        }
+        let route = self.routes.find(relation, &dictionary, &self.tables)?;
+        if route.is_some() {
+            self.tables.adopt(present);
+            self.transaction.changes_state = true;
+            if let Some(table) = self.tables.captured_root(relation, self.transaction.session()) {
+                self.effects.definitions.after_adopting(key, &table, &mut self.transaction);
+            }
+        }
+        Ok(route)
     }
 }

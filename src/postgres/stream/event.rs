@@ -4,42 +4,70 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::postgres::relation::Relation;
+use crate::postgres::relation::{Published, Relation};
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
-    Ddl {
-        statement: Statement,
-        objects: Vec<Object>,
-        dropped: Vec<u32>,
-        tables: Vec<Described>,
-        /// Relations that it changed and that `tables` lacks, because the transaction's snapshot shows them as they were.
-        #[serde(default)]
-        outdated: Vec<u32>,
-        /// The relations whose publications it changed, each with its new ones. Format 1 has those in `tables`.
-        moved: Option<Vec<(u32, Vec<String>)>>,
-    },
+    Ddl(Ddl),
     /// The statement whose event comes next is rewriting a relation.
-    Rewrite { of: u32, reasons: u32 },
-    /// Up to the next such event, `tailrace.row` messages are rows of this relation.
-    Rows { of: Option<u32> },
-    /// The service moved a relation into, out of or between a capture's publications.
-    Placed {
-        capture: String,
-        repair: bool,
-        /// Transactions may have been writing it, so its rows count only from `Settled` on.
-        #[serde(default)]
-        settling: bool,
-        before: Vec<String>,
-        tables: Vec<Described>,
+    Rewrite {
+        of: u32,
+        reasons: u32,
     },
+    /// Up to the next such event, `tailrace.row` messages are rows of this relation.
+    Rows {
+        of: Option<u32>,
+    },
+    Placed(Placed),
     /// Every transaction that wrote these relations before they were placed has ended.
-    Settled { capture: String, tables: Vec<u32> },
+    Settled {
+        capture: String,
+        tables: Vec<u32>,
+    },
     /// The rules of a capture reach these tables again, after a time in which they did not.
-    Returned { capture: String, tables: BTreeSet<u32> },
+    Returned {
+        capture: String,
+        tables: BTreeSet<u32>,
+    },
     /// One capture, or every one, may be missing changes from here on.
-    Fault { capture: Option<String>, message: String },
+    Fault {
+        capture: Option<String>,
+        message: String,
+    },
+}
+
+#[derive(Deserialize)]
+pub struct Ddl {
+    pub statement: Statement,
+    pub objects: Vec<Object>,
+    pub dropped: Vec<u32>,
+    pub tables: Vec<Described>,
+    /// Relations that it changed and that `tables` lacks, because the transaction's snapshot shows them as they were.
+    #[serde(default)]
+    pub outdated: Vec<u32>,
+    /// The relations whose publications it changed, each with its new ones. Format 1 has those in `tables`.
+    pub moved: Option<Vec<(u32, Vec<String>)>>,
+}
+
+/// The service moved a relation into, out of or between a capture's publications.
+#[derive(Deserialize)]
+pub struct Placed {
+    pub capture: String,
+    /// The relation should have been published already.
+    pub repair: bool,
+    /// Transactions may have been writing it, so its rows count only from `Settled` on.
+    #[serde(default)]
+    pub settling: bool,
+    before: Vec<String>,
+    pub tables: Vec<Described>,
+}
+
+impl Placed {
+    /// How the service found the relation published.
+    pub fn found(&self) -> Published {
+        Published::by(&self.before, &self.capture)
+    }
 }
 
 /// The bits of `pg_event_trigger_table_rewrite_reason()` that can change values.

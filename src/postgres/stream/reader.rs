@@ -5,7 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{batch::Batch, decoder::Decoder, feedback::Feedback, watch::Watch};
+use super::{
+    batch::StreamBatch,
+    decoder::{Decoder, message_type},
+    feedback::Feedback,
+    watch::Watch,
+};
 use crate::{
     error::{Error, Result},
     pgclient::{
@@ -26,6 +31,14 @@ const NAP: Duration = Duration::from_millis(1);
 const SMALL_READ: usize = 64 << 10;
 /// An XLogData message's type, two LSNs and a time come before pgoutput's message.
 const PAYLOAD_AT: usize = 25;
+
+// The types of the server's messages, and of those that it sends inside CopyData.
+const COMMAND_COMPLETE: u8 = b'C';
+const COPY_DATA: u8 = b'd';
+const COPY_DONE: u8 = b'c';
+const ERROR_RESPONSE: u8 = b'E';
+const KEEPALIVE: u8 = b'k';
+const XLOG_DATA: u8 = b'w';
 
 pub struct StreamReader<'a> {
     connection: Connection,
@@ -56,13 +69,15 @@ impl<'a> StreamReader<'a> {
     /// Whole messages, up to the last commit if there is one, since checkpoints are taken only between transactions.
     fn take(&mut self) -> Result<Vec<u8>> {
         let inbox = self.connection.inbox();
-        let (mut end, mut boundary, mut is_between) = (0, 0, false);
+        let mut end = 0;
+        let mut boundary = 0;
+        let mut is_between = false;
         while let Some((kind, content)) = frame(inbox, end)? {
             end = content.end;
-            if let (b'd', Some(b'w')) = (kind, inbox[content.clone()].first()) {
-                is_between = inbox[content].get(PAYLOAD_AT) == Some(&b'C');
+            if let (COPY_DATA, Some(&XLOG_DATA)) = (kind, inbox[content.clone()].first()) {
+                is_between = inbox[content].get(PAYLOAD_AT) == Some(&message_type::COMMIT);
             }
-            if is_between || kind != b'd' {
+            if is_between || kind != COPY_DATA {
                 boundary = end;
             }
         }
@@ -73,22 +88,23 @@ impl<'a> StreamReader<'a> {
         Ok(std::mem::replace(inbox, rest))
     }
 
-    fn decode(&mut self, log: &[u8], batch: &mut Batch) -> Result<()> {
-        let (mut at, mut is_pinged) = (0, false);
+    fn decode(&mut self, log: &[u8]) -> Result<()> {
+        let mut at = 0;
+        let mut is_pinged = false;
         while let Some((kind, content)) = frame(log, at)? {
             at = content.end;
             let mut content = Cursor::new(log, content);
             match kind {
-                b'd' => match (content.u8()?, content.u64()?) {
-                    (b'w', lsn) => content.skip(16).and_then(|_| self.decoder.decode(lsn, content, log, batch))?,
-                    (b'k', lsn) => {
-                        self.decoder.reach(lsn, batch);
+                COPY_DATA => match (content.u8()?, content.u64()?) {
+                    (XLOG_DATA, lsn) => content.skip(16).and_then(|_| self.decoder.decode(lsn, content, log))?,
+                    (KEEPALIVE, lsn) => {
+                        self.decoder.reach(lsn);
                         is_pinged |= content.skip(8).and_then(|_| content.u8())? != 0;
                     }
                     _ => return Err(malformed("a replication message of an unknown kind")),
                 },
-                b'E' => return Err(server_error(content)),
-                b'c' | b'C' => return Err(unavailable("the server ended the stream")),
+                ERROR_RESPONSE => return Err(server_error(content)),
+                COPY_DONE | COMMAND_COMPLETE => return Err(unavailable("the server ended the stream")),
                 _ => {}
             }
         }
@@ -101,20 +117,16 @@ impl<'a> StreamReader<'a> {
 }
 
 impl Reader for StreamReader<'_> {
-    type Batch = Batch;
+    type Batch = StreamBatch;
 
-    fn cut(&mut self) -> Result<Cut<Batch>> {
+    fn cut(&mut self) -> Result<Cut<StreamBatch>> {
         let verdict = self.watch.findings.lock().verdict.clone().filter(|(lsn, _)| *lsn <= self.decoder.reached());
         if let Some(error) = self.failure.take().or(verdict.map(|(_, error)| error)) {
             return Err(error);
         }
         let gathered = self.gather();
         let log = self.take()?;
-        let mut batch = Batch { session: self.decoder.session(), ..Default::default() };
-        self.failure = self.decode(&log, &mut batch).and(gathered).err();
-        self.decoder.end_batch();
-        batch.counters.log_bytes = log.len() as u64;
-        batch.log = log;
-        Ok(Cut::Batch(batch))
+        self.failure = self.decode(&log).and(gathered).err();
+        Ok(Cut::Batch(self.decoder.end_batch(log)))
     }
 }

@@ -2,8 +2,16 @@
 
 use std::{os::unix::net::UnixListener, sync::Arc};
 
-pub use super::POSITION_WIDTH;
-use super::{Bookmark, Decoder, Feedback, RowPreparer, StreamBuilder, Watch, batch::Batch};
+pub use super::batch::POSITION_WIDTH;
+use super::{
+    batch::{RowPreparer, StreamBatch},
+    builder::StreamBuilder,
+    decoder::Decoder,
+    feedback::Feedback,
+    state::CheckpointState,
+    tables::Tables,
+    watch::Watch,
+};
 use crate::{
     error::{IoContext, Result},
     pgclient::{
@@ -18,7 +26,7 @@ use crate::{
         charset::Charset,
         dictionary::Dictionary,
         publication::Publications,
-        retention::Sightings,
+        retention::SlotReadings,
         server::{Identity, Server},
     },
 };
@@ -41,12 +49,15 @@ pub fn run(
     let identity = Identity { system_id: String::new(), timeline: 1, database: String::new() };
     // The password is looked up first, so no connection is ever tried.
     let server = Server::new(url()?, Arc::new(|| Err(unavailable("there is no server"))), identity);
-    let (charset, bookmark) = (Arc::new(Charset::utf8()), Bookmark::default());
-    let decoder = Decoder::new(&server, run, events_table, Arc::clone(&charset), Dictionary::default(), &bookmark);
+    let charset = Arc::new(Charset::utf8());
+    let state = CheckpointState::default();
+    let decoder =
+        Decoder::new(&server, Tables::new(run, Dictionary::default()), events_table, Arc::clone(&charset), &state);
     let publications = Publications::new(&run.capture_id);
-    let sightings = Sightings::default();
-    let (watch, feedback) = (Watch::new(run, &publications, &sightings), Feedback::new(LINK.with(Clone::clone)?, 0));
-    let mut builder = StreamBuilder::new(bookmark, Dictionary::default(), Arc::new(feedback), &watch);
+    let readings = SlotReadings::default();
+    let watch = Watch::new(run, &publications, &readings);
+    let feedback = Feedback::new(LINK.with(Clone::clone)?, 0);
+    let mut builder = StreamBuilder::new(state, Dictionary::default(), Arc::new(feedback), &watch);
     let reader = Replay { batches: messages.chunks(BATCH_MESSAGES), decoder };
     run_stages(run.parallelism, reader, RowPreparer::new(charset), &mut builder, output, supervisor, &run.stop)
 }
@@ -68,20 +79,19 @@ struct Replay<'a> {
 }
 
 impl Reader for Replay<'_> {
-    type Batch = Batch;
+    type Batch = StreamBatch;
 
-    fn cut(&mut self) -> Result<Cut<Batch>> {
+    fn cut(&mut self) -> Result<Cut<StreamBatch>> {
         let Some(messages) = self.batches.next() else { return Ok(Cut::End) };
-        let (log, mut end) = (messages.concat(), 0);
-        let mut batch = Batch { session: self.decoder.session(), ..Default::default() };
+        let log = messages.concat();
+        let mut end = 0;
         for message in messages {
             // The same bytes also try the parsers that see a message before the decoder does.
             let _ = (frame(message, 0), server_error(Cursor::over(message)));
             let mut content = Cursor::new(&log, end..end + message.len());
             end += message.len();
-            self.decoder.decode(content.u64()?, content, &log, &mut batch)?;
+            self.decoder.decode(content.u64()?, content, &log)?;
         }
-        self.decoder.end_batch();
-        Ok(Cut::Batch(Batch { log, ..batch }))
+        Ok(Cut::Batch(self.decoder.end_batch(log)))
     }
 }

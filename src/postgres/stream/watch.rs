@@ -16,9 +16,10 @@ use crate::{
     pgclient::{connection::Connection, failure::unavailable, silence::WaitingFor},
     pipeline::Run,
     postgres::{
-        check::{self, Gap},
+        check,
+        gap::{self, Gap},
         publication::Publications,
-        retention::Sightings,
+        retention::SlotReadings,
         schema::{self, Format},
         server::log_end,
         setup,
@@ -44,7 +45,7 @@ pub struct Findings {
 pub struct Watch<'a> {
     run: &'a Run,
     publications: &'a Publications,
-    sightings: &'a Sightings,
+    readings: &'a SlotReadings,
     pub findings: Mutex<Findings>,
     pub stream_waits_for: WaitingFor,
     pub watch_waits_for: WaitingFor,
@@ -54,11 +55,11 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(run: &'a Run, publications: &'a Publications, sightings: &'a Sightings) -> Self {
+    pub fn new(run: &'a Run, publications: &'a Publications, readings: &'a SlotReadings) -> Self {
         Self {
             run,
             publications,
-            sightings,
+            readings,
             findings: Mutex::default(),
             stream_waits_for: WaitingFor::default(),
             watch_waits_for: WaitingFor::default(),
@@ -123,8 +124,9 @@ impl<'a> Watch<'a> {
     }
 
     pub fn look(&self, connection: &mut Connection) -> Result<()> {
-        let (slot, end) = (Slot::read(connection, &self.run.capture_id)?, log_end(connection)?);
-        self.sightings.note(&self.run.capture_id, &slot);
+        let slot = Slot::read(connection, &self.run.capture_id)?;
+        let end = log_end(connection)?;
+        self.readings.note(&self.run.capture_id, &slot);
         if check::was_disturbed(connection, &self.run.capture_id)? {
             if !self.run.tolerance.skip_unsupported {
                 return Err(check::disturbance(check::DISTURBED));
@@ -160,7 +162,7 @@ impl<'a> Watch<'a> {
         if !self.publications.repair(connection, rules, &self.run.tolerance)? {
             self.ask_for_survey();
         }
-        let gaps = check::gaps(connection, rules, &self.run.tolerance)?;
+        let gaps = gap::find(connection, rules, &self.run.tolerance)?;
         let mut warnings: Vec<_> = gaps.iter().take(MOST_WARNINGS).map(Gap::warning).collect();
         if gaps.len() > MOST_WARNINGS {
             warnings.push(format!(
