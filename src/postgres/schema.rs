@@ -139,7 +139,12 @@ pub fn install(connection: &mut Connection) -> Result<()> {
 
 /// Upgrades an installed schema if the user may, and returns its format afterwards.
 pub fn upgrade(connection: &mut Connection) -> Result<Format> {
-    if Format::read(connection)? == Format::WithoutPool && is_superuser(connection)? {
+    // The subscribers of such a publication would stop at the new tables, so that is for a person to prepare.
+    const PUBLISHES_ALL: &str = "SELECT FROM pg_publication WHERE puballtables";
+    if Format::read(connection)? == Format::WithoutPool
+        && is_superuser(connection)?
+        && connection.query(PUBLISHES_ALL)?.is_empty()
+    {
         install(connection).map_err(|error| error.at("upgrading schema tailrace"))?;
         tracing::info!("upgraded schema tailrace to format {}", Format::Current as u32);
     }

@@ -129,3 +129,13 @@ fn a_restored_dump_makes_no_statement_fail() {
     let empty = restore("empty", &["--schema-only"]);
     empty.each(&["ALTER TABLE t DROP CONSTRAINT t_pkey", "UPDATE t SET v = 'a'", "ALTER TABLE g SET UNLOGGED"]);
 }
+
+#[test]
+fn the_schema_is_not_upgraded_unasked_under_a_publication_of_all_tables() {
+    let rig = on_released_schema(15);
+    rig.stop();
+    rig.db.each(&["CREATE PUBLICATION own FOR ALL TABLES", "ALTER ROLE cdc SUPERUSER"]);
+    rig.start();
+    assert!(rig.changes_from(&["INSERT INTO t VALUES (1)"]).contains(&"INSERT t id=1 v=NULL".to_owned()));
+    assert_eq!(rig.db.sql("SELECT tailrace.format_version()"), ["1"]);
+}
