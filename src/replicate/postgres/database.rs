@@ -261,8 +261,14 @@ impl Database {
         Ok(())
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.in_flight.is_empty()
+    /// Takes the answers that have come, and says whether they are all.
+    pub async fn is_idle(&mut self) -> Result<bool> {
+        while let Some(InFlight { row_count, .. }) = self.in_flight.front_mut() {
+            let Some(answer) = row_count.as_mut().now_or_never() else { return Ok(false) };
+            *row_count = future::ready(answer).boxed_local();
+            self.receive().await?;
+        }
+        Ok(true)
     }
 
     pub fn sent_count(&self) -> u64 {

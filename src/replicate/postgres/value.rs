@@ -109,7 +109,10 @@ pub fn write_field(out: &mut Vec<u8>, value: Option<&[u8]>, storage: Storage) {
         None => out.extend_from_slice(b"\\N"),
         Some(bytes) if storage == Storage::Bytes => {
             out.extend_from_slice(b"\\\\x");
-            out.extend_from_slice(hex::encode(bytes).as_bytes());
+            let start = out.len();
+            out.resize(start + 2 * bytes.len(), 0);
+            // It fails only for a slice of another length.
+            let _ = hex::encode_to_slice(bytes, &mut out[start..]);
         }
         // Without an early exit, the compiler tests many bytes at once.
         Some(text) if !text.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'\\')) => {

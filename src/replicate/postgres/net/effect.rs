@@ -3,10 +3,13 @@
 //! It follows rows and not keys, so a row keeps the columns that the log does not mention when its key changes. An old
 //! value is compared here if the run has already seen that column, and otherwise becomes a check of the stored row.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{hash::BuildHasher, rc::Rc};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::cells::{Buffer, Cell};
 use crate::{
+    error::Result,
     lcr::field::column as kind,
     proto::CommandType,
     replicate::{
@@ -18,8 +21,8 @@ use crate::{
     },
 };
 
-/// Roughly what a row and its key take, beside their cells and values.
-const ROW_OVERHEAD: usize = 160;
+/// The rows that can have one key at a time. A change to one of them looks at them all.
+const MOST_HOLDERS: usize = 100;
 
 pub struct NetEffect {
     pub target: Rc<Target>,
@@ -29,7 +32,8 @@ pub struct NetEffect {
     /// For each row, a check for each column, and then a value for each column.
     cells: Vec<Cell>,
     keys: Vec<Key>,
-    key_numbers: HashMap<Box<[u8]>, usize>,
+    /// By the hash of [`Key::encoded`].
+    key_numbers: FxHashMap<u64, usize>,
     /// The keys that guests of the open transaction have taken.
     visited: Vec<usize>,
     pub change_count: usize,
@@ -37,8 +41,7 @@ pub struct NetEffect {
     old: Vec<Cell>,
     new: Vec<Cell>,
     encoded_key: Vec<u8>,
-    /// The place of the column at each index of the latest change, which is where the next one is likely to have it.
-    places: Vec<(Vec<u8>, Option<usize>)>,
+    places: Places,
 }
 
 pub struct Row {
@@ -55,6 +58,8 @@ pub struct Row {
 }
 
 struct Key {
+    /// Its values, each after its length.
+    encoded: Cell,
     /// The first of the run's rows that have it now.
     holder: Option<usize>,
     stored: Stored,
@@ -89,18 +94,18 @@ impl NetEffect {
             rows: Vec::new(),
             cells: Vec::new(),
             keys: Vec::new(),
-            key_numbers: HashMap::new(),
+            key_numbers: FxHashMap::default(),
             visited: Vec::new(),
             change_count: 0,
             old: unknown.clone(),
             new: unknown,
             encoded_key: Vec::new(),
-            places: Vec::new(),
+            places: Places::default(),
         }
     }
 
     pub fn clear(&mut self) {
-        if self.rows.is_empty() {
+        if self.rows.is_empty() && self.keys.is_empty() {
             self.buffer.clear();
         } else {
             *self = Self::new(self.target.clone());
@@ -108,7 +113,8 @@ impl NetEffect {
     }
 
     pub fn bytes(&self) -> usize {
-        self.buffer.len() + size_of_val(self.cells.as_slice()) + (self.rows.len() + self.keys.len()) * ROW_OVERHEAD / 2
+        let index = self.keys.len() * 2 * size_of::<(u64, usize)>();
+        self.buffer.len() + size_of_val(&*self.cells) + size_of_val(&*self.rows) + size_of_val(&*self.keys) + index
     }
 
     /// The old values that the stored row must have.
@@ -175,16 +181,9 @@ impl NetEffect {
     fn read(&mut self, change: &EncodedRow<'_>, substitutes: Substitutes) -> Option<()> {
         self.old.fill(Cell::UNKNOWN);
         self.new.fill(Cell::UNKNOWN);
-        for (index, value) in change.columns().enumerate() {
+        for value in change.columns() {
             let value = value.ok()?;
-            if self.places.get(index).is_none_or(|(name, _)| name != value.name) {
-                let place = self.target.place(str::from_utf8(value.name).ok()?).ok()?;
-                self.places.resize_with(self.places.len().max(index + 1), Default::default);
-                let (name, known_place) = &mut self.places[index];
-                value.name.clone_into(name);
-                *known_place = place;
-            }
-            let Some(place) = self.places[index].1 else { continue };
+            let Some(place) = self.places.find(&self.target, value.name).ok()? else { continue };
             let column = &self.target.columns[place];
             if !value.is_old {
                 self.new[place] = self.buffer.push_value(&value, column, substitutes)?;
@@ -315,10 +314,11 @@ impl NetEffect {
     /// The key that the change gives its row. `None` if another row has it, and they cannot share it.
     fn free_key(&mut self, is_guest: bool) -> Option<usize> {
         let key = self.key_number(|effect, place| effect.new[place].or(effect.old[place]))?;
-        (is_guest || self.keys[key].holder.is_none()).then_some(key)
+        let holders = std::iter::successors(self.keys[key].holder, |row| self.rows[*row].next);
+        (holders.count() < if is_guest { MOST_HOLDERS } else { 1 }).then_some(key)
     }
 
-    /// `None` if a part of the key is NULL or not logged.
+    /// `None` if a part of the key is NULL or not logged, or another key has its hash.
     fn key_number(&mut self, cell: impl Fn(&Self, usize) -> Cell) -> Option<usize> {
         self.encoded_key.clear();
         for &place in &self.target.keys[0] {
@@ -326,11 +326,11 @@ impl NetEffect {
             self.encoded_key.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
             self.encoded_key.extend_from_slice(bytes);
         }
-        let number = *self.key_numbers.entry(self.encoded_key.as_slice().into()).or_insert(self.keys.len());
+        let number = *self.key_numbers.entry(FxBuildHasher.hash_one(&self.encoded_key)).or_insert(self.keys.len());
         if number == self.keys.len() {
-            self.keys.push(Key { holder: None, stored: Stored::Unknown });
+            self.keys.push(Key { encoded: self.buffer.push(&self.encoded_key), holder: None, stored: Stored::Unknown });
         }
-        Some(number)
+        (self.buffer.get(self.keys[number].encoded)? == self.encoded_key).then_some(number)
     }
 
     fn arrive(&mut self, row: usize, key: usize, guest_in: Option<u32>) {
@@ -351,5 +351,30 @@ impl NetEffect {
             Some(earlier) => self.rows[earlier].next = next,
             None => self.keys[key].holder = next,
         }
+    }
+}
+
+/// The destination's column for each name that changes have had. Changes list their columns in one order, so the search
+/// starts after the last match.
+#[derive(Default)]
+struct Places {
+    known: Vec<(Box<[u8]>, Option<usize>)>,
+    next: usize,
+}
+
+impl Places {
+    /// As [`Target::place`].
+    #[inline]
+    fn find(&mut self, target: &Target, name: &[u8]) -> Result<Option<usize>> {
+        let mut indexes = (self.next..self.known.len()).chain(0..self.next);
+        let index = match indexes.find(|index| *self.known[*index].0 == *name) {
+            Some(index) => index,
+            None => {
+                self.known.push((name.into(), target.place(&String::from_utf8_lossy(name))?));
+                self.known.len() - 1
+            }
+        };
+        self.next = index + 1;
+        Ok(self.known[index].1)
     }
 }

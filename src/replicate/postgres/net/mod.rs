@@ -21,10 +21,10 @@ use super::{
 use crate::{error::Result, replicate::row::EncodedRow};
 
 /// Changes are written when there are this many, or when they take this much memory.
-const MOST_CHANGES: usize = 25_000;
-const MOST_BYTES: usize = 16 << 20;
-/// A destination that has nothing to do gets its work sooner.
-const FIRST_CHANGES: usize = 2_000;
+const MOST_CHANGES: usize = 60_000;
+const MOST_BYTES: usize = 32 << 20;
+/// A destination that has nothing to do gets its work sooner, at a multiple of this.
+const FEWEST_CHANGES: usize = 2_000;
 /// Rows that move past each other can be written only together, so their transaction gets more memory.
 const MOST_BYTES_WHILE_KEYS_MOVE: usize = 128 << 20;
 
@@ -52,7 +52,7 @@ impl Pending {
     ) -> Result<bool> {
         if target.batching == Batching::Never {
             // A trigger may look at any table.
-            self.send(database).await?;
+            self.send_without_waiting(database).await?;
             return Ok(false);
         }
         let effect = self.tables.entry(target.oid).or_insert_with(|| NetEffect::new(target.clone()));
@@ -76,7 +76,8 @@ impl Pending {
             self.bytes >= MOST_BYTES_WHILE_KEYS_MOVE
         } else {
             self.bytes >= MOST_BYTES
-                || self.change_count >= if database.is_idle() { FIRST_CHANGES } else { MOST_CHANGES }
+                || self.change_count >= MOST_CHANGES
+                || (self.change_count.is_multiple_of(FEWEST_CHANGES) && database.is_idle().await?)
         };
         if is_due {
             self.send(database).await?;
@@ -96,15 +97,17 @@ impl Pending {
 
     /// Sends everything, and waits only for what was sent before. So the destination works while the next changes are read.
     pub async fn send(&mut self, database: &mut Database) -> Result<()> {
-        if self.tables.is_empty() {
-            return Ok(());
-        }
         let earlier = database.sent_count();
+        self.send_without_waiting(database).await?;
+        database.settle_up_to(earlier).await
+    }
+
+    async fn send_without_waiting(&mut self, database: &mut Database) -> Result<()> {
         for (_, effect) in self.tables.drain() {
             statements::send(database, &effect).await?;
         }
         self.change_count = 0;
         self.bytes = 0;
-        database.settle_up_to(earlier).await
+        Ok(())
     }
 }

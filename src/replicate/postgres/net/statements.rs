@@ -103,9 +103,10 @@ impl<'a> Arrays<'a> {
 
     /// An array's binary format: dimensions, a flag that is not read, the element type, the length, the lower bound,
     /// and each element after its length.
-    fn add<'v>(&mut self, element: &Type, values: impl ExactSizeIterator<Item = Option<&'v [u8]>>) -> String {
+    fn add<'v>(&mut self, element: &Type, values: impl ExactSizeIterator<Item = Option<&'v [u8]>> + Clone) -> String {
         let mut array: Vec<u8> =
             [1, 0, element.oid(), values.len() as u32, 1].into_iter().flat_map(u32::to_be_bytes).collect();
+        array.reserve_exact(values.clone().map(|value| size_of::<i32>() + value.map_or(0, <[u8]>::len)).sum());
         for value in values {
             array.extend_from_slice(&value.map_or(-1, |value| value.len() as i32).to_be_bytes());
             array.extend_from_slice(value.unwrap_or_default());
@@ -236,7 +237,7 @@ async fn insert(database: &mut Database, effect: &NetEffect, rows: &[usize]) -> 
             format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}", arrays.relation());
         return database.send_set(Sql { text, ..arrays.sql }, rows.len()).await;
     }
-    let mut lines = Vec::new();
+    let mut lines = Vec::with_capacity(effect.buffer.len() / effect.rows.len() * rows.len());
     for row in rows {
         let values = effect.values(*row);
         for &place in &places {
