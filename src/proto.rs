@@ -19,3 +19,21 @@ pub(crate) fn descriptor_pool() -> &'static DescriptorPool {
         LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build script wrote valid descriptors"));
     &POOL
 }
+
+impl Outcomes {
+    /// Each outcome with its name, for metrics and for people. `open` is left out, since it is a level.
+    pub(crate) fn named(&self) -> [(&'static str, u64); 10] {
+        [
+            ("delivered", self.delivered),
+            ("undone", self.undone),
+            ("filtered", self.filtered),
+            ("moved", self.moved),
+            ("not_ours", self.not_ours),
+            ("unknown_object", self.unknown_object),
+            ("no_value_changed", self.no_value_changed),
+            ("skipped", self.skipped),
+            ("outside_stream", self.outside_stream),
+            ("aborted", self.aborted),
+        ]
+    }
+}

@@ -194,6 +194,22 @@ tests:
               summary: Capture shop has skipped changes, as its parameters allow.
       - { alertname: TailraceChangesSkipped, eval_time: 25m, exp_alerts: [] }
 
+  - name: an unknown object is named, unless the dictionary soon lists it
+    interval: 1m
+    input_series:
+      - series: tailrace_capture_unknown_object_changes{job="cdc", instance="a", capture="shop", object="OBJECT_ID 7"}
+        values: 3x30
+      - series: tailrace_capture_unknown_object_changes{job="cdc", instance="a", capture="shop", object="DATA_OBJECT_ID 9"}
+        values: 900x5 stale
+    alert_rule_test:
+      - { alertname: TailraceUnknownObject, eval_time: 5m, exp_alerts: [] }
+      - alertname: TailraceUnknownObject
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: cdc, capture: shop, object: OBJECT_ID 7 }
+            exp_annotations:
+              summary: Capture shop loses the rows of OBJECT_ID 7, which its dictionary does not list.
+
   - name: what holds the source's log
     interval: 1m
     input_series:

@@ -87,6 +87,15 @@ groups:
         annotations:
           summary: Capture {{ $labels.capture }} has skipped changes, as its parameters allow.
 
+      - alert: TailraceUnknownObject
+        # It lasts through restarts, until a fresh snapshot is loaded.
+        expr: max by (job, capture, object) (tailrace_capture_unknown_object_changes) > 0
+        # A parallel statement can fill a segment some time before the dictionary lists it.
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: Capture {{ $labels.capture }} loses the rows of {{ $labels.object }}, which its dictionary does not list.
+
       - alert: TailraceCaptureWarnings
         expr: max by (job, capture) (tailrace_capture_warnings) > 0
         for: 15m

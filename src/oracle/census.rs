@@ -15,7 +15,7 @@ use super::{
         header::{self, FIRST_DATA_BLOCK, TRUNCATED},
         key::RecordKey,
         opcode::{self, Opcode, layer},
-        transaction::{End, Subject, Undo, Xid},
+        transaction::{End, Ending, Subject, Undo, Xid},
         vector::Vectors,
     },
     row::Piece,
@@ -207,7 +207,8 @@ impl Tally {
                     transactions.begun += u64::from(xid.sequence != 0 && self.open.insert((container, xid)));
                 }
                 (opcode::END, _) => {
-                    let End { xid, rolled_back, .. } = End::parse(&vector)?;
+                    let End { xid, ending, .. } = End::parse(&vector)?;
+                    let rolled_back = ending == Ending::Rollback;
                     self.open.remove(&(container, xid));
                     *(if rolled_back { &mut transactions.rolled_back } else { &mut transactions.committed }) += 1;
                     if !rolled_back && transactions.commit_order.len() < MAX_LISTED {
@@ -224,7 +225,7 @@ impl Tally {
                     rows.of_which_cluster_key += u64::from(piece.is_ok_and(|piece| piece.is_cluster_key()));
                 }
                 (opcode::DDL, _) if census.ddl_texts.len() < MAX_LISTED => {
-                    let first_part = ddl::Statement::open(&vector).ok().flatten();
+                    let first_part = ddl::Statement::open(&vector).filter(|part| !part.text.is_empty());
                     census.ddl_texts.extend(
                         first_part.map(|part| statement::redact(String::from_utf8_lossy(&part.text).into_owned())),
                     );

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{
-    dictionary::Facts,
+    dictionary::{Dictionary, Facts, Table},
     logs::{Finder, Locations},
 };
 use crate::{
+    dialect::quote,
     error::Reason,
     proto::{Finding, Severity},
+    rules::Rules,
 };
 
 pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
@@ -112,4 +114,36 @@ fn archivelog_sql(facts: &Facts) -> String {
         lines.push("ALTER PLUGGABLE DATABASE ALL OPEN;");
     }
     lines.join("\n")
+}
+
+/// A warning for each captured table that the snapshot marks as compressed.
+pub fn compressed_tables(dictionary: &Dictionary, rules: &Rules) -> Vec<Finding> {
+    let captured = dictionary.compressed_tables().filter(|table| rules.plan(&table.definition).captures());
+    captured.map(|table| warn_of_compression(table)).collect()
+}
+
+fn warn_of_compression(table: &Table) -> Finding {
+    let definition = &table.definition;
+    let loggable =
+        definition.columns.iter().filter(|column| !column.lob && column.unsupported_reason.is_empty()).count();
+    let logs_all = definition.log_groups.iter().any(|group| group.always && group.columns.len() >= loggable);
+    let mut message = format!(
+        "{} is compressed, so a direct-path load or an array operation on it can abort the capture, or with \
+         skip_unsupported be left out",
+        table.name()
+    );
+    let mut sql = String::new();
+    if !logs_all {
+        message.push_str(". So can any other change to a compressed row, until all columns are logged");
+        let name = format!("{}.{}", quote(&definition.object_owner), quote(&definition.object_name));
+        sql = format!("ALTER TABLE {name} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS;");
+    }
+    Finding {
+        severity: Severity::Warning.into(),
+        reason: Reason::CompressedTable.to_string(),
+        message,
+        sql,
+        object_owner: definition.object_owner.clone(),
+        object_name: definition.object_name.clone(),
+    }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    context::ObjectKey,
     fault::FaultKind,
     logs::{Address, Cursor},
     redo::{key::RecordKey, transaction::Xid},
@@ -38,6 +39,25 @@ pub struct State {
     pub sessions: Vec<((u16, u32), u16, String)>,
     /// Faults in segments that the dictionary did not list when they were read.
     pub orphans: Vec<(u32, FaultKind)>,
+    /// As the log has shown it, for a snapshot that does not say.
+    #[serde(default)]
+    pub container_uid: Option<u32>,
+    #[serde(default)]
+    pub unknown_objects: Vec<UnknownObject>,
+    /// Up to this SCN the stream has the children of parallel DML as transactions of their own, as release 0.1.0 sent
+    /// them. They stay apart there, so that none is lost or sent twice. `None` in that release's checkpoints.
+    #[serde(default)]
+    pub separate_children_scn: Option<Scn>,
+}
+
+/// An object with committed rows that the dictionary does not list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnknownObject {
+    pub key: ObjectKey,
+    pub changes: u64,
+    /// Those of the first and the latest commit.
+    pub first_scn: Scn,
+    pub last_scn: Scn,
 }
 
 /// What a transaction's first records say.
@@ -52,6 +72,11 @@ pub struct Begun {
     pub user_name: String,
     pub transaction_name: String,
     pub is_ddl: bool,
+    /// The transaction of the parallel statement that it works for.
+    #[serde(default)]
+    pub parent: Option<Xid>,
+    #[serde(default)]
+    pub has_shared_undo: bool,
 }
 
 /// A version byte, then JSON.
@@ -84,6 +109,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 /// A source's marks say that its dictionary is complete up to an SCN, and that no transaction open at that SCN began
 /// below another. A capture that starts later can begin reading there.
 pub const MARK_PREFIX: &[u8] = b"mark/";
+
+/// Holds [`State::separate_children_scn`] from the start of a capture's run until its first checkpoint.
+pub fn separate_children_key(capture_id: &str) -> Vec<u8> {
+    format!("separate-children/{capture_id}").into_bytes()
+}
 
 pub fn mark_key(scn: Scn) -> Vec<u8> {
     [MARK_PREFIX, &scn.to_be_bytes()].concat()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::dictionary::{Dictionary, Object};
 use crate::{
@@ -16,13 +17,22 @@ pub struct Context {
     /// The versions that an open or a future transaction can have, oldest first. Nearly always just one.
     pub rules: Arc<[RuleVersion]>,
     pub tolerance: Arc<Tolerance>,
-    pub container_id: u16,
+    pub container: Container,
+}
+
+/// The container that the snapshot was taken in.
+#[derive(Clone, Copy)]
+pub struct Container {
+    /// 0 outside a container database.
+    pub id: u16,
+    /// `None` if the snapshot does not say.
+    pub uid: Option<u32>,
 }
 
 pub type SharedContext = Arc<Mutex<Arc<Context>>>;
 
 /// An object id or a data object id, which are numbered apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ObjectKey {
     Object(u32),
     Segment(u32),

@@ -2,6 +2,7 @@
 //!
 //! An entry is a header, a payload, and its length again, by which the stack is walked from the top.
 
+use super::context::ObjectKey;
 use super::redo::{
     Parsed,
     bytes::{Layout, Order},
@@ -14,10 +15,31 @@ use crate::{
     pipeline::{Scratch, Spool},
 };
 
-const HEADER_BYTES: usize = 16 + CHANGE_WIDTH;
+/// Offsets in an entry's header, which starts with the entry's length.
+mod header {
+    pub const KIND: usize = 4;
+    pub const FLAGS: usize = 5;
+    pub const SLOT: usize = 6;
+    pub const BLOCK: usize = 8;
+    pub const OBJECT: usize = 12;
+    pub const CHANGES: usize = 16;
+    pub const KEY: usize = 18;
+
+    /// It is one change with the entry before it.
+    pub const CONTINUES: u8 = 0x01;
+    pub const BARE: u8 = 0x02;
+}
+
+/// Offsets in a raw entry's payload.
+mod raw {
+    pub const SCN: usize = 0;
+    pub const VERSION: usize = 8;
+    pub const IS_BIG_ENDIAN: usize = 12;
+    pub const VECTORS: usize = 13;
+}
+
+const HEADER_BYTES: usize = header::KEY + CHANGE_WIDTH;
 const TRAILER_BYTES: usize = 4;
-/// The SCN and the layout, in front of a raw entry's vectors.
-const RAW_PREFIX_BYTES: usize = 13;
 const WINDOW_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +54,8 @@ pub enum Kind {
     Fragment,
     /// A change whose vectors cannot be read.
     Encrypted,
+    /// The undo of a row change whose redo stands apart from it, as with in-memory undo.
+    Unpaired,
     /// A change to an index-organized table's index.
     Refused,
     /// Undo and redo of a LOB index or SecureFile change.
@@ -43,15 +67,15 @@ pub enum Kind {
     Ddl,
 }
 
-const KINDS: [Kind; 10] = {
+const KINDS: [Kind; 11] = {
     use Kind::*;
-    [Ready, Marker, Piece, Fragment, Encrypted, Refused, LobChange, LobData, Image, Ddl]
+    [Ready, Marker, Piece, Fragment, Encrypted, Unpaired, Refused, LobChange, LobData, Image, Ddl]
 };
 
 impl Kind {
     /// Oracle reverses each of these with a record of its own. The others go with the row change before them.
     fn is_row_change(self) -> bool {
-        matches!(self, Self::Ready | Self::Marker | Self::Piece | Self::Encrypted | Self::Refused)
+        matches!(self, Self::Ready | Self::Marker | Self::Piece | Self::Encrypted | Self::Unpaired | Self::Refused)
     }
 }
 
@@ -63,6 +87,39 @@ pub struct Target {
     pub address: (u32, u16),
 }
 
+impl Target {
+    pub fn object(object: u32) -> Self {
+        Self { object, address: (0, 0) }
+    }
+}
+
+/// What a 5.6 or a 5.11 says of the change that it undoes.
+#[derive(Clone, Copy)]
+pub struct Reversal {
+    pub target: Target,
+    /// As opposed to a change to a LOB's data or index.
+    pub is_row: bool,
+    /// It changes no block, as when it undoes an 11.16 or an undo without redo. It can undo nothing else.
+    pub is_bare: bool,
+}
+
+/// The header of a raw entry.
+#[derive(Clone, Copy)]
+pub struct Raw {
+    pub kind: Kind,
+    pub target: Target,
+    /// How many of the changes that were found it stands for.
+    pub changes: u16,
+    /// Only a bare reversal undoes it.
+    pub is_bare: bool,
+}
+
+impl Raw {
+    pub fn new(kind: Kind, target: Target, changes: u16) -> Self {
+        Self { kind, target, changes, is_bare: false }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     header: &'a [u8; HEADER_BYTES],
@@ -72,14 +129,22 @@ pub struct Entry<'a> {
 /// Starts an entry; give the result to [`close`]. `continues` makes it one change with the entry before it.
 #[inline(always)]
 pub fn open(out: &mut Vec<u8>, kind: Kind, continues: bool, target: Target, key: &ChangeKey) -> usize {
+    let flags = if continues { header::CONTINUES } else { 0 };
+    write_header(out, kind, flags, (kind == Kind::Ready).into(), target, key)
+}
+
+#[inline(always)]
+fn write_header(out: &mut Vec<u8>, kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) -> usize {
     let start = out.len();
     out.extend_from_slice(&[0; HEADER_BYTES]);
-    let header = &mut out[start..start + HEADER_BYTES];
-    (header[4], header[5]) = (kind as u8, continues.into());
-    header[6..8].copy_from_slice(&target.address.1.to_ne_bytes());
-    header[8..12].copy_from_slice(&target.address.0.to_ne_bytes());
-    header[12..16].copy_from_slice(&target.object.to_ne_bytes());
-    header[16..].copy_from_slice(key);
+    let bytes = &mut out[start..start + HEADER_BYTES];
+    bytes[header::KIND] = kind as u8;
+    bytes[header::FLAGS] = flags;
+    bytes[header::SLOT..header::BLOCK].copy_from_slice(&target.address.1.to_ne_bytes());
+    bytes[header::BLOCK..header::OBJECT].copy_from_slice(&target.address.0.to_ne_bytes());
+    bytes[header::OBJECT..header::CHANGES].copy_from_slice(&target.object.to_ne_bytes());
+    bytes[header::CHANGES..header::KEY].copy_from_slice(&changes.to_ne_bytes());
+    bytes[header::KEY..].copy_from_slice(key);
     start
 }
 
@@ -93,17 +158,19 @@ pub fn close(out: &mut Vec<u8>, start: usize) {
 /// An entry that keeps vectors as they are, to be decoded at commit.
 pub fn write_raw(
     out: &mut Vec<u8>,
-    kind: Kind,
-    target: Target,
-    at: (Scn, &ChangeKey),
-    vectors: (&Vector<'_>, Option<&Vector<'_>>),
+    raw: Raw,
+    scn: Scn,
+    key: &ChangeKey,
+    first: &Vector<'_>,
+    second: Option<&Vector<'_>>,
 ) {
-    let (start, layout) = (open(out, kind, false, target, at.1), vectors.0.layout);
-    out.extend_from_slice(&at.0.to_ne_bytes());
-    out.extend_from_slice(&layout.version.to_ne_bytes());
-    out.push((layout.order == Order::Big).into());
-    out.extend_from_slice(vectors.0.encoded);
-    out.extend_from_slice(vectors.1.map_or(&[], |vector| vector.encoded));
+    let flags = if raw.is_bare { header::BARE } else { 0 };
+    let start = write_header(out, raw.kind, flags, raw.changes, raw.target, key);
+    out.extend_from_slice(&scn.to_ne_bytes());
+    out.extend_from_slice(&first.layout.version.to_ne_bytes());
+    out.push((first.layout.order == Order::Big).into());
+    out.extend_from_slice(first.encoded);
+    out.extend_from_slice(second.map_or(&[], |vector| vector.encoded));
     close(out, start);
 }
 
@@ -121,12 +188,30 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        KINDS[usize::from(self.header[4]) % KINDS.len()]
+        KINDS.get(usize::from(self.header[header::KIND])).copied().unwrap_or(Kind::Marker)
+    }
+
+    /// How many of the changes that were found it stands for.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        u16::from_ne_bytes(number(self.header, header::CHANGES)).into()
+    }
+
+    fn has_flag(&self, flag: u8) -> bool {
+        self.header[header::FLAGS] & flag != 0
     }
 
     pub fn target(&self) -> Target {
-        let address = (u32::from_ne_bytes(number(self.header, 8)), u16::from_ne_bytes(number(self.header, 6)));
-        Target { object: u32::from_ne_bytes(number(self.header, 12)), address }
+        let address = (
+            u32::from_ne_bytes(number(self.header, header::BLOCK)),
+            u16::from_ne_bytes(number(self.header, header::SLOT)),
+        );
+        Target { object: u32::from_ne_bytes(number(self.header, header::OBJECT)), address }
+    }
+
+    pub fn object_key(&self) -> ObjectKey {
+        let id = self.target().object;
+        if self.kind() == Kind::Image { ObjectKey::Segment(id) } else { ObjectKey::Object(id) }
     }
 
     #[inline]
@@ -136,14 +221,14 @@ impl<'a> Entry<'a> {
 
     /// Of a raw entry.
     pub fn scn(&self) -> Scn {
-        u64::from_ne_bytes(number(self.payload, 0))
+        u64::from_ne_bytes(number(self.payload, raw::SCN))
     }
 
     /// Of a raw entry.
     pub fn vectors(&self) -> Parsed<(Vector<'a>, Option<Vector<'a>>)> {
-        let order = if number(self.payload, 12) == [1] { Order::Big } else { Order::Little };
-        let layout = Layout { order, version: u32::from_ne_bytes(number(self.payload, 8)) };
-        let bytes = self.payload.get(RAW_PREFIX_BYTES..).unwrap_or_default();
+        let order = if number(self.payload, raw::IS_BIG_ENDIAN) == [1] { Order::Big } else { Order::Little };
+        let layout = Layout { order, version: u32::from_ne_bytes(number(self.payload, raw::VERSION)) };
+        let bytes = self.payload.get(raw::VECTORS..).unwrap_or_default();
         let first = Vector::parse(bytes, layout)?;
         Ok((first, Vectors::new(&bytes[first.encoded.len()..], layout).take()?))
     }
@@ -196,9 +281,16 @@ fn damaged() -> Error {
         .remedy("Check the spill directory's disk")
 }
 
-/// How long the stack is once a reversal has been applied; `None` if it does not hold the change that is reversed.
-/// Oracle undoes newest first, so whatever lies above that change has been undone as well.
-pub fn length_after_reversal(scratch: &Scratch, spool: &Spool, reversed: Target, is_row: bool) -> Result<Option<u64>> {
+/// What a reversal takes off the stack.
+pub struct Undone {
+    /// How long the stack is afterwards.
+    pub length: u64,
+    pub changes: u64,
+}
+
+/// `None` if the stack does not hold the change that is reversed. Oracle undoes newest first, so whatever lies above
+/// that change has been undone as well.
+pub fn find_undone(scratch: &Scratch, spool: &Spool, reversal: Reversal) -> Result<Option<Undone>> {
     let below = |end: u64| -> Result<(u64, [u8; HEADER_BYTES])> {
         let (mut length, mut header) = ([0; TRAILER_BYTES], [0; HEADER_BYTES]);
         scratch.read(spool, end - TRAILER_BYTES as u64, &mut length)?;
@@ -207,22 +299,28 @@ pub fn length_after_reversal(scratch: &Scratch, spool: &Spool, reversed: Target,
         scratch.read(spool, start, &mut header)?;
         Ok((start, header))
     };
-    let (mut end, mut found) = (spool.len(), false);
-    while end > 0 {
-        let (start, header) = below(end)?;
-        let entry = Entry { header: &header, payload: &[] };
-        let (kind, Target { object, address }, continues) = (entry.kind(), entry.target(), header[5] != 0);
-        if found && kind != Kind::Fragment {
+    let mut undone = Undone { length: spool.len(), changes: 0 };
+    let mut is_found = false;
+    while undone.length > 0 {
+        let (start, bytes) = below(undone.length)?;
+        let entry = Entry { header: &bytes, payload: &[] };
+        let kind = entry.kind();
+        // The fragments of a split undo lie below its head, and go with it.
+        if is_found && kind != Kind::Fragment {
             break;
         }
-        if !found && !continues && (kind.is_row_change() || (!is_row && kind == Kind::LobChange)) {
-            let is_same_place = address == reversed.address || address.0 == 0 || reversed.address.0 == 0;
-            if kind.is_row_change() != is_row || object != reversed.object || !is_same_place {
+        let is_bare = entry.has_flag(header::BARE);
+        let has_own_reversal = kind.is_row_change() || (!reversal.is_row && kind == Kind::LobChange);
+        if !is_found && has_own_reversal && !entry.has_flag(header::CONTINUES) && (reversal.is_bare || !is_bare) {
+            let (filed, reversed) = (entry.target(), reversal.target);
+            let is_same_place = filed.address == reversed.address || filed.address.0 == 0 || reversed.address.0 == 0;
+            let is_same_kind = kind.is_row_change() == reversal.is_row && is_bare == reversal.is_bare;
+            if !is_same_kind || filed.object != reversed.object || !is_same_place {
                 return Ok(None);
             }
-            found = true;
+            is_found = true;
         }
-        end = start;
+        undone = Undone { length: start, changes: undone.changes + entry.changes() };
     }
-    Ok(found.then_some(end))
+    Ok(is_found.then_some(undone))
 }

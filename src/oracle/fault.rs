@@ -18,6 +18,7 @@ pub enum FaultKind {
     Encrypted,
     UnpairedRedo,
     UnownedImage,
+    Malformed,
 }
 
 impl FaultKind {
@@ -25,7 +26,7 @@ impl FaultKind {
         match self {
             Self::Nologging => Reason::Nologging,
             Self::Encrypted => Reason::EncryptedRedo,
-            Self::UnpairedRedo | Self::UnownedImage => Reason::UndecodableChange,
+            Self::UnpairedRedo | Self::UnownedImage | Self::Malformed => Reason::UndecodableChange,
         }
     }
 
@@ -35,6 +36,7 @@ impl FaultKind {
             Self::Encrypted => "its redo is encrypted (TDE)",
             Self::UnpairedRedo => "its redo has no undo beside it, as happens without supplemental logging",
             Self::UnownedImage => "a direct-path load names no transaction, as happens without supplemental logging",
+            Self::Malformed => "a change vector is shorter than its layout",
         }
     }
 
@@ -43,6 +45,7 @@ impl FaultKind {
             Self::Nologging => "Run ALTER DATABASE FORCE LOGGING",
             Self::Encrypted => "Move the table to a tablespace that is not encrypted",
             Self::UnpairedRedo | Self::UnownedImage => "Run ALTER DATABASE ADD SUPPLEMENTAL LOG DATA",
+            Self::Malformed => "Please report it",
         }
     }
 

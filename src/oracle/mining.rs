@@ -29,6 +29,7 @@ pub struct Outcome {
     /// The log that transactions were held back for.
     pub awaited_log: String,
     pub counters: Counters,
+    pub warnings: Vec<String>,
 }
 
 impl Mining {
@@ -70,7 +71,13 @@ impl Mining {
             Builder::new(Start { facts, state, dictionary, later, complete_scn, partial, is_durable: false }, run);
         let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
         run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
-        let (open_transactions, awaited_log) = (builder.open_transactions(), builder.report().waiting_for);
-        Ok(Outcome { open_transactions, left_out: builder.left_out(), awaited_log, counters: output.counters })
+        let progress = builder.report();
+        Ok(Outcome {
+            open_transactions: builder.open_transactions(),
+            left_out: builder.left_out(),
+            awaited_log: progress.waiting_for,
+            counters: output.counters,
+            warnings: progress.warnings,
+        })
     }
 }

@@ -14,6 +14,7 @@ mod fault;
 mod lob;
 mod logs;
 pub mod mining;
+mod outcome;
 mod prepare;
 #[cfg(test)]
 mod real_bytes;
@@ -22,4 +23,6 @@ mod row;
 mod settings;
 mod source;
 mod statement;
+#[cfg(test)]
+mod tests;
 pub mod value;

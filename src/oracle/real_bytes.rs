@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    dictionary::tests::corpus_file,
+    dictionary::{Table, tests::corpus_file},
     lob::{self, LobIndex, Locator, Storage},
     redo::{
         bytes::{Layout, Order},
@@ -35,7 +35,7 @@ fn a_locator_gives_its_true_length_or_is_refused_as_compressed() {
         };
         assert_ne!(facts["data_compressed"], true, "{id}");
         assert_eq!(locator.is_utf16, facts["kind"] != "BLOB", "{id}");
-        let length = LobIndex::default().length(&locator, 8192);
+        let length = LobIndex::default().length(&locator, Some(8192));
         assert_eq!(length, facts["data_length"].as_u64().filter(|_| stored.len() > 20), "{id}");
         if let Storage::Extents { length, extents } = locator.storage {
             assert_eq!(extents.iter().map(|(_, count)| u64::from(*count)).sum::<u64>(), length.div_ceil(8060), "{id}");
@@ -51,10 +51,10 @@ fn block_images_and_lob_markers_are_read() {
         let order = if sample["endian"] == "big" { Order::Big } else { Order::Little };
         let vector = Vector::parse(&record[24..], Layout { order, version: 0x1300_0000 }).unwrap();
         if vector.opcode() == opcode::LOB_MARKER {
-            assert_eq!(lob::owner_of_marker(&vector).unwrap().unwrap().1, facts["object_id"], "{id}");
+            assert_eq!(lob::owner_of_marker(&vector).unwrap().1, facts["object_id"], "{id}");
         } else if let image::Content::Table(segment) = image::content(&vector).unwrap() {
             let (mut rows, mut change) = (PackedRows::image(&vector, false).unwrap(), RowChange::default());
-            let count = std::iter::from_fn(|| rows.read(&mut change).unwrap()).count();
+            let count = std::iter::from_fn(|| rows.read(&mut change, &Table::default()).unwrap()).count();
             assert!(segment == facts["object_id"] && count == facts["row_count"], "{id}");
         } else {
             assert!(id.starts_with("index-block"), "{id}");

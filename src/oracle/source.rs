@@ -66,6 +66,21 @@ impl Oracle {
         }
     }
 
+    /// See [`State::separate_children_scn`]. It is stored before anything is queued: after a crash, the queue's end
+    /// would no longer tell what an earlier release wrote.
+    fn separate_children_scn(&self, capture_id: &str, stored: Option<&State>, output: &Output) -> Result<Scn> {
+        if let Some(scn) = stored.and_then(|state| state.separate_children_scn) {
+            return Ok(scn);
+        }
+        let key = checkpoint::separate_children_key(capture_id);
+        if let Some(scn) = self.state.get(&key)? {
+            return checkpoint::decode(&scn);
+        }
+        let scn = stored.map_or(0, |state| state.last_commit.scn).max(output.delivered_scn());
+        self.state.write(vec![(key, Some(checkpoint::encode(&scn)))])?;
+        Ok(scn)
+    }
+
     fn refuse_before_first(&self, start_scn: Scn) -> Result<()> {
         let first_scn = self.history.first_scn();
         if start_scn >= first_scn {
@@ -133,20 +148,24 @@ impl Source for Oracle {
         self.refuse_before_first(wanted)
     }
 
-    fn check(&self, _capture_id: &str, _rules: &Rules) -> Result<Vec<Finding>> {
-        let follows_ddl = self.history.as_of(Scn::MAX)?.follows_ddl();
-        Ok(check::findings(&self.history.facts(Scn::MAX), follows_ddl, &self.locations, self.finder()?))
+    fn check(&self, _capture_id: &str, rules: &Rules) -> Result<Vec<Finding>> {
+        let dictionary = self.history.as_of(Scn::MAX)?;
+        let facts = self.history.facts(Scn::MAX);
+        let mut findings = check::findings(&facts, dictionary.follows_ddl(), &self.locations, self.finder()?);
+        findings.extend(check::compressed_tables(&dictionary, rules));
+        Ok(findings)
     }
 
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
         let (complete_scn, beginning) = self.beginning(run.start_scn)?;
         let stored: Option<State> = run.checkpoint.as_deref().map(checkpoint::decode).transpose()?;
+        let separate_children_scn = self.separate_children_scn(&run.capture_id, stored.as_ref(), output)?;
         // A checkpoint that the start SCN has been moved past is of no use, and its logs may be gone. So may the logs
         // of the beginning, once a checkpoint has passed that.
         let is_useful = |state: &State| {
             state.scanned_scn >= complete_scn || matches!(beginning, Origin::Scn(scn) if scn <= state.restart.scn)
         };
-        let (state, origin) = match stored.filter(is_useful) {
+        let (mut state, origin) = match stored.filter(is_useful) {
             Some(state) => (state.clone(), Origin::Cursor(state.restart.cursor)),
             None => {
                 let read_from = if let Origin::Scn(scn) = beginning { scn.saturating_sub(1) } else { 0 };
@@ -155,6 +174,7 @@ impl Source for Oracle {
                 (State { restart, ..State::default() }, beginning)
             }
         };
+        state.separate_children_scn = Some(separate_children_scn);
         let facts = self.history.facts(run.start_scn.max(state.scanned_scn));
         let as_of = state.restart.commit.scn.saturating_sub(1).max(self.history.facts(run.start_scn).scn);
         let (dictionary, later) = (self.history.as_of(as_of)?, self.history.after(as_of)?);

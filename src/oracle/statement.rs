@@ -83,6 +83,10 @@ impl Command {
         OBJECT_TYPES.iter().map(|(known, _)| *known).find(|known| *known == object)
     }
 
+    pub fn creates(&self) -> bool {
+        self.name.starts_with("CREATE ")
+    }
+
     /// Whether the statement gives stored columns other places or names.
     pub fn moves_columns(&self, text: &str) -> bool {
         const NOT_COLUMNS: [&str; 9] = [
@@ -110,7 +114,12 @@ impl Command {
             (pair[0].is_any(&["DROP", "TRUNCATE", "EXCHANGE"]) && is_of_partition)
                 || (pair[0].is("INCLUDING") && pair[1].is("ROWS"))
         };
+        let undrops = |pair: &[Token<'_>]| pair[0].is("BEFORE") && pair[1].is("DROP");
+        // An import that plugs in a tablespace creates each table on a segment that has rows, with these options.
+        let reuses_segment = |word: &Token<'_>| word.is_any(&["OBJNO_REUSE", "SEG_OBJD"]);
         match self.number {
+            1 if words(text).iter().any(reuses_segment) => Some(NoticeKind::TableRewritten),
+            202 | 205 if words(text).windows(2).any(undrops) => Some(NoticeKind::TableRewritten),
             85 => Some(NoticeKind::TableTruncated),
             12 => Some(NoticeKind::TableDropped),
             15 if words(text).windows(2).any(replaces_rows) => Some(NoticeKind::TableRewritten),
@@ -195,6 +204,8 @@ mod tests {
         ] {
             assert_eq!(effect(15, filtered), Some(NoticeKind::TableRewritten));
         }
+        assert_eq!(effect(205, "flashback table t to before drop"), Some(NoticeKind::TableRewritten));
+        assert_eq!(effect(205, "flashback table t to scn 5"), None);
         assert_eq!(effect(85, "truncate table p"), Some(NoticeKind::TableTruncated));
         let moves = |text| Command::of(15).unwrap().moves_columns(text);
         assert!(moves("alter table t drop (a)") && moves("alter table t rename column a to b"));

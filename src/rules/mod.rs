@@ -139,7 +139,14 @@ impl Rules {
     }
 
     fn bind(&self, kind: RuleKind, owner: &str, name: &str, table: Option<&TableDefinition>) -> Vec<BoundRule> {
-        self.covering(kind, owner, name).map(|rule| BoundRule::new(rule, self.dialect, table)).collect()
+        let is_left_out = table.is_some_and(|table| table.database_owned) && !self.names_table(kind, owner, name);
+        let rules = self.covering(kind, owner, name).filter(|_| !is_left_out);
+        rules.map(|rule| BoundRule::new(rule, self.dialect, table)).collect()
+    }
+
+    /// Whether a positive table rule names a table. One that the database made for its own use needs such a rule.
+    pub fn names_table(&self, kind: RuleKind, owner: &str, name: &str) -> bool {
+        self.covering(kind, owner, name).any(|rule| rule.source.level() == RuleLevel::Table && !rule.source.negative)
     }
 
     /// The rules that cover an object: the most specific first, and then the oldest.

@@ -3,7 +3,7 @@
 use super::{label, subscriber_view};
 use crate::{
     cli::print::{self, counted, scn, size},
-    proto::{Capture, CaptureParameters, Counters, OpenTransaction, Subscriber, ThreadProgress},
+    proto::{Capture, CaptureParameters, Counters, OpenTransaction, Outcomes, Subscriber, ThreadProgress},
 };
 
 pub fn list(captures: &[Capture]) -> String {
@@ -52,6 +52,7 @@ pub fn details(capture: &Capture, subscribers: &[Subscriber]) -> String {
         ("Queue", format!("{}, {}", size(capture.queue_bytes), counted(capture.subscriber_count, "subscriber"))),
         ("Queue held by", capture.queue_holder.clone()),
         ("Read", format!("{} of log, {}", size(counters.log_bytes), counted(counters.found, "change"))),
+        ("Outcomes", counters.outcomes.as_ref().map(outcomes).unwrap_or_default()),
         ("Rule evaluation", evaluation(&counters)),
         (
             "Enqueued",
@@ -85,6 +86,11 @@ fn transaction(open: &OpenTransaction) -> String {
 fn evaluation(counters: &Counters) -> String {
     let Counters { prefiltered, formatted, evaluated, discarded, .. } = counters;
     format!("{prefiltered} prefiltered, {formatted} formatted, {evaluated} evaluated, {discarded} discarded")
+}
+
+fn outcomes(outcomes: &Outcomes) -> String {
+    let counts = outcomes.named().into_iter().chain([("open", outcomes.open)]).filter(|(_, count)| *count > 0);
+    counts.map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect::<Vec<_>>().join(", ")
 }
 
 fn left_out(counters: &Counters) -> String {

@@ -145,7 +145,9 @@ fn report(outcome: &Outcome, partial: bool) -> Result<()> {
         left_out: LeftOut { before_start, without_begin, held_back },
         awaited_log,
         counters,
+        warnings,
     } = outcome;
+    print::warnings(warnings);
     if *held_back > 0 && !partial {
         let cause = format!(
             "{} held back, because {awaited_log} is missing",

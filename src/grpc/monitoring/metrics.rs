@@ -14,7 +14,7 @@ use crate::{
     grpc::api::Local,
     proto::{
         Capture, CaptureState, CaptureStatus, GetServerInfoRequest, ListCapturesRequest, ListSubscribersRequest,
-        ServerInfo, Subscriber, SubscriberState, capture_service_client::CaptureServiceClient,
+        Outcomes, ServerInfo, Subscriber, SubscriberState, capture_service_client::CaptureServiceClient,
         lcr_service_client::LcrServiceClient,
     },
 };
@@ -92,6 +92,18 @@ fn of_capture(samples: &mut Samples, capture: &Capture) {
         ("out_of_scope", counters.out_of_scope),
     ] {
         samples.of(&[name, ("stage", stage)]).counter("capture_changes", "Changes at each stage", count);
+    }
+    for (outcome, count) in counters.outcomes.iter().flat_map(Outcomes::named) {
+        samples.of(&[name, ("outcome", outcome)]).counter("capture_outcomes", "Changes by what became of them", count);
+    }
+    let unknown = progress.unknown_objects.iter().map(|unknown| match unknown.object_id {
+        0 => (format!("DATA_OBJECT_ID {}", unknown.data_object_id), unknown.changes),
+        id => (format!("OBJECT_ID {id}"), unknown.changes),
+    });
+    // A zero without an object keeps the series present while all is well.
+    for (object, changes) in unknown.chain([(String::new(), 0)]) {
+        let mut these = samples.of(&[name, ("object", &object)]);
+        these.gauge("capture_unknown_object_changes", "Committed changes that the dictionary cannot place", changes);
     }
     for thread in &progress.threads {
         let mut these = samples.of(&[name, ("thread", &thread.thread.to_string())]);

@@ -3,36 +3,32 @@
 use std::sync::Arc;
 
 use super::{
-    ddl,
+    ddl::stage_ddl,
     faults::Faults,
-    finish::{self, Survey},
     lob_release::release_lobs,
     pending::Pending,
     position::{Bounds, ReadPosition},
-    stage::Stage,
-    transactions::{Transaction, timestamp},
+    route::Effects,
+    rows::stage_rows,
+    stage::{Stage, Staged},
+    survey::{Survey, cannot_follow},
+    transaction::{Commit, Transaction, timestamp},
+    unknown::UnknownObjects,
     versions::Versions,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     oracle::{
+        context::Context,
+        dictionary::TableChange,
         entry::{Kind, Walk},
-        redo::key::RecordKey,
+        outcome::{Outcome, outcomes},
+        redo::{WAYS_OUT, key::RecordKey},
     },
     pipeline::{Budget, Header, Output, Scratch},
     proto::lcr::Kind as LcrKind,
 };
-
-/// What the record of a commit says.
-#[derive(Clone, Copy)]
-pub struct Commit {
-    pub key: RecordKey,
-    /// In Unix seconds.
-    pub time: Option<u32>,
-    /// Where the transaction began; 0 if the record does not say.
-    pub begin_scn: Scn,
-}
 
 /// Committed transactions that were not given to the output.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,154 +38,282 @@ pub struct LeftOut {
     pub held_back: u64,
 }
 
+/// The builder's other parts, as a commit needs them.
+pub struct Parts<'a> {
+    pub versions: &'a mut Versions,
+    pub pending: &'a mut Pending,
+    pub position: &'a mut ReadPosition,
+    pub faults: &'a Faults,
+    pub output: &'a mut Output,
+}
+
+/// What becomes of a committed transaction as a whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Disposition {
+    /// The output has opened it. Each change has an outcome of its own.
+    Wanted,
+    /// All its changes have this outcome. The dictionary still follows it.
+    Unwanted(Outcome),
+}
+
 pub struct Committer {
     bounds: Bounds,
     /// Leave out, and count, commits whose begin was not read, instead of failing.
     partial: bool,
-    /// Holds the LCRs of a transaction until all of it is decoded.
-    staging: Scratch,
+    staged: Staged,
     /// The text of the id of the transaction in hand.
     transaction_id: String,
     pub left_out: LeftOut,
+    pub unknown: UnknownObjects,
 }
 
 impl Committer {
-    pub fn new(bounds: Bounds, partial: bool, budget: Arc<Budget>) -> Self {
+    pub fn new(bounds: Bounds, partial: bool, unknown: UnknownObjects, budget: Arc<Budget>) -> Self {
         Self {
             bounds,
             partial,
-            staging: Scratch::new(budget),
+            staged: Staged::new(Scratch::new(budget)),
             transaction_id: String::new(),
             left_out: LeftOut::default(),
+            unknown,
         }
     }
 
+    /// `members` are the transaction that committed, and then its children if it ran a parallel statement. Counts the
+    /// outcome of each of their changes, also when it fails.
     #[inline]
-    #[expect(clippy::too_many_arguments, reason = "a commit concerns every part of the builder")]
-    pub fn commit(
-        &mut self,
-        transaction: &mut Transaction,
-        commit: &Commit,
-        versions: &mut Versions,
-        pending: &mut Pending,
-        position: &mut ReadPosition,
-        faults: &Faults,
-        output: &mut Output,
-    ) -> Result<()> {
-        let key = commit.key;
-        let is_relevant = !transaction.spool.is_empty() || transaction.failure.is_some();
-        let is_incomplete = self.is_incomplete(transaction, commit);
-        if key < position.last_commit && key.scn > self.bounds.complete_scn && is_relevant {
-            return Err(out_of_order(position.last_commit));
+    pub fn commit(&mut self, members: &[Transaction], commit: &Commit, parts: &mut Parts<'_>) -> Result<()> {
+        let changes = members.iter().map(|member| member.changes).sum();
+        let result = self.try_commit(members, commit, parts);
+        let outcomes = outcomes(&mut parts.output.counters);
+        outcomes.open -= changes;
+        match &result {
+            Ok(Disposition::Wanted) => {}
+            Ok(Disposition::Unwanted(outcome)) => outcome.count(changes, outcomes),
+            Err(error) if aborts(error) => Outcome::Aborted.count(changes, outcomes),
+            Err(_) => Outcome::OutsideStream.count(changes, outcomes),
         }
-        position.last_commit = position.last_commit.max(key);
-        position.last_commit_time = commit.time;
-        if key <= self.bounds.replayed_commit || !(is_relevant || is_incomplete) {
-            versions.apply_stored(key);
-            return release_lobs(transaction, pending, &versions.context.dictionary);
+        result?;
+        members.iter().try_for_each(|member| release_lobs(member, parts.pending, &parts.versions.context.dictionary))
+    }
+
+    #[inline(always)]
+    fn try_commit(&mut self, members: &[Transaction], commit: &Commit, parts: &mut Parts<'_>) -> Result<Disposition> {
+        let key = commit.key;
+        let is_relevant = members.iter().any(Transaction::is_relevant);
+        if key < parts.position.last_commit && key.scn > self.bounds.complete_scn && is_relevant {
+            return Err(out_of_order(parts.position.last_commit));
+        }
+        parts.position.last_commit = parts.position.last_commit.max(key);
+        parts.position.last_commit_time = commit.time.or(parts.position.last_commit_time);
+        if key <= self.bounds.replayed_commit || !(is_relevant || self.is_incomplete(members, commit)) {
+            parts.versions.apply_stored(key);
+            return Ok(Disposition::Unwanted(Outcome::OutsideStream));
         }
 
+        let disposition = self.open(members, commit, parts)?;
+        match members {
+            [only] if only.contexts.is_empty() => {
+                parts.versions.apply_stored(key);
+                if disposition == Disposition::Wanted {
+                    send_ready(only, parts)?;
+                }
+            }
+            _ => self.commit_raw(members, commit, disposition, parts)?,
+        }
+        parts.output.commit()?;
+        Ok(disposition)
+    }
+
+    /// Whether changes that matter may lie before the first log that was read.
+    #[inline]
+    fn is_incomplete(&self, members: &[Transaction], commit: &Commit) -> bool {
+        lacks_begin(members) && commit.key.scn > self.bounds.complete_scn
+    }
+
+    /// Opens the transaction in the output, if it belongs there.
+    #[inline(always)]
+    fn open(&mut self, members: &[Transaction], commit: &Commit, parts: &mut Parts<'_>) -> Result<Disposition> {
+        let transaction = &members[0];
         self.transaction_id.clear();
         transaction.xid.format(&mut self.transaction_id);
-        let mut is_wanted = output.begin(&Header {
-            commit_key: &versions.commit_key(key),
+        let skipped_before = parts.output.counters.skipped_transactions;
+        let is_opened = parts.output.begin(&Header {
+            commit_key: &parts.versions.commit_key(commit.key),
             transaction_id: &self.transaction_id,
-            commit_scn: key.scn,
+            commit_scn: commit.key.scn,
             commit_time: timestamp(commit.time),
             session: &transaction.session,
         })?;
-        self.left_out.before_start +=
-            u64::from(key.scn < self.bounds.start_scn && is_relevant && !transaction.has_system_changes);
-        if transaction.begin_scn.is_none() && is_wanted {
+        if !is_opened {
+            let has_rows = members.iter().any(Transaction::is_relevant) && !transaction.has_system_changes;
+            self.left_out.before_start += u64::from(commit.key.scn < self.bounds.start_scn && has_rows);
+            let is_skipped = parts.output.counters.skipped_transactions > skipped_before;
+            return Ok(Disposition::Unwanted(if is_skipped { Outcome::Skipped } else { Outcome::OutsideStream }));
+        }
+        if lacks_begin(members) {
+            let is_incomplete = self.is_incomplete(members, commit);
             if is_incomplete && !self.partial {
                 return Err(without_begin(commit.begin_scn));
             }
             self.left_out.without_begin += u64::from(is_incomplete);
-            is_wanted = false;
+            return Ok(Disposition::Unwanted(Outcome::OutsideStream));
         }
-        if is_wanted && let Some(failure) = transaction.failure.take() {
-            return Err(failure);
-        }
-        if !transaction.contexts.is_empty() {
-            self.commit_raw(transaction, commit, is_wanted, versions, pending, faults, output)?;
-        } else {
-            versions.apply_stored(key);
-            let mut walk = Walk::default();
-            while is_wanted && let Some((_, entry)) = walk.next(&pending.scratch, &transaction.spool)? {
-                if entry.kind() == Kind::Ready {
-                    output.change(entry.key(), 0, entry.payload)?;
-                }
+        match members.iter().find_map(|member| member.failure.as_ref()) {
+            Some(failure) if failure.concerns_dictionary => Err(cannot_follow("the SYS tables", &failure.cause)),
+            Some(failure) => {
+                Err(Error::new(Class::FailedPrecondition, Reason::UndecodableChange, failure.cause.clone())
+                    .remedy(WAYS_OUT))
             }
+            None => Ok(Disposition::Wanted),
         }
-        output.commit()?;
-        release_lobs(transaction, pending, &versions.context.dictionary)
-    }
-
-    /// Whether changes that matter may lie before the first log that was read.
-    fn is_incomplete(&self, transaction: &Transaction, commit: &Commit) -> bool {
-        transaction.begin_scn.is_none() && commit.key.scn > self.bounds.complete_scn
     }
 
     /// Everything is decoded before the first LCR goes out, so a failure leaves no part of a transaction behind.
     #[inline(never)]
-    #[expect(clippy::too_many_arguments, reason = "a commit concerns every part of the builder")]
     fn commit_raw(
         &mut self,
-        transaction: &Transaction,
+        members: &[Transaction],
         commit: &Commit,
-        is_wanted: bool,
-        versions: &mut Versions,
-        pending: &mut Pending,
-        faults: &Faults,
-        output: &mut Output,
+        disposition: Disposition,
+        parts: &mut Parts<'_>,
     ) -> Result<()> {
         let key = commit.key;
-        let before = Arc::clone(&versions.context);
-        let stored = versions.apply_stored(key);
-        let must_follow = stored.is_none() && transaction.has_system_changes && key.scn > self.bounds.complete_scn;
-        if !is_wanted && !must_follow {
+        let before = Arc::clone(&parts.versions.context);
+        let stored = parts.versions.apply_stored(key);
+        let has_system_changes = members.iter().any(|member| member.has_system_changes);
+        let must_follow = has_system_changes && stored.is_none() && key.scn > self.bounds.complete_scn;
+        if must_follow {
+            self.check_can_follow(members, commit, parts.faults)?;
+        } else if disposition != Disposition::Wanted {
             return Ok(());
-        } else if must_follow && self.is_incomplete(transaction, commit) && !self.partial {
-            return Err(without_begin(commit.begin_scn));
         }
-        let spools = pending.spools_of(transaction);
-        let mut survey = Survey::of(transaction, spools, must_follow)?;
+        let mut survey = Survey::default();
+        for member in members {
+            survey.add(member, parts.pending.spools_of(member), must_follow)?;
+        }
         let changes = match before.dictionary.delta(&survey.system_changes)? {
-            Some(delta) => versions.apply(&delta, key),
+            Some(delta) => parts.versions.apply(&delta, key),
             None => stored.unwrap_or_default(),
         };
-        // Before the start SCN or skipped, as opposed to queued by an earlier run.
-        let is_left_out = key.scn > output.delivered_scn() || output.skips(&self.transaction_id);
-        if is_wanted {
-            let after = &versions.context.dictionary;
-            let mut stage = Stage::new(
-                &mut self.staging,
-                &mut versions.formats,
-                before.rules_at(transaction.begin_scn),
-                &transaction.session,
-                &before.tolerance,
-                &mut output.counters,
-            );
-            let staged = ddl::stage_ddl(&mut stage, &survey.statements, &changes, (&before.dictionary, after), key.scn)
-                .and_then(|()| faults.check_created(&mut stage, transaction, &changes, after, key.scn))
-                .and_then(|()| finish::stage_rows(&mut stage, transaction, spools, &mut survey.lobs, &changes, after));
-            let spool = stage.into_spool();
-            let sent = staged.and_then(|()| Stage::send(&self.staging, &spool, output));
-            self.staging.release(spool);
-            sent?;
-        } else if versions.is_durable() && must_follow && is_left_out && !output.in_transaction() {
-            // The transaction is left out, but the rows that follow have its definitions, which no prepare can have sent.
-            let rules = before.rules_at(Some(key.scn));
-            for table in changes.iter().filter_map(|change| change.after.as_ref()) {
-                let format = versions.formats.get(table, rules);
-                if format.plan.captures() {
-                    output.announce(key.scn, LcrKind::Table(format.plan.definition(&table.definition)))?;
-                }
-            }
+        if disposition == Disposition::Wanted {
+            let counted = parts.output.counters.outcomes;
+            let staged = self.stage(members, key.scn, &mut survey, &before, &changes, parts);
+            let sent = staged.and_then(|()| self.staged.send(parts.output));
+            self.staged.clear();
+            sent.inspect_err(|_| parts.output.counters.outcomes = counted)?;
+        } else {
+            self.announce_definitions(key.scn, &before, &changes, parts)?;
         }
-        survey.lobs.claimed.iter().for_each(|id| pending.loose_lobs.release(&mut pending.scratch, id));
+        let Pending { loose_lobs, scratch, .. } = parts.pending;
+        survey.lobs.iter().flat_map(|lobs| &lobs.claimed).for_each(|id| loose_lobs.release(scratch, id));
         Ok(())
     }
+
+    /// Fails if some of a transaction's changes to the dictionary may be missing, whether or not it is wanted.
+    fn check_can_follow(&self, members: &[Transaction], commit: &Commit, faults: &Faults) -> Result<()> {
+        if self.is_incomplete(members, commit) {
+            return if self.partial { Ok(()) } else { Err(without_begin(commit.begin_scn)) };
+        }
+        match members.iter().filter_map(|member| member.failure.as_ref()).find(|failure| failure.concerns_dictionary) {
+            Some(failure) => Err(cannot_follow("the SYS tables", &failure.cause)),
+            None => faults.check_system_faults(&members[0]),
+        }
+    }
+
+    fn stage(
+        &mut self,
+        members: &[Transaction],
+        commit_scn: Scn,
+        survey: &mut Survey,
+        before: &Context,
+        changes: &[TableChange],
+        parts: &mut Parts<'_>,
+    ) -> Result<()> {
+        let transaction = &members[0];
+        let after = &parts.versions.context.dictionary;
+        let effects = Effects {
+            commit_scn,
+            before: &before.dictionary,
+            after,
+            changes,
+            statements: &survey.statements,
+            is_ddl: transaction.is_ddl,
+        };
+        let mut stage = Stage::new(
+            &mut self.staged,
+            &mut parts.versions.formats,
+            before.rules_at(transaction.begin_scn),
+            &transaction.session,
+            &before.tolerance,
+            &mut parts.output.counters,
+        );
+        for (id, flaw) in &survey.lob_flaws {
+            let table = after.object(*id).owning_table().or_else(|| after.segment(*id).owning_table());
+            if let Some(format) = table.and_then(|table| stage.format(table)).filter(|format| stage.decodes(format)) {
+                return Err(Error::from(*flaw).at(format_args!("a LOB of {} cannot be captured", format.name())));
+            }
+        }
+        if !changes.is_empty() || !survey.statements.is_empty() {
+            stage_ddl(&mut stage, &effects, &self.unknown.explain(changes, after))?;
+            parts.faults.check_created(&mut stage, members, &effects)?;
+        }
+        for (place, (member, lobs)) in members.iter().zip(&mut survey.lobs).enumerate() {
+            if place > 0 {
+                stage.start_child()?;
+            }
+            stage_rows(&mut stage, member, parts.pending.spools_of(member), lobs, &effects, &mut self.unknown)?;
+        }
+        Ok(())
+    }
+
+    /// The rows that follow a transaction that is left out have its definitions, which no prepare can have sent.
+    fn announce_definitions(
+        &self,
+        scn: Scn,
+        before: &Context,
+        changes: &[TableChange],
+        parts: &mut Parts<'_>,
+    ) -> Result<()> {
+        let Parts { versions, output, .. } = parts;
+        // Before the start SCN or skipped, as opposed to queued by an earlier run.
+        let is_left_out = scn > output.delivered_scn() || output.skips(&self.transaction_id);
+        if !versions.is_durable() || !is_left_out || output.in_transaction() {
+            return Ok(());
+        }
+        for table in changes.iter().filter_map(|change| change.after.as_ref()) {
+            let format = versions.formats.get(table, before.rules_at(Some(scn)));
+            if format.plan.captures() {
+                output.announce(scn, LcrKind::Table(format.plan.definition(&table.definition)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For a transaction whose changes the preparers have all finished.
+#[inline(always)]
+fn send_ready(transaction: &Transaction, parts: &mut Parts<'_>) -> Result<()> {
+    let mut walk = Walk::default();
+    let mut delivered = 0;
+    while let Some((_, entry)) = walk.next(&parts.pending.scratch, &transaction.spool)? {
+        if entry.kind() == Kind::Ready {
+            parts.output.change(entry.key(), 0, entry.payload)?;
+            delivered += 1;
+        }
+    }
+    Outcome::Delivered.count(delivered, outcomes(&mut parts.output.counters));
+    Ok(())
+}
+
+#[inline]
+fn lacks_begin(members: &[Transaction]) -> bool {
+    members.iter().any(|member| member.begin_scn.is_none())
+}
+
+/// Whether an error is about the transaction, and not a limit of the run or a failure of the machine.
+pub fn aborts(error: &Error) -> bool {
+    matches!(error.class(), Class::FailedPrecondition | Class::DataLoss | Class::InvalidArgument | Class::LimitExceeded)
 }
 
 #[cold]

@@ -3,7 +3,11 @@
 //! Otherwise a later change to such a row would take the pages for its own. The row's lock keeps other writers from
 //! having any yet.
 
-use super::{pending::Pending, pieces::Pieces, transactions::Transaction};
+use super::{
+    pending::Pending,
+    pieces::{Assembled, Pieces},
+    transaction::Transaction,
+};
 use crate::{
     error::Result,
     oracle::{
@@ -45,7 +49,8 @@ fn release_named(transaction: &Transaction, pending: &mut Pending, now: &Diction
         if !table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))) {
             continue;
         }
-        let joined = pieces.add(&entry, table, &mut |_, change| {
+        let joined = pieces.add(&entry, table, &mut |_, assembled| {
+            let Assembled::Change(change) = assembled else { return Ok(()) };
             let ids = change.new.cells.iter().filter_map(|cell| Locator::id_of(cell.value));
             ids.for_each(|id| loose.release(scratch, &id));
             Ok(())

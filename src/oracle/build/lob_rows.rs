@@ -5,18 +5,20 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::{
+    pieces::Assembled,
     piecewise,
     stage::{At, Stage, at_change},
-    transactions::Transaction,
+    transaction::Transaction,
 };
 use crate::{
     error::{Reason, Result},
     lcr::{Operation, field::column, wire},
     oracle::{
-        dictionary::{Dictionary, Object},
+        dictionary::Dictionary,
         lob::{Content, LobId, LobIndex, LobValue, Locator, Spools, Storage, possible_ids},
-        redo::key::{CHANGE_WIDTH, ChangeKey},
-        row::{Cell, Format, RowChange, Special},
+        outcome::Outcome,
+        redo::{Flaw, key::ChangeKey},
+        row::{self, Cell, Format, RowChange, Special},
         value::{Charset, RowId, ValueType},
     },
     pipeline::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES},
@@ -48,72 +50,87 @@ impl<'a> LobRows<'a> {
         Self { spools, lobs, waiting: None, row: Vec::new() }
     }
 
+    /// Counts the change's outcome, at once or when it is flushed.
     pub fn add(
         &mut self,
         stage: &mut Stage<'_>,
         at: &At,
         format: &Arc<Format>,
-        change: &mut RowChange<'_>,
+        assembled: Assembled<'_, '_>,
     ) -> Result<()> {
-        if !format.has_lobs && format.plan.prefilter(change.operation, Some(stage.session)) == Truth::False {
-            stage.counters.prefiltered += 1;
-            return Ok(());
-        } else if !change.resolve(&format.table, format.has_defaults)? {
-            return Ok(());
-        } else if !format.has_lobs {
-            self.flush(stage)?;
-            return self.stage(stage, (at, &at.1), format, change);
-        }
+        let change = match assembled {
+            Assembled::Change(change) => change,
+            Assembled::Unsupported(flaw) => return self.skip(stage, at, format, flaw),
+            Assembled::NoChange => {
+                stage.count(Outcome::NoValueChanged, 1);
+                return Ok(());
+            }
+        };
+        let outcome = if !format.has_lobs && is_prefiltered(stage, format, change.operation) {
+            Outcome::Filtered
+        } else {
+            match change.resolve(&format.table, format.has_defaults) {
+                Err(row::COMPRESSED) => return self.skip(stage, at, format, row::COMPRESSED),
+                Err(flaw) => return Err(flaw.into()),
+                Ok(false) => Outcome::NoValueChanged,
+                Ok(true) if !format.has_lobs => {
+                    self.flush(stage)?;
+                    self.stage(stage, at, &at.key, format, change)?
+                }
+                Ok(true) if self.absorb(at, format, change) => Outcome::NoValueChanged,
+                Ok(true) => {
+                    self.flush(stage)?;
+                    self.waiting = Some(Waiting::new(at, format, change));
+                    return Ok(());
+                }
+            }
+        };
+        stage.count(outcome, 1);
+        Ok(())
+    }
+
+    fn skip(&mut self, stage: &mut Stage<'_>, at: &At, format: &Format, flaw: Flaw) -> Result<()> {
+        self.flush(stage)?;
+        stage.skip_unreadable(at, format, flaw, 1)
+    }
+
+    /// Notes the LOBs that a change accounts for. Returns whether it only completes the change that waits.
+    fn absorb(&mut self, at: &At, format: &Format, change: &RowChange<'_>) -> bool {
         let lob_cells = change.old.cells.iter().chain(&change.new.cells).filter(|cell| format.is_lob(cell.column));
         for id in lob_cells.filter_map(|cell| Locator::id_of(cell.value)) {
             self.lobs.unclaimed.remove(&id);
         }
-        if !self.waiting.as_mut().is_some_and(|waiting| waiting.absorb(at, format, change)) {
-            self.flush(stage)?;
-            let own = |cells: &[Cell<'_>]| {
-                cells.iter().map(|cell| (cell.column, cell.value.to_vec(), cell.is_default)).collect()
-            };
-            let (images, format) = ([own(&change.old.cells), own(&change.new.cells)], Arc::clone(format));
-            self.waiting = Some(Waiting {
-                at: *at,
-                last_key: at.1,
-                format,
-                operation: change.operation,
-                row_id: change.row_id,
-                images,
-            });
-        }
-        Ok(())
+        self.waiting.as_mut().is_some_and(|waiting| waiting.absorb(at, format, change))
     }
 
     pub fn flush(&mut self, stage: &mut Stage<'_>) -> Result<()> {
-        let Some(Waiting { at, last_key, format, operation, row_id, images }) = self.waiting.take() else {
-            return Ok(());
+        let Some(waiting) = self.waiting.take() else { return Ok(()) };
+        let Waiting { at, last_key, format, .. } = &waiting;
+        let outcome = if is_prefiltered(stage, format, waiting.operation) {
+            Outcome::Filtered
+        } else {
+            let staged = self.stage(stage, at, last_key, format, &mut waiting.change());
+            staged.map_err(|error| at_change(error, format, at.scn))?
         };
-        if format.plan.prefilter(operation, Some(stage.session)) == Truth::False {
-            stage.counters.prefiltered += 1;
-            return Ok(());
-        }
-        let mut change = RowChange::default();
-        (change.operation, change.row_id) = (operation, row_id);
-        for (image, owned) in [&mut change.old, &mut change.new].into_iter().zip(&images) {
-            image.cells.extend(
-                owned.iter().map(|(column, value, is_default)| Cell::new(*column, value).or_default(*is_default)),
-            );
-        }
-        self.stage(stage, (&at, &last_key), &format, &mut change).map_err(|error| at_change(error, &format, at.0))
+        stage.count(outcome, 1);
+        Ok(())
     }
 
+    /// `last_key` is that of the last change that is folded into this one.
     fn stage(
         &mut self,
         stage: &mut Stage<'_>,
-        (at, last_key): (&At, &ChangeKey),
+        at: &At,
+        last_key: &ChangeKey,
         format: &Format,
         change: &mut RowChange<'_>,
-    ) -> Result<()> {
+    ) -> Result<Outcome> {
         let spools = self.spools;
-        let operations = piecewise::take(self.lobs, spools, format, change, (&at.1, last_key))?;
-        let (mut large, mut unavailable, mut unsupported) = (Vec::new(), None, None);
+        let length = stage.length();
+        let operations = piecewise::take(self.lobs, spools, format, change, &at.key, last_key)?;
+        let mut large = Vec::new();
+        let mut unavailable = None;
+        let mut unsupported = None;
         self.row.clear();
         let is_visible = format.write(change, &mut self.row, |Special { column, is_old, stored, number }, out| {
             let (stored, charset) = match (stored, &column.value_type) {
@@ -149,7 +166,7 @@ impl<'a> LobRows<'a> {
                 _ if is_old => {
                     put_unavailable(out, "Oracle does not log the old value of a LOB that is stored outside its row")
                 }
-                _ => match self.lobs.content(spools, stored, last_key)? {
+                _ => match self.lobs.content(spools, stored, format.table.lob_block_size(number), last_key)? {
                     Some(content) if content.length() <= PIECE_BYTES as u64 => {
                         put_value(out, &spools.read_all(&content)?, charset)
                     }
@@ -176,17 +193,26 @@ impl<'a> LobRows<'a> {
                 large.iter_mut().map(|value| value as &mut dyn LargeValue).collect();
             stage.add_row(at, &self.row, &mut large, format)?;
         }
+        let changes_values = is_visible || !operations.is_empty();
         piecewise::stage(stage, at, format, change, operations, spools)?;
+        let outcome = if stage.length() > length {
+            Outcome::Delivered
+        } else if changes_values {
+            Outcome::Filtered
+        } else {
+            Outcome::NoValueChanged
+        };
         if let Some(why) = unsupported {
             stage.skip(at, format, &why)?;
         }
-        unavailable.map_or(Ok(()), |column| {
+        if let Some(column) = unavailable {
             let message = format!(
                 "the redo holds only a part of a new value of {}.{column}: read it from the source",
                 format.name()
             );
-            stage.add_notice(at, format, NoticeKind::ValueUnavailable, &message)
-        })
+            stage.add_notice(at, format, NoticeKind::ValueUnavailable, &message)?;
+        }
+        Ok(outcome)
     }
 
     /// A LOB whose storage is disabled in the row can be changed without any row change, so its row is not known.
@@ -196,29 +222,25 @@ impl<'a> LobRows<'a> {
         transaction: &Transaction,
         dictionary: &Dictionary,
     ) -> Result<()> {
-        let (undone, mut offset, mut window) = (&transaction.undone, 0, Vec::new());
+        const WINDOW_BYTES: u64 = 1 << 20;
+        let undone = &transaction.undone;
+        let mut offset = 0;
+        let mut window = Vec::new();
         while offset < undone.len() && !self.lobs.unclaimed.is_empty() {
-            window.resize((undone.len() - offset).min(1 << 20) as usize, 0);
+            window.resize((undone.len() - offset).min(WINDOW_BYTES) as usize, 0);
             self.spools.scratch.read(undone, offset, &mut window)?;
             for id in possible_ids(&window) {
                 self.lobs.unclaimed.remove(id);
             }
-            offset += (1 << 20) - size_of::<LobId>() as u64;
+            offset += WINDOW_BYTES - size_of::<LobId>() as u64;
         }
         let mut objects: Vec<u32> = self.lobs.unclaimed.values().copied().collect();
         objects.sort_unstable();
         objects.dedup();
-        for (rank, object) in (0..).zip(objects) {
-            let (Object::Table(table) | Object::LobIndex(table) | Object::LobSegment(table)) =
-                dictionary.object(object)
-            else {
-                continue;
-            };
+        for table in objects.into_iter().filter_map(|object| dictionary.object(object).owning_table()) {
             let Some(format) = stage.format(table) else { continue };
-            // After every row, and before the commit.
-            let mut key = [b'y'; CHANGE_WIDTH];
-            crate::lcr::position::write_digits(&mut key[CHANGE_WIDTH - 3..], rank);
-            let (at, why) = ((0, key), "a LOB was changed in place, and the redo does not name its row");
+            let at = stage.after_rows();
+            let why = "a LOB was changed in place, and the redo does not name its row";
             if !stage.leaves_out(&at, &format)? {
                 stage.tolerate(&format, Reason::UndecodableChange, why)?;
                 stage.skip(&at, &format, why)?;
@@ -228,7 +250,38 @@ impl<'a> LobRows<'a> {
     }
 }
 
+fn is_prefiltered(stage: &mut Stage<'_>, format: &Format, operation: Operation) -> bool {
+    let is_dropped = format.plan.prefilter(operation, Some(stage.session)) == Truth::False;
+    stage.counters.prefiltered += u64::from(is_dropped);
+    is_dropped
+}
+
 impl Waiting {
+    fn new(at: &At, format: &Arc<Format>, change: &RowChange<'_>) -> Self {
+        let own =
+            |cells: &[Cell<'_>]| cells.iter().map(|cell| (cell.column, cell.value.to_vec(), cell.is_default)).collect();
+        Self {
+            at: *at,
+            last_key: at.key,
+            format: Arc::clone(format),
+            operation: change.operation,
+            row_id: change.row_id,
+            images: [own(&change.old.cells), own(&change.new.cells)],
+        }
+    }
+
+    fn change(&self) -> RowChange<'_> {
+        let mut change = RowChange::default();
+        change.operation = self.operation;
+        change.row_id = self.row_id;
+        for (image, owned) in [&mut change.old, &mut change.new].into_iter().zip(&self.images) {
+            image.cells.extend(
+                owned.iter().map(|(column, value, is_default)| Cell::new(*column, value).or_default(*is_default)),
+            );
+        }
+        change
+    }
+
     /// Takes in an update that only fills locators which this change left empty.
     fn absorb(&mut self, at: &At, format: &Format, update: &RowChange<'_>) -> bool {
         let is_same_row = self.row_id == update.row_id && self.format.table.object_id == format.table.object_id;
@@ -250,7 +303,7 @@ impl Waiting {
         for (place, locator) in filled {
             self.images[1][place].1 = locator.to_vec();
         }
-        self.last_key = at.1;
+        self.last_key = at.key;
         true
     }
 }

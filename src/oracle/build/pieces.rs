@@ -1,27 +1,57 @@
 //! Gathers a transaction's row pieces, once undone ones are gone, into whole changes.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use super::stage::At;
 use crate::{
     error::Result,
+    lcr::Scn,
     oracle::{
         dictionary::Table,
         entry::{Entry, Kind},
         redo::{
             Flaw, Parsed,
             bytes::Layout,
-            key,
+            key, opcode,
             transaction::{self, Undo},
             vector::{Vector, Vectors},
         },
-        row::{Piece, Role, RowChange},
+        row::{PackedRow, Piece, Role, RowChange},
     },
 };
 
 /// No row is this large, so the pieces cannot be those of one change.
 const MAX_CHANGE_BYTES: usize = 64 << 20;
 const UNFINISHED: Flaw = Flaw("a change in several row pieces lacks its last one");
+
+/// What one of the changes that were found comes to.
+pub enum Assembled<'c, 'a> {
+    /// It completes this row change.
+    Change(&'c mut RowChange<'a>),
+    /// It is a row that is stored in a way that is known not to be readable.
+    Unsupported(Flaw),
+    /// It changes no value, or a later piece completes its change.
+    NoChange,
+}
+
+impl<'c, 'a> Assembled<'c, 'a> {
+    pub fn of_packed(row: PackedRow, change: &'c mut RowChange<'a>) -> Self {
+        match row {
+            PackedRow::Decoded => Self::Change(change),
+            PackedRow::Deleted => Self::NoChange,
+            PackedRow::Unsupported(flaw) => Self::Unsupported(flaw),
+        }
+    }
+}
+
+/// A change whose last piece has not come yet.
+struct Unfinished {
+    object_id: u32,
+    /// That of its first piece.
+    scn: Scn,
+    /// Otherwise it is only a lock so far, which may be all that there is.
+    has_columns: bool,
+}
 
 #[derive(Default)]
 pub struct Pieces {
@@ -30,83 +60,135 @@ pub struct Pieces {
     /// The undo and redo of each piece of the change in hand.
     bytes: Vec<u8>,
     gathered: Vec<(Range<usize>, Layout)>,
-    first: Option<(Arc<Table>, u64)>,
+    unfinished: Option<Unfinished>,
     spare: RowChange<'static>,
 }
 
+type Receiver<'r> = &'r mut dyn FnMut(&At, Assembled<'_, '_>) -> Result<()>;
+
 impl Pieces {
-    /// Takes a `Piece` or `Fragment`, and calls `whole` for each change that it completes. A change has the SCN of
-    /// its first piece and the key of its last.
-    pub fn add(
-        &mut self,
-        entry: &Entry<'_>,
-        table: &Arc<Table>,
-        whole: &mut dyn FnMut(&At, &mut RowChange<'_>) -> Result<()>,
-    ) -> Result<()> {
+    /// Takes a `Piece` or `Fragment`, and calls `receive` once for each change that the entry stands for. A row change
+    /// has the SCN of its first piece and the key of its last.
+    pub fn add(&mut self, entry: &Entry<'_>, table: &Table, receive: Receiver<'_>) -> Result<()> {
         let (undo, redo) = entry.vectors()?;
+        let mut at = At { scn: entry.scn(), key: *entry.key() };
         if entry.kind() == Kind::Fragment {
             self.fragments.extend_from_slice(undo.encoded);
             return Ok(());
+        } else if redo.is_some_and(|redo| opcode::row::is_upkeep(redo.opcode().1)) {
+            self.fragments.clear();
+            return receive(&at, Assembled::NoChange);
         }
-        let (start, layout) = (self.bytes.len(), undo.layout);
-        if Undo::parse(&undo)?.subject.is_split_head() {
-            let mut fragments = Vectors::new(&self.fragments, layout);
+        let start = self.bytes.len();
+        self.append(&undo, redo.as_ref())?;
+
+        let mut arena = Vec::new();
+        let mut change = std::mem::take(&mut self.spare).recycle();
+        let piece = match parse(&self.bytes[start..], undo.layout) {
+            // It changed no block, whatever it holds.
+            Err(_) if redo.is_none() => {
+                self.bytes.truncate(start);
+                return receive(&at, Assembled::NoChange);
+            }
+            piece => piece?,
+        };
+        if let Some(mut rows) = piece.array()? {
+            self.check_finished()?;
+            while let Some((number, row)) = rows.read(&mut change, table)? {
+                receive(&At { key: key::with_row(at.key, number), ..at }, Assembled::of_packed(row, &mut change))?;
+            }
+            self.unfinished = None;
+            self.gathered.clear();
+        } else if let Some(is_last) =
+            join_on(&mut self.unfinished, &mut self.gathered, &piece, &mut change, table, at.scn)?
+        {
+            self.gathered.push((start..self.bytes.len(), undo.layout));
+            if is_last {
+                at.scn = self.unfinished.take().map_or(at.scn, |unfinished| unfinished.scn);
+                change.clear();
+                for (range, layout) in &self.gathered {
+                    parse(&self.bytes[range.clone()], *layout)?.add_to(&mut change, table.cluster_columns)?;
+                }
+                if self.gathered.len() > 1 {
+                    change.join(&mut arena)?;
+                }
+                self.gathered.clear();
+                receive(&at, Assembled::Change(&mut change))?;
+            } else if self.bytes.len() - self.gathered[0].0.start > MAX_CHANGE_BYTES {
+                return Err(UNFINISHED.into());
+            } else {
+                receive(&at, Assembled::NoChange)?;
+            }
+        } else {
+            receive(&at, Assembled::NoChange)?;
+        }
+        self.spare = change.recycle();
+        self.drop_unused_bytes();
+        Ok(())
+    }
+
+    /// Appends a piece's vectors, with a split undo joined.
+    fn append(&mut self, undo: &Vector<'_>, redo: Option<&Vector<'_>>) -> Parsed<()> {
+        if Undo::parse(undo)?.subject.is_split_head() {
+            let mut fragments = Vectors::new(&self.fragments, undo.layout);
             let fragments: Parsed<Vec<Vector<'_>>> = std::iter::from_fn(|| fragments.take().transpose()).collect();
-            transaction::join_undo(&undo, &fragments?, &mut self.bytes)?;
+            transaction::join_undo(undo, &fragments?, &mut self.bytes)?;
             self.fragments.clear();
         } else {
             self.bytes.extend_from_slice(undo.encoded);
         }
         self.bytes.extend_from_slice(redo.map_or(&[], |redo| redo.encoded));
-        self.gathered.push((start..self.bytes.len(), layout));
-
-        let mut arena = Vec::new();
-        let mut change = std::mem::take(&mut self.spare).recycle();
-        let piece = parse(&self.bytes[start..], layout)?;
-        let mut keep = 0;
-        if let Some(mut rows) = piece.array()? {
-            self.check_finished()?;
-            while let Some(row) = rows.read(&mut change)? {
-                whole(&(entry.scn(), key::with_row(*entry.key(), row)), &mut change)?;
-            }
-        } else {
-            match (piece.role(&mut change)?, &self.first) {
-                (Role::None, _) => keep = self.gathered.len() - 1,
-                (Role::Part { first: false, .. }, None) if piece.is_lock() => {}
-                (Role::Part { first: true, .. }, Some(_)) => return Err(UNFINISHED.into()),
-                (Role::Part { first: false, .. }, None) => {
-                    return Err(Flaw("a change in several row pieces lacks its first one").into());
-                }
-                (_, Some((first, _))) if first.object_id != table.object_id => return Err(UNFINISHED.into()),
-                (Role::Part { last: false, .. }, _) if self.bytes.len() > MAX_CHANGE_BYTES => {
-                    return Err(UNFINISHED.into());
-                }
-                (Role::Part { last: false, .. }, _) => {
-                    keep = self.gathered.len();
-                    self.first.get_or_insert_with(|| (Arc::clone(table), entry.scn()));
-                }
-                (Role::Part { last: true, .. }, _) => {
-                    let scn = self.first.take().map_or(entry.scn(), |(_, scn)| scn);
-                    change.clear();
-                    for (range, layout) in &self.gathered {
-                        parse(&self.bytes[range.clone()], *layout)?.add_to(&mut change, table.cluster_columns)?;
-                    }
-                    if self.gathered.len() > 1 {
-                        change.join(&mut arena)?;
-                    }
-                    whole(&(scn, *entry.key()), &mut change)?;
-                }
-            }
-        }
-        self.spare = change.recycle();
-        self.gathered.truncate(keep);
-        self.bytes.truncate(self.gathered.last().map_or(0, |(range, _)| range.end));
         Ok(())
     }
 
-    pub fn check_finished(&self) -> Parsed<()> {
-        if self.first.is_none() && self.fragments.is_empty() { Ok(()) } else { Err(UNFINISHED) }
+    fn drop_unused_bytes(&mut self) {
+        self.bytes.truncate(self.gathered.last().map_or(0, |(range, _)| range.end));
+        if let [(only, _)] = &mut self.gathered[..] {
+            self.bytes.drain(..only.start);
+            *only = 0..only.len();
+        }
     }
+
+    /// Fragments that are left over hide no change: the row vector comes with their head.
+    pub fn check_finished(&self) -> Parsed<()> {
+        if self.unfinished.as_ref().is_some_and(|it| it.has_columns) { Err(UNFINISHED) } else { Ok(()) }
+    }
+}
+
+/// Makes a piece a part of the change in hand, or begins a change with it. Returns whether it is the last part; `None`
+/// if it is a part of no change.
+fn join_on<'a>(
+    unfinished: &mut Option<Unfinished>,
+    gathered: &mut Vec<(Range<usize>, Layout)>,
+    piece: &Piece<'a>,
+    spare: &mut RowChange<'a>,
+    table: &Table,
+    scn: Scn,
+) -> Parsed<Option<bool>> {
+    let Role::Part { first, mut last } = piece.role(spare)? else { return Ok(None) };
+    let has_columns = !piece.has_no_columns();
+    match unfinished {
+        Some(change) if !first && change.object_id == table.object_id => {
+            change.has_columns |= has_columns;
+            return Ok(Some(last));
+        }
+        _ if !first && !has_columns => return Ok(None),
+        Some(change) if change.has_columns => return Err(UNFINISHED),
+        _ if first => {}
+        // Oracle can leave out both flags then.
+        _ if piece.deletes_whole_row(spare.operation) && !last => last = true,
+        _ => return Err(Flaw("a change in several row pieces lacks its first one")),
+    }
+    gathered.clear();
+    *unfinished = Some(Unfinished { object_id: table.object_id, scn, has_columns });
+    Ok(Some(last))
+}
+
+/// Whether an entry is a row vector that changes no column itself.
+pub fn has_no_columns(entry: &Entry<'_>) -> bool {
+    let is_so =
+        |(_, redo): (_, Option<Vector<'_>>)| redo.is_none_or(|redo| opcode::row::has_no_columns(redo.opcode().1));
+    entry.kind() == Kind::Piece && entry.vectors().is_ok_and(is_so)
 }
 
 fn parse(bytes: &[u8], layout: Layout) -> Parsed<Piece<'_>> {

@@ -25,15 +25,25 @@ pub struct Step {
     data: Option<(Content<'static>, Option<Charset>)>,
 }
 
+/// One LOB of an update.
+struct Lob<'l> {
+    column: u16,
+    locator: &'l Locator<'l>,
+    block_size: Option<u32>,
+    charset: Option<Charset>,
+}
+
 /// Takes out of an update the LOBs whose change can be told as operations, and leaves the others to be sent whole.
 pub fn take(
     lobs: &mut LobIndex,
     spools: Spools<'_>,
     format: &Format,
     change: &mut RowChange<'_>,
-    (key, last_key): (&ChangeKey, &ChangeKey),
+    key: &ChangeKey,
+    last_key: &ChangeKey,
 ) -> Result<Vec<Step>> {
-    let (mut steps, mut taken) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut taken = Vec::new();
     for cell in change.new.cells.iter().filter(|cell| format.has_lobs && format.is_lob(cell.column)) {
         let (Ok(locator), Some(column)) = (Locator::parse(cell.value), row::stored(&format.table, cell.column)) else {
             continue;
@@ -54,11 +64,14 @@ pub fn take(
         }
         lobs.claim(spools, locator.id)?;
         let charset = if let ValueType::Lob(charset) = column.value_type { locator.charset(charset) } else { None };
-        let block_size =
-            format.table.lob_block_sizes.iter().find(|size| size.0 == cell.column).map_or(8192, |size| size.1);
-        let mut own = Vec::new();
-        let plan = |operation| plan(lobs, (&locator, block_size, charset), (cell.column, operation, key), &mut own);
-        if operations.iter().try_for_each(plan).is_some() {
+        let lob = Lob {
+            column: cell.column,
+            locator: &locator,
+            block_size: format.table.lob_block_size(cell.column),
+            charset,
+        };
+        let own: Option<Vec<Step>> = operations.iter().map(|operation| plan(lobs, &lob, operation, key)).collect();
+        if let Some(own) = own {
             steps.extend(own);
             taken.push(cell.column);
         }
@@ -71,42 +84,34 @@ pub fn take(
 }
 
 /// `None` if the redo does not hold what the operation did.
-fn plan(
-    lobs: &LobIndex,
-    (locator, block_size, charset): (&Locator<'_>, u32, Option<Charset>),
-    (column, operation, key): (u16, &Piecewise, &ChangeKey),
-    steps: &mut Vec<Step>,
-) -> Option<()> {
-    let (unit, length) = (if locator.is_utf16 { 2 } else { 1 }, lobs.length(locator, block_size)?);
-    let (offset, amount) = (u64::from(operation.offset), u64::from(operation.amount));
-    let step = |command, offset, size, data| Step { column, command, offset, size, data };
+fn plan(lobs: &LobIndex, lob: &Lob<'_>, operation: &Piecewise, key: &ChangeKey) -> Option<Step> {
+    let unit = if lob.locator.is_utf16 { 2 } else { 1 };
+    let length = lobs.length(lob.locator, lob.block_size);
+    let offset = u64::from(operation.offset);
+    let amount = u64::from(operation.amount);
+    let step = |command, offset, size, data| Some(Step { column: lob.column, command, offset, size, data });
     match operation.operation {
-        LobOperation::Trim => {
-            steps.push(step(CommandType::LobTrim, 0, if amount > 0 { amount } else { length / unit }, None))
-        }
-        LobOperation::Erase if offset > 0 && amount > 0 => {
-            steps.push(step(CommandType::LobErase, offset, amount, None))
-        }
-        LobOperation::Erase => return None,
+        LobOperation::Trim => step(CommandType::LobTrim, 0, if amount > 0 { amount } else { length? / unit }, None),
+        LobOperation::Erase if offset > 0 && amount > 0 => step(CommandType::LobErase, offset, amount, None),
+        LobOperation::Erase => None,
         LobOperation::Write => {
-            let written = lobs.written(locator, block_size, &operation.key, key);
+            let written = lobs.written(lob.locator, lob.block_size, &operation.key, key)?;
             let start = offset.checked_sub(1)? * unit;
             let last = written.last().map(|(offset, span)| *offset..offset + u64::from(span.length))?;
             // The unit of an end marker's size is not certain, so it is believed only if it fits what was logged.
             // Otherwise the write reaches as far as that, which is true content too.
             let stated_end = Some(start + u64::from(operation.size) * unit).filter(|end| *end > start.max(last.start));
-            let end = if amount > 0 { start + amount * unit } else { stated_end.unwrap_or(last.end).min(last.end) }
-                .min(length);
-            let content = Content::cut(locator.id, &written, start..end).filter(|_| start < end)?;
-            steps.push(step(CommandType::LobWrite, offset, 0, Some((content, charset))));
+            let end = if amount > 0 { start + amount * unit } else { stated_end.unwrap_or(last.end).min(last.end) };
+            let end = end.min(length?);
+            let content = Content::cut(lob.locator.id, &written, start..end).filter(|_| start < end)?;
+            step(CommandType::LobWrite, offset, 0, Some((content, lob.charset)))
         }
     }
-    Some(())
 }
 
 pub fn stage(
     stage: &mut Stage<'_>,
-    (scn, key): &At,
+    At { scn, key }: &At,
     format: &Format,
     change: &RowChange<'_>,
     steps: Vec<Step>,
@@ -116,8 +121,10 @@ pub fn stage(
         return Ok(());
     }
     // The rules see the row's other logged columns, as those of an update that changes none of them.
-    let (mut plain, mut encoded) = (RowChange::default(), Vec::new());
-    (plain.operation, plain.row_id) = (Operation::Update, change.row_id);
+    let mut plain = RowChange::default();
+    plain.operation = Operation::Update;
+    plain.row_id = change.row_id;
+    let mut encoded = Vec::new();
     let is_plain = |cell: &&row::Cell<'_>| {
         row::stored(&format.table, cell.column)
             .is_some_and(|it| !matches!(it.value_type, ValueType::Lob(_) | ValueType::Unsupported))
@@ -131,7 +138,8 @@ pub fn stage(
         return Ok(());
     };
     let mut template = RowLcr::decode(encoded.as_slice()).map_err(|_| wire::Malformed)?;
-    let (logged, key_columns) = (std::mem::take(&mut template.old_values), &format.table.definition.primary_key);
+    let logged = std::mem::take(&mut template.old_values);
+    let key_columns = &format.table.definition.primary_key;
     template.new_values =
         logged.into_iter().filter(|column| key_columns.is_empty() || key_columns.contains(&column.name)).collect();
 
@@ -156,7 +164,8 @@ pub fn stage(
                 row.new_values.push(Column { name: name.to_owned(), value: Some(piece) });
                 row.last_chunk = is_last;
             }
-            let (is_last, mut treated) = (row.last_chunk, Vec::new());
+            let is_last = row.last_chunk;
+            let mut treated = Vec::new();
             if treatment.apply(&row.encode_to_vec(), &mut treated)? {
                 let row = RowLcr::decode(treated.as_slice()).map_err(|_| wire::Malformed)?;
                 // After the pieces of any chunked value, whose columns number below 4096.

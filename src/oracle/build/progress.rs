@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Builder,
-    transactions::{Transaction, timestamp},
+    transaction::{Transaction, timestamp},
 };
 use crate::{
     error::Result,
@@ -24,9 +24,10 @@ impl Builder {
     pub(super) fn pass_batch(&mut self, batch: &Batch, scn: Scn, output: &mut Output) -> Result<()> {
         let has_switched = self.position.leave(batch, scn);
         self.versions.apply_stored(RecordKey { scn, ..RecordKey::default() });
-        self.faults.settle(scn, &self.pending.transactions, &self.versions, &self.position, output)?;
+        self.faults.settle(scn, &self.pending, &self.versions, &self.position, output)?;
+        self.committer.unknown.forget_before_snapshot(&self.versions.context.dictionary);
         if has_switched {
-            let oldest_begin_scn = self.pending.transactions.oldest_begin_scn();
+            let oldest_begin_scn = self.pending.oldest_begin_scn();
             self.pending.loose_lobs.on_log_switch(&mut self.pending.scratch, scn, oldest_begin_scn);
             // While the log is read again, transactions that ended before the checkpoint can be open and not known.
             if scn > self.bounds.complete_scn.max(self.bounds.replayed_scn) && oldest_begin_scn > 0 {
@@ -34,7 +35,8 @@ impl Builder {
                 self.versions.store((checkpoint::mark_key(scn), Some(checkpoint::encode(&read_from))));
             }
         }
-        if batch.caught_up { output.check_limits(scn + 1) } else { Ok(()) }
+        let is_waiting = batch.caught_up || (batch.waiting_for.is_some() && !batch.held_back);
+        if is_waiting { output.check_limits(self.scanned_scn() + 1) } else { Ok(()) }
     }
 
     fn oldest_restart(&self) -> &Restart {
@@ -44,7 +46,7 @@ impl Builder {
     /// Those with changes to captured tables.
     pub fn open_transactions(&self) -> Vec<String> {
         let mut open: Vec<&Transaction> =
-            self.pending.transactions.all().filter(|transaction| !transaction.spool.is_empty()).collect();
+            self.pending.all().filter(|transaction| !transaction.spool.is_empty()).collect();
         open.sort_by_key(|transaction| transaction.begin_scn);
         open.into_iter().map(|transaction| transaction.xid.to_string()).collect()
     }
@@ -52,7 +54,9 @@ impl Builder {
 
 impl Progress for Builder {
     fn scanned_scn(&self) -> Scn {
-        self.position.restart.scn.max(self.bounds.replayed_scn)
+        let first_held = self.pending.parallel.held().next();
+        let passed = first_held.map_or(self.position.restart.scn, |held| held.commit.key.scn.saturating_sub(1));
+        passed.max(self.bounds.replayed_scn)
     }
 
     fn report(&self) -> ReadProgress {
@@ -69,16 +73,18 @@ impl Progress for Builder {
                 holds_merge: status.holds_merge,
             }
         };
-        let oldest = self.pending.transactions.all().min_by_key(|transaction| transaction.begin_scn);
+        let oldest = self.pending.all().min_by_key(|transaction| transaction.begin_scn);
         ReadProgress {
             scanned_scn: self.scanned_scn(),
             scanned_time: timestamp(self.position.last_commit_time),
             caught_up: self.position.caught_up,
             waiting_for: self.position.waiting_for.clone().unwrap_or_default(),
-            open_transactions: self.pending.transactions.all().count() as u64,
+            open_transactions: self.pending.all().count() as u64,
             oldest_transaction: oldest.map(Transaction::describe),
             restart_holder: self.pending.restart_holder().map(Transaction::describe),
             threads: self.position.threads.iter().map(thread).collect(),
+            unknown_objects: self.committer.unknown.report(),
+            warnings: self.committer.unknown.warnings(),
             ..ReadProgress::default()
         }
     }
@@ -92,6 +98,7 @@ impl Progress for Builder {
         if self.position.restart.cursor.threads.is_empty()
             || self.position.restart.scn < self.bounds.replayed_scn
             || self.faults.has_undecided()
+            || self.pending.parallel.held().next().is_some()
         {
             return None;
         }
@@ -100,9 +107,12 @@ impl Progress for Builder {
             last_commit: self.position.last_commit.max(self.bounds.replayed_commit),
             scanned_scn: self.scanned_scn(),
             merged: self.position.restart.cursor.threads.clone(),
-            open: self.pending.transactions.begun(),
+            open: self.pending.begun(),
             sessions: self.sessions.to_stored(),
             orphans: self.faults.orphans(),
+            container_uid: self.container.uid,
+            unknown_objects: self.committer.unknown.0.clone(),
+            separate_children_scn: Some(self.pending.parallel.separate_children_scn),
         };
         let oldest_begin_scn = state.open.first().map_or(Scn::MAX, |begun| begun.scn);
         Some(Checkpoint {

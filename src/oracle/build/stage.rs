@@ -1,14 +1,22 @@
 //! Collects the LCRs of a transaction that is decoded at its commit, until it is certain that all of it decodes.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::{self, Scn, Session, field, position::PIECE_WIDTH, wire},
+    lcr::{
+        self, Scn, Session, field,
+        position::{self, PIECE_WIDTH},
+        wire,
+    },
     oracle::{
         dictionary::Table,
         entry::{self, Kind, Target, Walk},
-        redo::key::ChangeKey,
+        outcome::{Outcome, outcomes},
+        redo::{
+            Flaw,
+            key::{CHANGE_WIDTH, ChangeKey},
+        },
         row::{Format, Formats},
     },
     pipeline::{LargeValue, Output, Scratch, Spool, Tolerance, deliver_row},
@@ -19,8 +27,12 @@ use crate::{
 /// Notices sort after all that their change gives, by kind.
 const FIRST_NOTICE_PIECE: u64 = (1 << (6 * PIECE_WIDTH)) - 64;
 
-/// The SCN and key of a change.
-pub type At = (Scn, ChangeKey);
+/// Where a change is in the log.
+#[derive(Clone, Copy)]
+pub struct At {
+    pub scn: Scn,
+    pub key: ChangeKey,
+}
 
 pub struct Stage<'a> {
     pub rules: &'a Arc<Rules>,
@@ -28,18 +40,28 @@ pub struct Stage<'a> {
     pub tolerance: &'a Tolerance,
     pub counters: &'a mut Counters,
     formats: &'a mut Formats,
-    spool: Staged<'a>,
+    staged: &'a mut Staged,
     /// One notice of a kind for a table is enough for a transaction.
     noticed: Vec<(u32, NoticeKind)>,
+    /// How many places after all rows have been given out.
+    last_places: u64,
 }
 
-struct Staged<'a> {
-    scratch: &'a mut Scratch,
+/// The LCRs of the transaction in hand.
+pub struct Staged {
+    scratch: Scratch,
+    /// In order of position.
     spool: Spool,
+    /// The same for each of the other transactions of a parallel statement.
+    earlier_spools: Vec<Spool>,
     buffer: Vec<u8>,
 }
 
-impl Staged<'_> {
+impl Staged {
+    pub fn new(scratch: Scratch) -> Self {
+        Self { scratch, spool: Spool::default(), earlier_spools: Vec::new(), buffer: Vec::new() }
+    }
+
     fn add(&mut self, key: &ChangeKey, piece: u64, body: &[u8]) -> Result<()> {
         self.add_with(key, piece, |out| out.extend_from_slice(body))
     }
@@ -52,19 +74,89 @@ impl Staged<'_> {
         entry::close(&mut self.buffer, start);
         self.scratch.append(&mut self.spool, &self.buffer)
     }
+
+    pub fn send(&self, output: &mut Output) -> Result<()> {
+        if !self.earlier_spools.is_empty() {
+            return self.send_merged(output);
+        }
+        let mut walk = Walk::default();
+        while let Some((_, entry)) = walk.next(&self.scratch, &self.spool)? {
+            let (piece, body) = split_piece(entry.payload)?;
+            output.change(entry.key(), piece, body)?;
+        }
+        Ok(())
+    }
+
+    fn send_merged(&self, output: &mut Output) -> Result<()> {
+        let spools: Vec<&Spool> = self.earlier_spools.iter().chain([&self.spool]).collect();
+        let mut walks: Vec<Walk> = spools.iter().map(|_| Walk::default()).collect();
+        let mut next_of = |index: usize| -> Result<_> {
+            let Some((_, entry)) = walks[index].next(&self.scratch, spools[index])? else { return Ok(None) };
+            let (piece, body) = split_piece(entry.payload)?;
+            Ok(Some(Reverse((*entry.key(), piece, index, body.to_vec()))))
+        };
+        let mut heads = BinaryHeap::new();
+        for index in 0..spools.len() {
+            heads.extend(next_of(index)?);
+        }
+        while let Some(Reverse((key, piece, index, body))) = heads.pop() {
+            output.change(&key, piece, &body)?;
+            heads.extend(next_of(index)?);
+        }
+        Ok(())
+    }
+
+    pub fn clear(&mut self) {
+        self.scratch.release(std::mem::take(&mut self.spool));
+        self.earlier_spools.drain(..).for_each(|spool| self.scratch.release(spool));
+    }
+}
+
+fn split_piece(payload: &[u8]) -> Result<(u64, &[u8])> {
+    let (piece, body) = payload.split_first_chunk().ok_or_else(|| Error::internal("a staged LCR has no piece"))?;
+    Ok((u64::from_ne_bytes(*piece), body))
 }
 
 impl<'a> Stage<'a> {
     pub fn new(
-        scratch: &'a mut Scratch,
+        staged: &'a mut Staged,
         formats: &'a mut Formats,
         rules: &'a Arc<Rules>,
         session: &'a Session,
         tolerance: &'a Tolerance,
         counters: &'a mut Counters,
     ) -> Self {
-        let spool = Staged { scratch, spool: Spool::default(), buffer: Vec::new() };
-        Self { rules, session, tolerance, counters, formats, spool, noticed: Vec::new() }
+        Self { rules, session, tolerance, counters, formats, staged, noticed: Vec::new(), last_places: 0 }
+    }
+
+    /// What is added from now on may sort before what was added so far.
+    pub fn start_child(&mut self) -> Result<()> {
+        let Staged { scratch, spool, earlier_spools, .. } = &mut *self.staged;
+        if !spool.is_empty() {
+            if scratch.is_over_budget() {
+                scratch.spill(spool)?;
+            }
+            earlier_spools.push(std::mem::take(spool));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn count(&mut self, outcome: Outcome, changes: u64) {
+        outcome.count(changes, outcomes(self.counters));
+    }
+
+    /// It grows with each LCR that is added.
+    pub fn length(&self) -> u64 {
+        self.staged.spool.len()
+    }
+
+    /// A place after every row, and before the commit.
+    pub fn after_rows(&mut self) -> At {
+        let mut key = [b'y'; CHANGE_WIDTH];
+        position::write_digits(&mut key[CHANGE_WIDTH - 3..], self.last_places);
+        self.last_places += 1;
+        At { scn: 0, key }
     }
 
     /// `None` unless the transaction's rules capture the table's rows.
@@ -73,13 +165,13 @@ impl<'a> Stage<'a> {
     }
 
     pub fn add(&mut self, key: &ChangeKey, piece: u64, body: &[u8]) -> Result<()> {
-        self.spool.add(key, piece, body)
+        self.staged.add(key, piece, body)
     }
 
     /// For a small row that the prefilter keeps.
-    pub fn add_kept_row(&mut self, (scn, key): &At, row: &[u8]) -> Result<()> {
+    pub fn add_kept_row(&mut self, At { scn, key }: &At, row: &[u8]) -> Result<()> {
         self.counters.formatted += 1;
-        self.spool.add_with(key, 0, |out| {
+        self.staged.add_with(key, 0, |out| {
             wire::put_uint(out, field::lcr::SCN, *scn);
             wire::put_bytes(out, field::lcr::ROW, row);
         })
@@ -87,24 +179,31 @@ impl<'a> Stage<'a> {
 
     pub fn add_row(
         &mut self,
-        (scn, key): &At,
+        At { scn, key }: &At,
         row: &[u8],
         large: &mut [&mut dyn LargeValue],
         format: &Format,
     ) -> Result<()> {
         self.counters.formatted += 1;
-        let (table, spool) = ((&*format.table.definition, &format.plan), &mut self.spool);
+        let table = (&*format.table.definition, &format.plan);
         deliver_row((*scn, row), large, table, self.session, self.counters, &mut |piece, body| {
-            spool.add(key, piece, body)
+            self.staged.add(key, piece, body)
         })
     }
 
-    pub fn add_notice(&mut self, (scn, key): &At, format: &Format, kind: NoticeKind, message: &str) -> Result<()> {
+    pub fn add_notice(&mut self, At { scn, key }: &At, format: &Format, kind: NoticeKind, message: &str) -> Result<()> {
         if self.noticed.contains(&(format.table.object_id, kind)) {
             return Ok(());
         }
         self.noticed.push((format.table.object_id, kind));
         self.add(key, FIRST_NOTICE_PIECE + kind as u64, &lcr::body(*scn, format.plan.notice(kind, message)))
+    }
+
+    /// Whether the table's changes are decoded, as opposed to left out or refused as a whole.
+    pub fn decodes(&self, format: &Format) -> bool {
+        let definition = &format.table.definition;
+        definition.unsupported_reason.is_empty()
+            && !self.tolerance.skips_table(&definition.object_owner, &definition.object_name)
     }
 
     /// Returns true, with a notice, if the table's changes are to be left out. Fails if they cannot be captured.
@@ -136,22 +235,15 @@ impl<'a> Stage<'a> {
         )
     }
 
-    pub fn into_spool(self) -> Spool {
-        self.spool.spool
-    }
-
-    pub fn send(scratch: &Scratch, spool: &Spool, output: &mut Output) -> Result<()> {
-        let mut walk = Walk::default();
-        while let Some((_, entry)) = walk.next(scratch, spool)? {
-            let (piece, body) =
-                entry.payload.split_first_chunk().ok_or_else(|| Error::internal("a staged LCR has no piece"))?;
-            output.change(entry.key(), u64::from_ne_bytes(*piece), body)?;
-        }
-        Ok(())
+    /// For rows that are stored in a way that is known not to be readable.
+    pub fn skip_unreadable(&mut self, at: &At, format: &Format, flaw: Flaw, changes: u64) -> Result<()> {
+        self.tolerate(format, Reason::UndecodableChange, flaw.0)?;
+        self.count(Outcome::Skipped, changes);
+        self.skip(at, format, flaw.0)
     }
 }
 
-pub fn unsupported(format: &Format, reason: Reason, why: &str) -> Error {
+fn unsupported(format: &Format, reason: Reason, why: &str) -> Error {
     Error::new(Class::FailedPrecondition, reason, format!("a change to {} cannot be captured: {why}", format.name()))
         .remedy("Leave the table out of the rules, or use --skip-unsupported (skip_unsupported) to go on with a notice")
 }

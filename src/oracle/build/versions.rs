@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::{
     lcr::Scn,
     oracle::{
-        context::{Context, ObjectKey, SharedContext},
+        context::{Container, Context, ObjectKey, SharedContext},
         dictionary::{Delta, Dictionary, Facts, History, Later, TableChange},
         redo::key::{CommitKey, RecordKey},
         row::Formats,
@@ -37,7 +37,7 @@ impl Versions {
             dictionary,
             rules: Arc::clone(&rule_list),
             tolerance: Arc::new(run.tolerance.clone()),
-            container_id: facts.container_id,
+            container: Container { id: facts.container_id, uid: facts.container_uid },
         });
         Self {
             shared: Arc::new(Mutex::new(Arc::clone(&context))),

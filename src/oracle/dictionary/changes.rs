@@ -6,10 +6,10 @@ use std::{
 };
 
 use super::{
-    Delta, Dictionary, TableChange,
+    Appearance, Delta, Dictionary, TableChange,
     keys::schema_logging,
     objects::Part,
-    sys::{Sys, obj},
+    sys::{Sys, obj, tab},
 };
 
 /// What happened to a table's segments.
@@ -18,6 +18,9 @@ struct Storage {
     changed: bool,
     replaced: bool,
     swapped: bool,
+    has_segment: bool,
+    /// A new segment gets the id of its object, or a higher one where object ids are reused.
+    has_lower_segment_id: bool,
 }
 
 impl Dictionary {
@@ -40,7 +43,9 @@ impl Dictionary {
             };
             let stays = before.is_some() && after.is_some();
             if differs || storage.changed {
+                let appearance = before.is_none().then(|| self.appearance(&next, id, &storage));
                 changes.push(TableChange {
+                    appearance,
                     before,
                     after,
                     segments_replaced: stays && storage.replaced,
@@ -49,6 +54,19 @@ impl Dictionary {
             }
         }
         (next, changes)
+    }
+
+    fn appearance(&self, next: &Self, table: u32, storage: &Storage) -> Appearance {
+        let was_listed = self.rows.is_table(table) && self.rows.one(Sys::Col, table).is_some();
+        // A clustered table has its cluster's segment.
+        let is_clustered = next.rows.one(Sys::Tab, table).is_some_and(|row| row.id(tab::CLUCOLS).is_some());
+        if was_listed || (storage.has_lower_segment_id && !is_clustered) {
+            Appearance::WithOlderSegments
+        } else if storage.has_segment {
+            Appearance::WithSegments
+        } else {
+            Appearance::WithoutSegment
+        }
     }
 
     /// As [`Self::apply`], without building any table to compare it.
@@ -110,7 +128,10 @@ impl Dictionary {
         if let Some((table, Part::Rows)) = new_home {
             let gained = new_segments.iter().filter(|segment| moved || !old_segments.contains(segment)).flatten();
             let mut old_homes = gained.flat_map(|segment| self.rows.objects_in(*segment)).map(|id| self.rows.home(id));
-            touched.entry(table).or_default().swapped |= old_homes.any(|home| home.is_some_and(|home| home.0 != table));
+            let storage = touched.entry(table).or_default();
+            storage.swapped |= old_homes.any(|home| home.is_some_and(|home| home.0 != table));
+            storage.has_segment |= new_segments.iter().any(Option::is_some);
+            storage.has_lower_segment_id |= new_segments.iter().flatten().any(|segment| *segment < id);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     sys::{Sys, obj},
     table::Built,
 };
-use crate::{oracle::value::Charset, proto::TableDefinition, rules::Catalog};
+use crate::{lcr::Scn, oracle::value::Charset, proto::TableDefinition, rules::Catalog};
 
 impl Dictionary {
     pub(super) fn new(settings: Settings, rows: Rows) -> Self {
@@ -79,6 +79,17 @@ impl Dictionary {
         (header.scope.is_none() || object_id > header.highest_object_id) && self.describes(Sys::Obj)
     }
 
+    /// Whether every object of the database should be listed.
+    pub fn is_full(&self) -> bool {
+        self.settings.header.scope.is_none()
+    }
+
+    /// The SCN of the snapshot that this version follows, unless versions have been folded into that.
+    pub fn snapshot_scn(&self) -> Option<Scn> {
+        let facts = &self.settings.header.facts;
+        facts.oldest_open_scn.map(|_| facts.scn)
+    }
+
     /// Whether DDL can be followed at all.
     pub fn follows_ddl(&self) -> bool {
         [Sys::Obj, Sys::Tab, Sys::Col].into_iter().all(|sys| self.describes(sys))
@@ -110,7 +121,7 @@ impl Dictionary {
         Arc::new(self.clone())
     }
 
-    pub(super) fn table_named(&self, owner: &str, name: &str) -> Option<&Arc<Table>> {
+    pub fn table_named(&self, owner: &str, name: &str) -> Option<&Arc<Table>> {
         self.rows.objects_named(self.rows.user_named(owner)?, name).find_map(|row| self.user_table(row.subject()))
     }
 }

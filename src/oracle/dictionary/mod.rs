@@ -2,6 +2,7 @@
 
 mod changes;
 mod columns;
+mod database_owned;
 mod delta;
 mod history;
 mod keys;
@@ -22,6 +23,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    database_owned::is_database_owned_name,
     delta::Delta,
     history::{History, Later},
     snapshot::Snapshot,
@@ -103,7 +105,7 @@ impl<'a> Object<'a> {
 }
 
 /// A table's `Arc` stays the same from version to version until the table changes.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Table {
     pub object_id: u32,
     pub definition: Arc<TableDefinition>,
@@ -123,6 +125,11 @@ impl Table {
     /// `OWNER.TABLE`, for messages.
     pub fn name(&self) -> String {
         format!("{}.{}", self.definition.object_owner, self.definition.object_name)
+    }
+
+    /// `None` if the snapshot does not describe the LOB's tablespace.
+    pub fn lob_block_size(&self, column: u16) -> Option<u32> {
+        self.lob_block_sizes.iter().find(|(own, _)| *own == column).map(|(_, bytes)| *bytes)
     }
 }
 
@@ -164,4 +171,16 @@ pub struct TableChange {
     pub segments_replaced: bool,
     /// One of its segments used to be another table's: an exchange or a redefinition.
     pub segments_swapped: bool,
+    /// For a table that has no `before`.
+    pub appearance: Option<Appearance>,
+}
+
+/// What the dictionary shows of the storage of a table that has appeared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Appearance {
+    WithoutSegment,
+    /// Nothing says that its segments are older than it is.
+    WithSegments,
+    /// It is back from the recycle bin, or has segments that were made before it, as in a plugged-in tablespace.
+    WithOlderSegments,
 }

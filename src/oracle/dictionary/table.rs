@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Dictionary, Table, columns, keys,
+    Dictionary, Table, columns,
+    database_owned::is_database_owned,
+    keys,
     objects::{INDEX_ORGANIZED, IOT_OVERFLOW, TABLE},
     row::Row,
     sys::{Sys, lob, lob_comp_part, lob_frag, obj, tab, ts},
@@ -15,7 +17,6 @@ use crate::{
 
 /// Bits of OBJ$.FLAGS.
 const TEMPORARY: u32 = 1;
-const SECONDARY: u32 = 4;
 const IN_RECYCLE_BIN: u32 = 7;
 /// Bits of TAB$.PROPERTY.
 const OBJECT_TABLE: u32 = 0;
@@ -66,6 +67,7 @@ impl Dictionary {
             dialect: Dialect::Oracle.into(),
             object_id: id.into(),
             unsupported_reason: self.unsupported_reason(storage.as_ref(), columns.complete).to_owned(),
+            database_owned: is_database_owned(&object, storage.as_ref()),
             columns: columns.definitions,
             ..Default::default()
         };
@@ -131,15 +133,13 @@ impl Dictionary {
     }
 }
 
-/// Temporary, external and dropped tables, and those that Oracle makes in a user's schema for its own use.
+/// Temporary, external and dropped tables, and the mapping tables of index-organized ones.
 fn holds_no_user_rows(object: &Row, storage: Option<&Row>) -> bool {
     let name = object.name();
     let dropped = name.starts_with("BIN$") && name.contains("==$");
-    let index_journal = name.strip_prefix("SYS_JOURNAL_").is_some_and(|id| id.parse::<u32>().is_ok());
     let unlogged = |row: &Row| row.bit(tab::PROPERTY, GLOBAL_TEMPORARY) || row.bit(tab::PROPERTY, EXTERNAL);
     let iot_mapping = |row: &Row| row.bit(tab::FLAGS, IOT_MAPPING) && name.starts_with("SYS_IOT_MAP_");
     dropped
-        || index_journal
-        || [TEMPORARY, SECONDARY, IN_RECYCLE_BIN].iter().any(|bit| object.bit(obj::FLAGS, *bit))
+        || [TEMPORARY, IN_RECYCLE_BIN].iter().any(|bit| object.bit(obj::FLAGS, *bit))
         || storage.is_some_and(|row| unlogged(row) || iot_mapping(row))
 }

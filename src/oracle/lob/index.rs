@@ -48,6 +48,8 @@ pub struct LobIndex {
     writes: BTreeMap<(u32, usize), Write>,
     /// The block of a BasicFile's page; `None` if it was written to several.
     pages: FxHashMap<(LobId, u32), Option<u32>>,
+    /// The bytes of a value that one block holds, where the redo shows it.
+    capacities: FxHashMap<LobId, u32>,
     leaves: BTreeMap<(LobId, u32), [u8; 32]>,
     extents: FxHashMap<u32, Vec<(u32, u16)>>,
     map_blocks: FxHashMap<u32, Vec<u32>>,
@@ -74,12 +76,14 @@ impl LobIndex {
                 // Data without undo may be left from a failed statement. A change with undo would have been reversed.
                 self.unclaimed.extend(id.filter(|_| second.is_some()).map(|id| (id, object)));
                 if let Some(page) = id.zip(page) {
+                    self.capacities.insert(page.0, span.length);
                     self.pages
                         .entry(page)
                         .and_modify(|known| *known = known.filter(|it| *it == block))
                         .or_insert(Some(block));
                 }
             }
+            Fact::BlockSize { id, bytes } => self.capacities.extend(securefile_capacity(bytes).map(|it| (id, it))),
             Fact::Zeros { block, at, length } => {
                 let span = Span { place: Place::Zeros, length: length.into() };
                 self.writes
@@ -132,11 +136,12 @@ impl LobIndex {
         &mut self,
         spools: Spools<'_>,
         stored: &'s [u8],
+        block_size: Option<u32>,
         key: &ChangeKey,
     ) -> Result<Option<Content<'s>>> {
         let locator = Locator::parse(stored)?;
         self.claim(spools, locator.id)?;
-        Ok(self.whole(&locator, key))
+        Ok(self.whole(&locator, block_size, key))
     }
 
     /// The operations on a LOB before `key` that no row has taken yet.
@@ -145,21 +150,24 @@ impl LobIndex {
         all.drain(..all.partition_point(|operation| operation.key < *key)).collect()
     }
 
-    fn whole<'a>(&self, locator: &Locator<'a>, key: &ChangeKey) -> Option<Content<'a>> {
+    fn whole<'a>(&self, locator: &Locator<'a>, block_size: Option<u32>, key: &ChangeKey) -> Option<Content<'a>> {
         if let Storage::InRow(data) = locator.storage {
             return Some(Content::InRow(data));
         }
         // Data may also follow the row that names it.
         let spans = [(None, Some(key)), (None, None)].into_iter().find_map(|period| match &locator.storage {
             Storage::Pages { .. } => self.whole_pages(locator, period),
-            _ => self.whole_extents(locator, period),
+            _ => self.whole_extents(locator, block_size, period),
         });
         spans.map(|spans| Content::Spans(locator.id, spans))
     }
 
-    fn whole_extents(&self, locator: &Locator<'_>, period: Period<'_>) -> Option<Vec<Span>> {
-        let (mut left, mut spans) = (self.length(locator, 0)?, Vec::new());
-        let (mut may_lack, mut has_surplus) = (false, false);
+    fn whole_extents(&self, locator: &Locator<'_>, block_size: Option<u32>, period: Period<'_>) -> Option<Vec<Span>> {
+        let capacity = self.capacity(locator, block_size);
+        let mut left = self.length(locator, block_size)?;
+        let mut spans = Vec::new();
+        let mut may_lack = false;
+        let mut has_surplus = false;
         for block in self.blocks(locator) {
             let mut filled = 0;
             for (at, span) in self.overlay(block, &locator.id, period) {
@@ -174,7 +182,7 @@ impl LobIndex {
                 break;
             }
             let is_image = self.writes_to(block, &locator.id, period).any(|write| write.whole);
-            may_lack |= !is_image && filled < capacity(locator, 8192);
+            may_lack |= !is_image && capacity.is_none_or(|capacity| filled < capacity);
         }
         // The last block's padding must not make up for the part of an earlier one that was never logged.
         (left == 0 && !(may_lack && has_surplus)).then_some(spans)
@@ -201,33 +209,43 @@ impl LobIndex {
         })
     }
 
-    /// The stretches of a value that were written from `since` up to `key`, each with its offset in bytes.
+    /// The stretches of a value that were written from `since` up to `key`, each with its offset in bytes. `None` if
+    /// the offsets cannot be known.
     pub fn written(
         &self,
         locator: &Locator<'_>,
-        block_size: u32,
+        block_size: Option<u32>,
         since: &ChangeKey,
         key: &ChangeKey,
-    ) -> Vec<(u64, Span)> {
-        let capacity = capacity(locator, block_size);
-        let offsets =
-            (0..).step_by(capacity as usize).take_while(|offset| Some(*offset) < self.length(locator, block_size));
+    ) -> Option<Vec<(u64, Span)>> {
+        let offsets = (0..self.length(locator, block_size)?).step_by(self.capacity(locator, block_size)? as usize);
         let mut written = Vec::new();
         for (offset, block) in offsets.zip(self.blocks(locator)) {
             let spans = self.overlay(block, &locator.id, (Some(since), Some(key)));
             written.extend(spans.into_iter().map(|(at, span)| (offset + u64::from(at), span)));
         }
-        written
+        Some(written)
     }
 
-    pub fn length(&self, locator: &Locator<'_>, block_size: u32) -> Option<u64> {
+    pub fn length(&self, locator: &Locator<'_>, block_size: Option<u32>) -> Option<u64> {
         match locator.storage {
             Storage::InRow(data) => Some(data.len() as u64),
             Storage::Extents { length, .. } | Storage::Map { length, .. } => Some(length),
-            Storage::Pages { .. } => self
-                .pages_size(locator)
-                .map(|(full, rest)| u64::from(full) * u64::from(capacity(locator, block_size)) + u64::from(rest)),
+            Storage::Pages { .. } => match self.pages_size(locator)? {
+                (0, rest) => Some(rest.into()),
+                (full, rest) => {
+                    Some(u64::from(full) * u64::from(self.capacity(locator, block_size)?) + u64::from(rest))
+                }
+            },
         }
+    }
+
+    /// The bytes of a value that one block holds: by the `block_size` that the dictionary gives, or else as the redo
+    /// shows. It is never guessed, because every offset beyond the first block depends on it.
+    fn capacity(&self, locator: &Locator<'_>, block_size: Option<u32>) -> Option<u32> {
+        let of_storage =
+            if matches!(locator.storage, Storage::Pages { .. }) { basicfile_capacity } else { securefile_capacity };
+        block_size.and_then(of_storage).or_else(|| self.capacities.get(&locator.id).copied().filter(|bytes| *bytes > 0))
     }
 
     fn pages_size(&self, locator: &Locator<'_>) -> Option<(u32, u16)> {
@@ -292,14 +310,14 @@ impl LobIndex {
     }
 }
 
-/// The bytes of a value that one block holds.
-fn capacity(locator: &Locator<'_>, block_size: u32) -> u32 {
-    const SMALLEST_BLOCK: u32 = 2048;
-    const BASICFILE_OVERHEAD_PER_8_KIB: u32 = 60;
-    const SECUREFILE_OVERHEAD: u32 = 132;
-    let block_size = block_size.max(SMALLEST_BLOCK);
-    match locator.storage {
-        Storage::Pages { .. } => block_size - BASICFILE_OVERHEAD_PER_8_KIB * (block_size / 8192).max(1),
-        _ => block_size - SECUREFILE_OVERHEAD,
-    }
+const BLOCK_SIZES: [u32; 5] = [2048, 4096, 8192, 16384, 32768];
+
+fn basicfile_capacity(block_size: u32) -> Option<u32> {
+    const OVERHEAD_PER_8_KIB: u32 = 60;
+    BLOCK_SIZES.contains(&block_size).then(|| block_size - OVERHEAD_PER_8_KIB * (block_size / 8192).max(1))
+}
+
+fn securefile_capacity(block_size: u32) -> Option<u32> {
+    const OVERHEAD: u32 = 132;
+    BLOCK_SIZES.contains(&block_size).then(|| block_size - OVERHEAD)
 }

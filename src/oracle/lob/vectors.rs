@@ -92,6 +92,7 @@ mod kdli {
     pub const SUPPLEMENT_XID: usize = 4;
 
     pub const DIRECT_WRITE: u8 = 11;
+    pub const DIRECT_WRITE_BLOCK_SIZE: usize = 4;
     pub const DIRECT_WRITE_XID: usize = 16;
     pub const DIRECT_WRITE_DATA_OBJECT: usize = 24;
 
@@ -130,6 +131,11 @@ pub enum Fact<'a> {
         block: u32,
         at: u16,
         length: u16,
+    },
+    /// The size of a SecureFile's blocks.
+    BlockSize {
+        id: LobId,
+        bytes: u32,
     },
     /// An entry of the LOB index.
     Leaf {
@@ -190,14 +196,14 @@ pub fn owner_of_block(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
 }
 
 /// The transaction and table of a marker that starts or ends an operation.
-pub fn owner_of_marker(vector: &Vector<'_>) -> Parsed<Option<(Xid, u32)>> {
-    let (xid, object) = match vector.field(marker::TYPE_FIELD)?.u8(0)? {
+pub fn owner_of_marker(vector: &Vector<'_>) -> Option<(Xid, u32)> {
+    let (xid, object) = match vector.field(marker::TYPE_FIELD).ok()?.u8(0).ok()? {
         marker::START => (marker::START_XID, marker::START_OBJECT),
         marker::END => (marker::END_XID, marker::END_OBJECT),
-        _ => return Ok(None),
+        _ => return None,
     };
-    let body = vector.field(marker::BODY_FIELD)?;
-    Ok(Some((Xid::read(body, xid)?, body.u32(object)?)))
+    let body = vector.field(marker::BODY_FIELD).ok()?;
+    Xid::read(body, xid).ok().zip(body.u32(object).ok())
 }
 
 /// `vectors` are an undo and its redo, or one vector that has no undo.
@@ -238,7 +244,10 @@ pub fn read_facts<'a>(vectors: (&Vector<'a>, Option<&Vector<'a>>), add: &mut dyn
         SECUREFILE_BLOCK | SECUREFILE_CHANGE => read_items(vector, add)?,
         LOB_MARKER if vector.field(marker::TYPE_FIELD)?.u8(0)? == marker::END => {
             let body = vector.field(marker::BODY_FIELD)?;
-            add(Fact::Done { column: body.u16(marker::END_COLUMN)?, size: body.u32(marker::END_SIZE)? });
+            // It can stop short of both, which only narrow a write down.
+            if let (Ok(column), Ok(size)) = (body.u16(marker::END_COLUMN), body.u32(marker::END_SIZE)) {
+                add(Fact::Done { column, size });
+            }
         }
         LOB_MARKER => {
             let body = vector.field(marker::BODY_FIELD)?;
@@ -268,9 +277,11 @@ fn read_items<'a>(vector: &Vector<'a>, add: &mut dyn FnMut(Fact<'a>)) -> Parsed<
     }
     let block = fields.required()?.u32(kdli::HEADER_BLOCK)?;
     let mut id = None;
+    let mut block_size = None;
     while let Some(item) = fields.next() {
         match item.data.first().copied() {
             Some(kdli::INFO) => id = Some(item.array(kdli::INFO_ID)?),
+            Some(kdli::DIRECT_WRITE) => block_size = item.u32(kdli::DIRECT_WRITE_BLOCK_SIZE).ok(),
             Some(kdli::DATA_HEADER) => {
                 id = Some(item.array(kdli::DATA_HEADER_ID)?);
                 if is_image {
@@ -303,6 +314,9 @@ fn read_items<'a>(vector: &Vector<'a>, add: &mut dyn FnMut(Fact<'a>)) -> Parsed<
             }
             _ => {}
         }
+    }
+    if let Some((id, bytes)) = id.zip(block_size) {
+        add(Fact::BlockSize { id, bytes });
     }
     Ok(())
 }

@@ -9,42 +9,62 @@ use crate::{
     lcr::Scn,
     oracle::{
         context::{Context, ObjectKey},
-        entry::{Kind, Target},
+        entry::{Kind, Reversal},
         fault::Fault,
         lob::LobId,
         logs::Batch,
+        outcome::Found,
         redo::{
             key::RecordKey,
-            transaction::{End, Slot, Xid},
+            transaction::{End, ParallelStep, Slot, Xid},
         },
     },
     proto::Counters,
 };
 
 pub enum Event {
-    Begin {
-        xid: Xid,
-        scn: Scn,
-    },
+    Begin(Begin),
     Session(SessionEvent),
     File(Filing),
     Reverse {
         slot: Slot,
-        target: Target,
-        is_row: bool,
+        reversal: Reversal,
         scope: Scope,
     },
-    End {
-        end: End,
-        key: RecordKey,
-        begin_scn: Scn,
-    },
+    Parallel(ParallelStep),
+    End(EndEvent),
     /// LOB data that names no transaction.
     LooseLob {
         id: LobId,
         entry: Range<u32>,
     },
     Fault(Box<Fault>),
+    /// A record in which the source's container id, or its UID, stands with this other.
+    Container {
+        id: u16,
+        uid: u32,
+        key: RecordKey,
+    },
+}
+
+pub struct Begin {
+    pub xid: Xid,
+    pub scn: Scn,
+    /// The transaction of the parallel statement that it works for.
+    pub parent: Option<Xid>,
+    /// A pluggable database's transaction, in the undo of the root.
+    pub has_shared_undo: bool,
+}
+
+pub struct EndEvent {
+    pub end: End,
+    pub key: RecordKey,
+    /// Where the transaction began; 0 if the record does not say.
+    pub begin_scn: Scn,
+    /// It is in the root's undo, and counts only if it ends a transaction that the source has there.
+    pub may_be_foreign: bool,
+    /// Since the end before it. Counting from end to end stays exact when the rest of a batch is prepared again.
+    pub found: Found,
 }
 
 pub struct SessionEvent {
@@ -62,6 +82,8 @@ pub struct Filing {
     pub xid: Xid,
     pub entries: Range<u32>,
     pub kind: Kind,
+    /// How many of the changes that were found they stand for.
+    pub changes: u16,
     pub scope: Scope,
 }
 
@@ -103,6 +125,8 @@ pub struct Prepared {
     pub objects: Vec<ObjectKey>,
     pub high_scn: Scn,
     pub counters: Counters,
+    /// Since the last end.
+    pub found: Found,
     /// Damage that comes right after the last event.
     pub failure: Option<Error>,
     recycle: Sender<Buffers>,
@@ -111,8 +135,18 @@ pub struct Prepared {
 impl Prepared {
     pub fn new(batch: Arc<Batch>, context: Arc<Context>, spares: &Spares) -> Self {
         let (events, bytes) = spares.1.try_recv().unwrap_or_default();
-        let (objects, high_scn, counters, failure) = Default::default();
-        Self { batch, context, events, bytes, objects, high_scn, counters, failure, recycle: spares.0.clone() }
+        Self {
+            batch,
+            context,
+            events,
+            bytes,
+            objects: Vec::new(),
+            high_scn: 0,
+            counters: Counters::default(),
+            found: Found::default(),
+            failure: None,
+            recycle: spares.0.clone(),
+        }
     }
 
     /// From `start` to the end of the bytes.

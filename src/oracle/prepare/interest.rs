@@ -24,6 +24,13 @@ pub enum Part {
     Unknown,
 }
 
+/// Why an object's changes do not matter.
+#[derive(Clone, Copy)]
+pub enum Unwanted {
+    Filtered,
+    NotOurs,
+}
+
 /// An object whose changes matter.
 pub struct Interest {
     pub part: Part,
@@ -51,7 +58,7 @@ pub struct Interests {
     context: Option<Arc<Context>>,
     formats: Formats,
     /// With the number of the batch that last asked.
-    known: FxHashMap<ObjectKey, (u64, Option<Interest>)>,
+    known: FxHashMap<ObjectKey, (u64, Result<Interest, Unwanted>)>,
     batch: u64,
     seen: Vec<ObjectKey>,
 }
@@ -75,22 +82,22 @@ impl Interests {
     }
 
     #[inline(always)]
-    pub fn get(&mut self, key: ObjectKey) -> Option<&Interest> {
-        let context = self.context.as_deref()?;
+    pub fn get(&mut self, key: ObjectKey) -> Result<&Interest, Unwanted> {
+        let context = self.context.as_deref().ok_or(Unwanted::NotOurs)?;
         let (batch, interest) = self.known.entry(key).or_insert_with(|| (0, work_out(context, key, &mut self.formats)));
         if *batch != self.batch {
             *batch = self.batch;
             self.seen.push(key);
         }
-        interest.as_ref()
+        interest.as_ref().map_err(|unwanted| *unwanted)
     }
 }
 
 #[cold]
-fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Option<Interest> {
-    let deferred = |part, scope| Some(Interest { part, scope, is_unsupported: false, direct: None });
+fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Result<Interest, Unwanted> {
+    let deferred = |part, scope| Ok(Interest { part, scope, is_unsupported: false, direct: None });
     let (part, table): (Part, &Arc<Table>) = match key.look_up(&context.dictionary) {
-        Object::Other => return None,
+        Object::Other => return Err(Unwanted::NotOurs),
         Object::Unknown => return deferred(Part::Unknown, Scope::Unlisted(key)),
         Object::System(_) => return deferred(Part::Rows, Scope::System),
         Object::Table(table) => (Part::Rows, table),
@@ -102,12 +109,12 @@ fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Option<
     }
     let versions: Vec<Arc<Format>> = context.rules.iter().map(|version| formats.get(table, &version.rules)).collect();
     let scope = match versions.iter().filter(|format| format.plan.captures()).count() {
-        0 => return None,
+        0 => return Err(Unwanted::Filtered),
         count if count == versions.len() => Scope::Captured,
         _ => Scope::Contested(key),
     };
     let verdicts_of = |format: &Format| Operation::ALL.map(|operation| format.plan.prefilter(operation, None));
-    let format = Arc::clone(versions.last()?);
+    let format = Arc::clone(versions.last().ok_or(Unwanted::Filtered)?);
     let verdicts = verdicts_of(&format);
     // A preparer knows neither a transaction's session nor its version of the rules.
     let can_judge = versions.iter().all(|other| verdicts_of(other) == verdicts)
@@ -116,5 +123,5 @@ fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Option<
     let is_unsupported = !definition.unsupported_reason.is_empty();
     let is_skipped = context.tolerance.skips_table(&definition.object_owner, &definition.object_name);
     let is_direct = part == Part::Rows && can_judge && !format.has_lobs && !is_unsupported && !is_skipped;
-    Some(Interest { part, scope, is_unsupported, direct: is_direct.then_some(Direct { format, verdicts }) })
+    Ok(Interest { part, scope, is_unsupported, direct: is_direct.then_some(Direct { format, verdicts }) })
 }

@@ -1,5 +1,6 @@
 //! The pipeline's preparer: checks a batch, sorts its records, and turns them into events for the builder.
 
+mod container;
 mod event;
 mod interest;
 mod record;
@@ -7,7 +8,7 @@ mod row;
 
 use std::sync::Arc;
 
-pub use self::event::{Event, Filing, Prepared, Scope, SessionEvent};
+pub use self::event::{Begin, EndEvent, Event, Filing, Prepared, Scope, SessionEvent};
 use self::{interest::Interests, record::RecordWalk};
 use super::{
     context::{Context, SharedContext},
@@ -62,10 +63,12 @@ impl Preparer {
         // Windows of several threads are sorted as one; a single thread's groups each on their own.
         let sorted_together = if batch.window.is_some() { batch.groups.len().max(1) } else { 1 };
         for groups in batch.groups.chunks(sorted_together) {
-            let sound = (prepared.events.len(), prepared.high_scn);
+            let (sound_events, sound_scn, sound_found) = (prepared.events.len(), prepared.high_scn, prepared.found);
             if let Err(error) = self.add_groups(&batch, groups, prepared) {
-                prepared.events.truncate(sound.0);
-                (prepared.high_scn, prepared.failure) = (sound.1, Some(error));
+                prepared.events.truncate(sound_events);
+                prepared.high_scn = sound_scn;
+                prepared.found = sound_found;
+                prepared.failure = Some(error);
                 break;
             }
         }
@@ -88,7 +91,7 @@ impl Preparer {
         let change = std::mem::take(&mut self.change).recycle();
         let mut walk = RecordWalk::new(prepared, &mut self.interests, change, &mut self.row);
         for record in &self.records.list {
-            if let Err(flaw) = walk.record(record.key, self.records.vectors(record)) {
+            if let Err(flaw) = walk.record(record, self.records.vectors(record)) {
                 let is_its_log = |group: &&Group| {
                     (group.log.header.thread, group.log.header.sequence) == (record.key.thread, record.key.sequence)
                 };

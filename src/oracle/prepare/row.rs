@@ -9,13 +9,13 @@ use crate::{
     lcr::{Scn, Session, field, wire},
     oracle::{
         entry::{self, Kind, Target},
+        outcome::Found,
         redo::{
-            bytes::Layout,
             key::{self, ChangeKey},
             transaction::Undo,
             vector::Vector,
         },
-        row::{Piece, Role, RowChange, Special},
+        row::{PackedRow, Piece, Role, RowChange, Special},
     },
     pipeline::{MAX_ROW_BYTES, deliver_row},
     rules::Truth,
@@ -27,66 +27,93 @@ pub struct RowWriter<'w, 'a> {
     pub row: &'w mut Vec<u8>,
 }
 
+/// The vectors of one row change, and where they are in the log.
+pub struct RowVectors<'v, 'a> {
+    pub undo: &'v Undo<'a>,
+    pub redo: &'v Vector<'a>,
+    pub target: Target,
+    pub scn: Scn,
+    pub key: &'v ChangeKey,
+}
+
+/// What became of a row.
+enum Written {
+    Ready,
+    Filtered,
+    NoValueChanged,
+}
+
 impl<'a> RowWriter<'_, 'a> {
-    /// Appends the change's entries. Returns false, having appended nothing, if it has to wait for the commit: it is
-    /// one piece of several, there is no room for it, or something is wrong with it, which counts only if it commits.
+    /// Appends the change's entries, and returns how many of its rows are ready. `None`, having appended and counted
+    /// nothing, if it has to wait for the commit: it is one piece of several, there is no room for it, or something is
+    /// wrong with it, which counts only if it commits.
     #[inline]
-    pub fn write(
+    pub fn write(&mut self, prepared: &mut Prepared, direct: &Direct, vectors: &RowVectors<'_, 'a>) -> Option<u16> {
+        let start = prepared.bytes.len();
+        let formatted = prepared.counters.formatted;
+        let Ok(Some(ready)) = self.write_rows(prepared, direct, vectors) else {
+            prepared.bytes.truncate(start);
+            prepared.counters.formatted = formatted;
+            return None;
+        };
+        if ready == 0 {
+            entry::open(&mut prepared.bytes, Kind::Marker, false, vectors.target, vectors.key);
+            entry::close(&mut prepared.bytes, start);
+        }
+        Some(ready)
+    }
+
+    #[inline(always)]
+    fn write_rows(
         &mut self,
         prepared: &mut Prepared,
         direct: &Direct,
-        (undo, redo, layout): (&Undo<'a>, Option<&Vector<'a>>, Layout),
-        target: Target,
-        (scn, key): (Scn, &ChangeKey),
-    ) -> bool {
-        let (start, counted) = (prepared.bytes.len(), prepared.counters.formatted);
-        let mut attempt = || -> Result<bool> {
-            let piece = Piece::parse(undo, redo, layout)?;
-            if let Some(mut rows) = piece.array()? {
-                while let Some(row) = rows.read(&mut self.change)? {
-                    let continues = prepared.bytes.len() > start;
-                    self.write_row(prepared, direct, (target, continues), (scn, &key::with_row(*key, row)))?;
+        vectors: &RowVectors<'_, 'a>,
+    ) -> Result<Option<u16>> {
+        let table = &*direct.format.table;
+        let piece = Piece::parse(vectors.undo, Some(vectors.redo), vectors.redo.layout)?;
+        if let Some(mut rows) = piece.array()? {
+            let mut found = prepared.found;
+            let mut ready = 0;
+            while let Some((number, row)) = rows.read(&mut self.change, table)? {
+                if row != PackedRow::Decoded {
+                    return Ok(None);
                 }
-                return Ok(true);
+                let key = key::with_row(*vectors.key, number);
+                ready += self.write_row(prepared, direct, vectors, &key, ready > 0)?.count(&mut found);
             }
-            self.change.clear();
-            match piece.add_to(&mut self.change, direct.format.table.cluster_columns)? {
-                Role::None => Ok(true),
-                Role::Part { first: true, last: true } => {
-                    self.write_row(prepared, direct, (target, false), (scn, key)).map(|()| true)
-                }
-                Role::Part { .. } => Ok(false),
-            }
-        };
-        let is_finished = attempt().unwrap_or(false);
-        let out = &mut prepared.bytes;
-        if !is_finished {
-            out.truncate(start);
-            prepared.counters.formatted = counted;
-        } else if out.len() == start {
-            entry::open(out, Kind::Marker, false, target, key);
-            entry::close(out, start);
+            prepared.found = found;
+            return Ok(Some(ready));
         }
-        is_finished
+        self.change.clear();
+        let written = match piece.add_to(&mut self.change, table.cluster_columns)? {
+            Role::None => Written::NoValueChanged,
+            Role::Part { first: true, last: true } => self.write_row(prepared, direct, vectors, vectors.key, false)?,
+            Role::Part { .. } => return Ok(None),
+        };
+        Ok(Some(written.count(&mut prepared.found)))
     }
 
+    /// `continues` makes it one change with the row before it.
     #[inline(always)]
     fn write_row(
         &mut self,
         prepared: &mut Prepared,
         direct: &Direct,
-        (target, continues): (Target, bool),
-        (scn, key): (Scn, &ChangeKey),
-    ) -> Result<()> {
-        let (out, counters, format) = (&mut prepared.bytes, &mut prepared.counters, &*direct.format);
+        &RowVectors { target, scn, .. }: &RowVectors<'_, 'a>,
+        key: &ChangeKey,
+        continues: bool,
+    ) -> Result<Written> {
+        let Prepared { bytes: out, counters, .. } = prepared;
+        let format = &*direct.format;
         let verdict = direct.verdict(self.change.operation);
         if verdict == Truth::False {
             counters.prefiltered += 1;
-            return Ok(());
+            return Ok(Written::Filtered);
         } else if out.len() > MAX_FORMATTED_BYTES {
             return Err(left_to_builder());
         } else if !self.change.resolve(&format.table, format.has_defaults)? {
-            return Ok(());
+            return Ok(Written::NoValueChanged);
         }
         if verdict == Truth::True {
             let start = entry::open(out, Kind::Ready, continues, target, key);
@@ -94,28 +121,44 @@ impl<'a> RowWriter<'_, 'a> {
             let row = wire::open_wide(out, field::lcr::ROW);
             if !format.write(&self.change, out, wait_for_commit)? {
                 out.truncate(start);
+                return Ok(Written::NoValueChanged);
             } else if out.len() - start > MAX_ROW_BYTES {
                 return Err(left_to_builder());
-            } else {
-                wire::close_wide(out, row);
-                entry::close(out, start);
-                counters.formatted += 1;
             }
-            return Ok(());
+            wire::close_wide(out, row);
+            entry::close(out, start);
+            counters.formatted += 1;
+            return Ok(Written::Ready);
         }
         self.row.clear();
         if !format.write(&self.change, self.row, wait_for_commit)? {
-            return Ok(());
+            return Ok(Written::NoValueChanged);
         }
         counters.formatted += 1;
-        let judged = (&*format.table.definition, &format.plan);
-        deliver_row((scn, self.row), &mut [], judged, &Session::default(), counters, &mut |piece, body| {
+        let mut written = Written::Filtered;
+        let table = (&*format.table.definition, &format.plan);
+        deliver_row((scn, self.row), &mut [], table, &Session::default(), counters, &mut |piece, body| {
             let start = entry::open(out, Kind::Ready, continues, target, key);
             out.extend_from_slice(body);
             entry::close(out, start);
+            written = Written::Ready;
             // An entry has no room for the number of a piece.
             if piece == 0 { Ok(()) } else { Err(left_to_builder()) }
-        })
+        })?;
+        Ok(written)
+    }
+}
+
+impl Written {
+    /// Counts the row if its outcome is settled. Returns 1 if it waits for its transaction instead.
+    #[inline(always)]
+    fn count(self, found: &mut Found) -> u16 {
+        match self {
+            Self::Ready => return 1,
+            Self::Filtered => found.filtered += 1,
+            Self::NoValueChanged => found.no_value_changed += 1,
+        }
+        0
     }
 }
 

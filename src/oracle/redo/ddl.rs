@@ -1,6 +1,6 @@
 //! Vector 24.1, which holds the text of a DDL statement.
 
-use super::{Flaw, Parsed, transaction::Xid, vector::Vector};
+use super::{Flaw, transaction::Xid, vector::Vector};
 
 mod field {
     pub const HEAD: usize = 1;
@@ -8,6 +8,7 @@ mod field {
     /// In a vector that continues a statement.
     pub const CONTINUED_TEXT: usize = 2;
     pub const CURRENT_SCHEMA: usize = 3;
+    pub const IDS: usize = 4;
     pub const TEXT: usize = 8;
     pub const OBJECT_OWNER: usize = 9;
     pub const OBJECT_NAME: usize = 10;
@@ -24,8 +25,14 @@ mod head {
     pub const PART_COUNT: usize = 20;
 }
 
+/// The offset of the object's id among the ids.
+const OBJECT_ID: usize = 4;
+
+/// Kinds.
+const STATEMENT: u16 = 0;
+const CONTINUATION: u16 = 1;
+
 /// Names and text are in the database's character set.
-#[derive(Default)]
 pub struct Statement {
     /// As in Oracle's AUDIT_ACTIONS.
     pub command: u16,
@@ -34,50 +41,70 @@ pub struct Statement {
     pub text: Vec<u8>,
     pub object_owner: Vec<u8>,
     pub object_name: Vec<u8>,
-    pub object_id: u32,
+    pub object_id: Option<u32>,
+    /// The tables involved. One that a foreign key refers to can come before the statement's own.
+    pub table_ids: Vec<u32>,
     parts_read: u16,
     part_count: u16,
 }
 
-/// The transaction of a 24.1; `None` if it is about a temporary object or is internal metadata.
-pub fn transaction(vector: &Vector<'_>) -> Parsed<Option<Xid>> {
-    let head = vector.field(field::HEAD)?;
-    let is_temporary_or_internal = matches!(head.u16(head::KIND)?, 4..=6 | 8..=10);
-    if is_temporary_or_internal { Ok(None) } else { Xid::read(head, head::XID).map(Some) }
+/// The transaction of a 24.1; `None` if it is about a temporary object, is internal metadata, or says too little to
+/// be a statement.
+pub fn transaction(vector: &Vector<'_>) -> Option<Xid> {
+    let head = vector.field(field::HEAD).ok()?;
+    match head.u16(head::KIND).ok()? {
+        STATEMENT | CONTINUATION => {}
+        4..=6 | 8..=10 => return None,
+        _ if continues(vector) => {}
+        _ if vector.field(field::TEXT).is_ok() => {}
+        _ => return None,
+    }
+    Xid::read(head, head::XID).ok()
+}
+
+/// Whether it holds a later part of a long text.
+pub fn continues(vector: &Vector<'_>) -> bool {
+    part(vector) > 1
+}
+
+fn part(vector: &Vector<'_>) -> u16 {
+    vector.field(field::HEAD).and_then(|head| head.u16(head::PART)).unwrap_or(1)
 }
 
 impl Statement {
-    /// `None` if the vector continues a statement.
-    pub fn open(vector: &Vector<'_>) -> Parsed<Option<Self>> {
-        let head = vector.field(field::HEAD)?;
-        if head.u16(head::PART).unwrap_or(1) > 1 {
-            return Ok(None);
-        }
+    /// `None` if the vector continues a statement. Fields that it lacks are empty.
+    pub fn open(vector: &Vector<'_>) -> Option<Self> {
+        let head = vector.field(field::HEAD).ok().filter(|_| !continues(vector))?;
         let text = |number| vector.field(number).map_or(Vec::new(), |field| without_nul(field.data).to_vec());
-        Ok(Some(Self {
-            command: head.u16(head::COMMAND)?,
+        let table_ids =
+            vector.field(field::TABLES).map(|list| (0..).map_while(|place| list.u32(4 * place).ok()).collect());
+        Some(Self {
+            command: head.u16(head::COMMAND).ok()?,
             logon_user: text(field::LOGON_USER),
             current_schema: text(field::CURRENT_SCHEMA),
-            text: without_nul(vector.field(field::TEXT)?.data).to_vec(),
+            text: text(field::TEXT),
             object_owner: text(field::OBJECT_OWNER),
             object_name: text(field::OBJECT_NAME),
-            object_id: vector.field(field::TABLES).and_then(|field| field.u32(0)).unwrap_or(0),
+            object_id: vector.field(field::IDS).and_then(|ids| ids.u32(OBJECT_ID)).ok().filter(|id| *id != 0),
+            table_ids: table_ids.unwrap_or_default(),
             parts_read: 1,
             part_count: head.u16(head::PART_COUNT).unwrap_or(1),
-        }))
+        })
     }
 
-    pub fn extend(&mut self, vector: &Vector<'_>) -> Parsed<()> {
-        if self.is_whole() || vector.field(field::HEAD)?.u16(head::PART)? != self.parts_read + 1 {
-            return Err(MISSING_PART);
+    /// Adds the vector's text, if it is the part that this statement lacks next.
+    pub fn extend(&mut self, vector: &Vector<'_>) {
+        if self.parts_read < self.part_count
+            && part(vector) == self.parts_read + 1
+            && let Ok(text) = vector.field(field::CONTINUED_TEXT)
+        {
+            self.parts_read += 1;
+            self.text.extend_from_slice(without_nul(text.data));
         }
-        self.parts_read += 1;
-        self.text.extend_from_slice(without_nul(vector.field(field::CONTINUED_TEXT)?.data));
-        Ok(())
     }
 
     pub fn is_whole(&self) -> bool {
-        self.parts_read >= self.part_count
+        self.parts_read >= self.part_count && !self.text.is_empty()
     }
 }
 

@@ -16,6 +16,7 @@ mod header {
     pub const SCN_WRAP: usize = 6;
     pub const SCN_BASE: usize = 8;
     pub const SUB_SCN: usize = 12;
+    pub const CONTAINER_UID: usize = 16;
     pub const LWN_PARTS: usize = 26;
     pub const LWN_PART_BLOCKS: usize = 28;
     pub const LWN_LOW_SCN: usize = 40;
@@ -87,6 +88,8 @@ pub fn measure(data: &[u8], first_block: u32, blocks: &Blocks) -> Result<Extent,
 pub struct Record {
     pub key: RecordKey,
     pub flags: u8,
+    /// Junk before release 12.1.
+    pub container_uid: u32,
     pub layout: Layout,
     /// Where its vectors are in the payload.
     start: usize,
@@ -194,5 +197,5 @@ fn parse_record(bytes: Bytes<'_>, at: usize, mut key: RecordKey, layout: Layout)
     key.sub_scn = bytes.u16(header::SUB_SCN)?;
     let end = at + length.next_multiple_of(4).min(bytes.data.len());
     let start = if flags & HAS_CHANGES == 0 { end } else { at + header_bytes };
-    Ok(Some(Record { key, flags, layout, start, end }))
+    Ok(Some(Record { key, flags, container_uid: bytes.u32(header::CONTAINER_UID)?, layout, start, end }))
 }

@@ -18,6 +18,8 @@ pub const END: Opcode = (layer::TRANSACTION, 4);
 /// An undo record has been applied. Which of the two is logged depends on the record's place in its undo block.
 pub const REVERSAL: Opcode = (layer::TRANSACTION, 6);
 pub const LAST_REVERSAL_IN_BLOCK: Opcode = (layer::TRANSACTION, 11);
+/// The state of a parallel transaction changes.
+pub const STATE: Opcode = (layer::TRANSACTION, 12);
 /// Session attributes: in full for a session's first transaction, and in short for its later ones.
 pub const SESSION: Opcode = (layer::TRANSACTION, 19);
 pub const SHORT_SESSION: Opcode = (layer::TRANSACTION, 20);
@@ -71,6 +73,15 @@ pub mod row {
     pub const ARRAY_DELETE: u8 = 12;
     /// LMN: only carries supplemental columns.
     pub const SUPPLEMENT: u8 = 16;
-    /// CMP.
-    pub const COMPRESSION: u8 = 22;
+
+    /// Whether the operation only tends a block: a cluster's keys, a shrink (20), compression (22), and four more that
+    /// other readers skip as well. Its layout is unknown, or of no interest.
+    pub fn is_upkeep(code: u8) -> bool {
+        matches!(code, CLUSTER_KEY_INDEX | CLUSTER_KEY_LINK | 7 | 14 | 20 | 22 | 23 | 24)
+    }
+
+    /// Whether it changes no column itself, though it can be a part of a change that does.
+    pub fn has_no_columns(code: u8) -> bool {
+        matches!(code, LOCK | FORWARD | SUPPLEMENT) || is_upkeep(code)
+    }
 }

@@ -12,15 +12,25 @@ use super::{
 };
 use crate::lcr::Scn;
 
-/// Offsets in the first field of a begin (KTUDH) and of an end (KTUCM).
+/// Offsets in the first field of a begin (KTUDH), of a change of state, and of an end (KTUCM).
 mod slot_change {
     pub const SLOT: usize = 0;
     pub const SEQUENCE: usize = 4;
+    pub const NEW_STATE: usize = 8;
+    pub const END_STATE: usize = 12;
     pub const END_FLAGS: usize = 16;
+    pub const BEGIN_PARENT: usize = 24;
 }
 
-/// A bit of an end's flags.
+/// Bits of an end's flags. The first two announce a field each, the second's first.
+const HAS_PARENT_SCN: u8 = 0x01;
+const HAS_KTUCF: u8 = 0x02;
 const ROLLED_BACK: u8 = 0x04;
+
+/// States of a slot.
+const FREE: u32 = 9;
+const CHILD_PREPARED: u32 = 11;
+const PARENT_COMMITTED: u32 = 12;
 
 /// The offset of the XID in an undo's first field (KTUDB).
 const KTUDB_XID: usize = 8;
@@ -37,12 +47,13 @@ mod ktub {
     pub const SPLIT_HEAD: u32 = 0x0001;
     pub const SPLIT_TAIL: u32 = 0x0002;
     pub const LAST_FIELD_CUT: u32 = 0x0004;
+    pub const APPLIED: u32 = 0x0010;
     pub const TEMPORARY: u32 = 0x0020;
     pub const SPLIT_MIDDLE: u32 = 0x0100;
 }
 
 /// A place in an undo segment's header. It holds one transaction at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot(u32);
 
 impl Slot {
@@ -51,7 +62,7 @@ impl Slot {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Xid {
     pub slot: Slot,
     pub sequence: u32,
@@ -70,6 +81,11 @@ impl Xid {
             slot: Slot::new(vector.undo_segment(), field.u16(slot_change::SLOT)?),
             sequence: field.u32(slot_change::SEQUENCE)?,
         })
+    }
+
+    /// The parent that the begin of a parallel statement's server process names.
+    pub fn parent_of(begin: &Vector<'_>) -> Option<Self> {
+        Self::read(begin.field(1).ok()?, slot_change::BEGIN_PARENT).ok().filter(|parent| parent.sequence != 0)
     }
 
     /// As `Display`, at the speed that one-row transactions need.
@@ -139,6 +155,11 @@ impl Subject {
         self.flags & ktub::LAST_FIELD_CUT != 0
     }
 
+    /// Of a reversal: its undo record has really been applied.
+    pub fn is_applied(self) -> bool {
+        self.flags & ktub::APPLIED != 0
+    }
+
     pub fn is_temporary(self) -> bool {
         self.flags & ktub::TEMPORARY != 0
     }
@@ -177,18 +198,61 @@ pub fn join_undo(head: &Vector<'_>, fragments: &[Vector<'_>], out: &mut Vec<u8>)
     if has_tail { head.write_with(&fields, out) } else { Err(Flaw("a split undo record lacks its tail")) }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Commit,
+    /// The commit of a parallel statement's transaction, and with it of all its children.
+    ParentCommit,
+    /// A child's own, which follows that of its parent at this SCN.
+    ChildCommit(Scn),
+    Rollback,
+    /// The vector is too short to tell.
+    Unreadable,
+}
+
+#[derive(Clone, Copy)]
 pub struct End {
     pub xid: Xid,
-    pub rolled_back: bool,
+    pub ending: Ending,
     pub unix_time: Option<u32>,
 }
 
 impl End {
     pub fn parse(vector: &Vector<'_>) -> Parsed<Self> {
         let mut fields = vector.fields();
-        let rolled_back = fields.required()?.u8(slot_change::END_FLAGS)? & ROLLED_BACK != 0;
+        let ktucm = fields.required()?;
+        let ending = match ktucm.u8(slot_change::END_FLAGS) {
+            Err(_) => Ending::Unreadable,
+            Ok(flags) if flags & ROLLED_BACK != 0 => Ending::Rollback,
+            Ok(flags) if flags & HAS_PARENT_SCN != 0 => {
+                let field = vector.field(if flags & HAS_KTUCF == 0 { 2 } else { 3 });
+                field.and_then(|field| field.scn(0)).ok().flatten().map_or(Ending::Commit, Ending::ChildCommit)
+            }
+            Ok(_) if ktucm.u32(slot_change::END_STATE) == Ok(PARENT_COMMITTED) => Ending::ParentCommit,
+            Ok(_) => Ending::Commit,
+        };
         let unix_time = fields.last().filter(|field| field.data.len() == 4).and_then(|field| field.u32(0).ok());
-        Ok(Self { xid: Xid::of(vector)?, rolled_back, unix_time: unix_time.filter(|time| *time != 0) })
+        Ok(Self { xid: Xid::of(vector)?, ending, unix_time: unix_time.filter(|time| *time != 0) })
+    }
+}
+
+/// What a 5.12 says of a parallel statement.
+#[derive(Clone, Copy)]
+pub enum ParallelStep {
+    /// This child waits for its parent to commit.
+    Prepared(Xid),
+    /// All children of this parent have ended.
+    Finished(Xid),
+}
+
+impl ParallelStep {
+    pub fn parse(vector: &Vector<'_>) -> Option<Self> {
+        let xid = Xid::of(vector).ok()?;
+        match vector.field(1).ok()?.u32(slot_change::NEW_STATE).ok()? {
+            CHILD_PREPARED => Some(Self::Prepared(xid)),
+            FREE => Some(Self::Finished(xid)),
+            _ => None,
+        }
     }
 }
 

@@ -95,6 +95,7 @@ impl<'a> Vector<'a> {
     }
 
     /// Fields count from 1, as in Oracle's dumps.
+    #[inline(always)]
     pub fn field(&self, number: usize) -> Parsed<Bytes<'a>> {
         self.fields().nth(number - 1).ok_or(MISSING_FIELD)
     }

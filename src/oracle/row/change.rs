@@ -65,7 +65,7 @@ impl Default for RowChange<'_> {
     }
 }
 
-const COMPRESSED: Flaw = Flaw(
+pub const COMPRESSED: Flaw = Flaw(
     "the row is compressed, and its values are not in supplemental columns \
      (ALTER TABLE … ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS)",
 );
@@ -153,6 +153,7 @@ impl<'a> RowChange<'a> {
                     return Err(COMPRESSED);
                 }
                 old.apply_defaults(table, has_defaults);
+                old.prefer_logged(supplemental, has_defaults);
                 merge(&mut old.cells, supplemental);
                 old.complete(column_count, table, has_defaults);
             }
@@ -162,6 +163,7 @@ impl<'a> RowChange<'a> {
                 new.add_unstored(&old.cells);
                 old.apply_defaults(table, has_defaults);
                 new.apply_defaults(table, has_defaults);
+                old.prefer_logged(supplemental, has_defaults);
                 merge(&mut old.cells, supplemental);
                 if [&old, &new].iter().any(|image| image.compressed && !image.has_every_column(table)) {
                     return Err(COMPRESSED);
@@ -198,6 +200,25 @@ impl<'a> Image<'a> {
         if let Some(end) = self.end.filter(|end| others.last().is_some_and(|last| last.column >= *end)) {
             let unstored = others.iter().filter(|cell| cell.column >= end).map(|cell| Cell::new(cell.column, &[]));
             merge(&mut self.cells, &unstored.collect::<Vec<_>>());
+        }
+    }
+
+    /// Replaces what was only inferred with what the supplemental columns say. A column that the row does not store
+    /// is taken for NULL, but holds the default that it was added with, whether or not the dictionary shows one.
+    #[inline]
+    fn prefer_logged(&mut self, supplemental: &[Cell<'a>], has_defaults: bool) {
+        let end = self.end.unwrap_or(u16::MAX);
+        if !has_defaults && self.cells.last().is_none_or(|last| last.column < end) {
+            return;
+        }
+        for cell in
+            self.cells.iter_mut().filter(|cell| cell.value.is_empty() && (cell.is_default || cell.column >= end))
+        {
+            if let Ok(place) = supplemental.binary_search_by_key(&cell.column, |logged| logged.column)
+                && !supplemental[place].value.is_empty()
+            {
+                *cell = supplemental[place];
+            }
         }
     }
 

@@ -116,13 +116,17 @@ impl<'a> Kdo<'a> {
         self.bytes.u8(common::OPERATION).is_ok_and(|byte| byte & common::ROW_DEPENDENCIES != 0)
     }
 
+    pub fn is_marked_compressed(&self) -> bool {
+        self.bytes.u8(common::MODE).is_ok_and(|mode| mode & common::COMPRESSED != 0)
+    }
+
     /// Adds the columns to `image`, numbered within the piece, and leaves `data` after them.
     #[inline(always)]
     pub fn read_columns(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         match self.code() {
             row::INSERT | row::OVERWRITE => self.read_whole(image),
             row::UPDATE => self.read_listed(image),
-            row::DELETE | row::LOCK | row::FORWARD | row::SUPPLEMENT | row::COMPRESSION => Ok(Columns::default()),
+            row::DELETE | row::LOCK | row::FORWARD | row::SUPPLEMENT => Ok(Columns::default()),
             _ => Err(Flaw("its row operation is not one that Tailrace knows")),
         }
     }
@@ -131,10 +135,13 @@ impl<'a> Kdo<'a> {
     fn read_whole(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         let count = self.bytes.u8(whole::COLUMN_COUNT)?;
         let size = usize::from(self.bytes.u16(whole::STORED_SIZE)?);
-        let may_be_compressed = size > 0 && (count != 1 || self.bytes.u8(common::MODE)? & common::COMPRESSED != 0);
-        if may_be_compressed && self.data.next_length() == Some(size) {
+        // No column is as long as the piece that stores it, so such a field is the image of a compressed piece.
+        if size > 0 && self.data.next_length() == Some(size) {
             self.data.next();
-            return Ok(Columns { compressed: true, ..Columns::default() });
+            // The head of a migrated row has an image too, with no column in it.
+            if count > 0 {
+                return Ok(Columns { compressed: true, ..Columns::default() });
+            }
         }
         let nulls = self.bytes.slice(whole::NULLS, usize::from(count).div_ceil(8))?;
         let columns = (0..u16::from(count)).map(|index| (index, is_set(nulls, index.into())));
@@ -251,4 +258,9 @@ pub fn take_cells<'a>(
 #[inline(always)]
 pub fn address(fields: Fields<'_>) -> Option<(u32, u16)> {
     Kdo::parse(fields).and_then(|kdo| kdo.address()).ok()
+}
+
+/// How many rows an array insert or delete has.
+pub fn array_rows(fields: Fields<'_>) -> Option<u8> {
+    Kdo::parse(fields).and_then(|kdo| kdo.bytes.u8(array::ROW_COUNT)).ok()
 }

@@ -1,6 +1,7 @@
 //! From the vectors of layer 11 to whole row changes, and from those to LCRs.
 
 mod change;
+mod compressed;
 mod flag;
 mod format;
 mod kdo;
@@ -8,9 +9,9 @@ mod packed;
 mod piece;
 
 pub use self::{
-    change::{Cell, RowChange, stored},
+    change::{COMPRESSED, Cell, RowChange, stored},
     format::{Format, Formats, Special},
-    kdo::address,
-    packed::PackedRows,
+    kdo::{address, array_rows},
+    packed::{COMPRESSED_BLOCK, PackedRow, PackedRows},
     piece::{Piece, Role},
 };

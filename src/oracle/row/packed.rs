@@ -2,11 +2,12 @@
 
 use super::{
     change::{Cell, RowChange},
-    flag,
+    compressed, flag,
 };
 use crate::{
     lcr::Operation,
     oracle::{
+        dictionary::Table,
         redo::{
             Flaw, Parsed,
             bytes::{Bytes, TOO_SHORT},
@@ -32,10 +33,14 @@ mod stored_row {
 
 /// Offsets in a block's data header.
 mod data_header {
+    pub const FLAGS: usize = 0;
     pub const TABLE_COUNT: usize = 1;
     pub const ROW_COUNT: usize = 2;
     /// In a block of one table.
     pub const ROW_OFFSETS: usize = 18;
+
+    /// A flag.
+    pub const COMPRESSED: u8 = 0x40;
 }
 
 /// Positions have room for no more, and no block holds as many.
@@ -54,15 +59,31 @@ pub fn take_column<'a>(bytes: &mut Bytes<'a>) -> Parsed<&'a [u8]> {
     Ok(value)
 }
 
-enum Directory<'a> {
+pub const COMPRESSED_BLOCK: Flaw =
+    Flaw("a direct-path load wrote a compressed or clustered block, which redo does not explain");
+const COMPRESSED_ROW: Flaw = Flaw("an array operation has a compressed row, which redo does not explain");
+const CHAINED_ROW: Flaw =
+    Flaw("an array operation or direct-path load has a chained or clustered row, whose layout is not known");
+
+pub enum Directory<'a> {
     /// A slot and a size for each row; the rows follow each other.
-    Array { slots: &'a [u8], sizes: &'a [u8] },
+    Array { slots: &'a [u8], sizes: &'a [u8], is_compressed: bool },
     /// An offset for each slot.
     Block { offsets: &'a [u8] },
 }
 
+/// What reading a row gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PackedRow {
+    Decoded,
+    /// A slot of a block that holds no row.
+    Deleted,
+    /// It is stored in a way that is known not to be readable.
+    Unsupported(Flaw),
+}
+
 pub struct PackedRows<'a> {
-    pub operation: Operation,
+    operation: Operation,
     block: RowId,
     directory: Directory<'a>,
     rows: Bytes<'a>,
@@ -74,20 +95,25 @@ impl<'a> PackedRows<'a> {
     pub fn array(
         operation: Operation,
         block: RowId,
-        slots: &'a [u8],
-        sizes: &'a [u8],
+        directory: Directory<'a>,
         rows: Bytes<'a>,
         scn_bytes: usize,
     ) -> Self {
-        Self { operation, block, directory: Directory::Array { slots, sizes }, rows, scn_bytes, next: 0 }
+        Self { operation, block, directory, rows, scn_bytes, next: 0 }
     }
 
-    /// The rows of a 19.1 that holds a table's block.
+    /// How many slots the table's block in a 19.1 has.
+    pub fn count_in_image(vector: &Vector<'_>) -> Parsed<u16> {
+        image::table_block(vector)?.1.u16(data_header::ROW_COUNT)
+    }
+
+    /// The rows of such a 19.1.
     pub fn image(vector: &Vector<'a>, has_row_scn: bool) -> Parsed<Self> {
         let (data_object, rows) = image::table_block(vector)?;
         let count = usize::from(rows.u16(data_header::ROW_COUNT)?);
-        if count > 0 && (rows.u8(data_header::TABLE_COUNT)? != 1 || count > MAX_ROWS) {
-            return Err(Flaw("a direct-path load wrote a compressed or clustered block, which redo does not explain"));
+        let is_compressed = rows.u8(data_header::FLAGS)? & data_header::COMPRESSED != 0;
+        if count > 0 && (is_compressed || rows.u8(data_header::TABLE_COUNT)? != 1 || count > MAX_ROWS) {
+            return Err(COMPRESSED_BLOCK);
         }
         let block = RowId { data_object, block: vector.block(), slot: 0 };
         let directory = Directory::Block { offsets: rows.slice(data_header::ROW_OFFSETS, 2 * count)? };
@@ -95,51 +121,57 @@ impl<'a> PackedRows<'a> {
         Ok(Self { operation: Operation::Insert, block, directory, rows, scn_bytes, next: 0 })
     }
 
-    /// Makes `change` the next row, and returns its number within the vector.
-    pub fn read(&mut self, change: &mut RowChange<'a>) -> Parsed<Option<u16>> {
-        let order = self.rows.order;
-        loop {
-            let number = self.next;
-            let at = 2 * usize::from(number);
-            let (slot, mut row) = match self.directory {
-                Directory::Array { slots, .. } | Directory::Block { offsets: slots } if at >= slots.len() => {
-                    return Ok(None);
-                }
-                Directory::Array { slots, sizes } => {
-                    let size = order.of(sizes).u16(at)?.into();
-                    let (row, rest) = self.rows.data.split_at_checked(size).ok_or(TOO_SHORT)?;
-                    self.rows.data = rest;
-                    (order.of(slots).u16(at)?, order.of(row))
-                }
-                Directory::Block { offsets } => {
-                    let row = self.rows.data.get(order.of(offsets).u16(at)?.into()..).ok_or(TOO_SHORT)?;
-                    (number, order.of(row))
-                }
-            };
-            self.next += 1;
-            let flags = row.u8(stored_row::FLAGS)?;
-            if flags & flag::DELETED != 0 && matches!(self.directory, Directory::Block { .. }) {
-                continue;
-            } else if flags & (WHOLE | flag::CLUSTERED | flag::CLUSTER_KEY) != WHOLE {
-                return Err(Flaw(
-                    "an array operation or direct-path load has a chained or clustered row, whose layout is not known",
-                ));
-            }
-            let count = u16::from(row.u8(stored_row::COLUMN_COUNT)?);
-            row.data = row.data.get(stored_row::COLUMNS + self.scn_bytes..).ok_or(TOO_SHORT)?;
-            change.clear();
-            change.operation = self.operation;
-            change.row_id = RowId { slot, ..self.block };
-            change.pieces = 1;
-            let image = if self.operation == Operation::Insert { &mut change.new } else { &mut change.old };
-            for column in 1..=count {
-                image.cells.push(Cell::new(column, take_column(&mut row)?));
-            }
-            image.end = Some(count + 1);
-            if matches!(self.directory, Directory::Array { .. }) && !row.data.is_empty() {
-                return Err(Flaw("a row of an array operation is longer than its columns"));
-            }
-            return Ok(Some(number));
+    /// Reads the next row into `change`, and returns its number within the vector too.
+    pub fn read(&mut self, change: &mut RowChange<'a>, table: &Table) -> Parsed<Option<(u16, PackedRow)>> {
+        let number = self.next;
+        let Some((slot, mut row)) = self.locate_next()? else { return Ok(None) };
+        let flags = row.u8(stored_row::FLAGS)?;
+        if flags & flag::DELETED != 0 && matches!(self.directory, Directory::Block { .. }) {
+            return Ok(Some((number, PackedRow::Deleted)));
+        } else if flags & (WHOLE | flag::CLUSTERED | flag::CLUSTER_KEY) != WHOLE {
+            return Ok(Some((number, PackedRow::Unsupported(CHAINED_ROW))));
         }
+        let count = u16::from(row.u8(stored_row::COLUMN_COUNT)?);
+        row.data = row.data.get(stored_row::COLUMNS + self.scn_bytes..).ok_or(TOO_SHORT)?;
+        change.clear();
+        change.operation = self.operation;
+        change.row_id = RowId { slot, ..self.block };
+        change.pieces = 1;
+        let image = if self.operation == Operation::Insert { &mut change.new } else { &mut change.old };
+        image.end = Some(count + 1);
+        let entries = row.data;
+        let read = (1..=count).try_for_each(|column| {
+            // NULL has a length byte of its own, so no plain column has 0. A compressed row's first symbol has.
+            let is_symbol = row.data.first() == Some(&0) && matches!(self.directory, Directory::Array { .. });
+            image.cells.push(Cell::new(column, take_column(&mut row)?));
+            if is_symbol { Err(COMPRESSED_ROW) } else { Ok(()) }
+        });
+        let is_plain = match self.directory {
+            Directory::Block { .. } => read.map(|()| true)?,
+            Directory::Array { is_compressed, .. } => {
+                let is_parsed = read.is_ok() && row.data.is_empty();
+                is_parsed && !is_compressed && !compressed::is_disguised(entries, &image.cells, table)
+            }
+        };
+        Ok(Some((number, if is_plain { PackedRow::Decoded } else { PackedRow::Unsupported(COMPRESSED_ROW) })))
+    }
+
+    /// The slot of the next row, and the bytes from its start on.
+    #[inline]
+    fn locate_next(&mut self) -> Parsed<Option<(u16, Bytes<'a>)>> {
+        let order = self.rows.order;
+        let at = 2 * usize::from(self.next);
+        let (slot, row) = match self.directory {
+            Directory::Array { slots, .. } | Directory::Block { offsets: slots } if at >= slots.len() => {
+                return Ok(None);
+            }
+            Directory::Array { slots, sizes, .. } => {
+                let size = usize::from(order.of(sizes).u16(at)?);
+                (order.of(slots).u16(at)?, self.rows.data.split_off(..size))
+            }
+            Directory::Block { offsets } => (self.next, self.rows.data.get(order.of(offsets).u16(at)?.into()..)),
+        };
+        self.next += 1;
+        Ok(Some((slot, order.of(row.ok_or(TOO_SHORT)?))))
     }
 }

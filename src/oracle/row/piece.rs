@@ -4,7 +4,7 @@ use super::{
     change::{Cell, Image, RowChange},
     flag,
     kdo::{Columns, Kdo, SUPPLEMENT_BYTES, take_cells},
-    packed::PackedRows,
+    packed::{Directory, PackedRows},
 };
 use crate::{
     lcr::Operation,
@@ -98,7 +98,6 @@ impl<'a> Piece<'a> {
         let redo = redo.map(|vector| Kdo::parse(vector.fields())).transpose()?;
         match &redo {
             Some(redo) if redo.block()? != undo.block()? => Err(Flaw("its undo and redo are of different blocks")),
-            None if !matches!(undo.code(), row::SUPPLEMENT | row::LOCK) => Err(Flaw("its undo has no redo beside it")),
             _ => Ok(Self { undo, redo, data_object, layout }),
         }
     }
@@ -109,8 +108,17 @@ impl<'a> Piece<'a> {
             || (self.undo.flags() | self.redo.map_or(0, |redo| redo.flags())) & flag::CLUSTER_KEY != 0
     }
 
-    pub fn is_lock(&self) -> bool {
-        self.undo.code() == row::LOCK
+    /// Whether it changes no column itself. An undo without redo changed no block at all.
+    pub fn has_no_columns(&self) -> bool {
+        self.redo.is_none() || row::has_no_columns(self.undo.code())
+    }
+
+    /// Whether it deletes a piece that has all of the row's columns.
+    pub fn deletes_whole_row(&self, operation: Operation) -> bool {
+        const ALL_COLUMNS: u8 = flag::FIRST | flag::LAST;
+        operation == Operation::Delete
+            && self.undo.code() == row::INSERT
+            && self.undo.flags() & ALL_COLUMNS == ALL_COLUMNS
     }
 
     /// The rows of an array insert or delete.
@@ -126,18 +134,28 @@ impl<'a> Piece<'a> {
         let rows = kdo.data.required()?;
         let block = RowId { data_object: self.data_object, block: kdo.block()?, slot: 0 };
         let scn_bytes = if kdo.has_row_scn() { self.layout.row_scn_bytes() } else { 0 };
-        Ok(Some(PackedRows::array(operation, block, slots, sizes.data, rows, scn_bytes)))
+        let is_compressed = self.undo.is_marked_compressed() || self.redo.is_some_and(|it| it.is_marked_compressed());
+        Ok(Some(PackedRows::array(
+            operation,
+            block,
+            Directory::Array { slots, sizes: sizes.data, is_compressed },
+            rows,
+            scn_bytes,
+        )))
     }
 
-    /// The piece's role, at much less cost than adding it. `spare` is written to.
+    /// The piece's role, at much less cost than adding it. `spare` is written to, and gets the operation.
     pub fn role(&self, spare: &mut RowChange<'a>) -> Parsed<Role> {
-        Ok(self.read_undo(&mut spare.old)?.map_or(Role::None, |(_, supplement)| supplement.role()))
+        let Some((_, supplement)) = self.read_undo(&mut spare.old)? else { return Ok(Role::None) };
+        spare.operation = supplement.operation;
+        Ok(supplement.role())
     }
 
     /// Adds the old columns to `image`, unless the piece has no role.
     #[inline(always)]
     fn read_undo(&self, image: &mut Image<'a>) -> Parsed<Option<(Columns, Supplement<'a>)>> {
-        if self.is_cluster_key() {
+        let is_carrier = matches!(self.undo.code(), row::SUPPLEMENT | row::LOCK);
+        if self.is_cluster_key() || (self.redo.is_none() && !is_carrier) {
             return Ok(None);
         }
         let mut undo = self.undo;
@@ -151,7 +169,7 @@ impl<'a> Piece<'a> {
         }
         let header = match rest.next().filter(|field| field.data.len() >= SUPPLEMENT_BYTES) {
             Some(header) => header,
-            None if undo.code() == row::LOCK => return Ok(None),
+            None if self.has_no_columns() => return Ok(None),
             None => return Err(NO_SUPPLEMENT),
         };
         let flags = header.u8(supplement::FLAGS)?;
@@ -168,7 +186,7 @@ impl<'a> Piece<'a> {
                 image.cells.truncate(from);
                 return Ok(None);
             }
-            _ if undo.code() == row::LOCK => return Ok(None),
+            _ if self.has_no_columns() => return Ok(None),
             _ => return Err(Flaw("its supplemental data names an operation that Tailrace does not know")),
         };
         Ok(Some((old, Supplement { header, operation, flags, rest })))

@@ -18,9 +18,9 @@ fn read_json(path: impl AsRef<Path>) -> Value {
 #[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn every_case_gives_its_expected_changes() {
     let corpus = corpus();
-    let cases = ["real", "written"].iter().flat_map(|folder| fs::read_dir(corpus.join(folder)).unwrap());
+    let cases = ["real", "written", "field"].iter().flat_map(|folder| fs::read_dir(corpus.join(folder)).unwrap());
     let cases: Vec<_> = cases.map(|entry| entry.unwrap().path()).chain([corpus.join("oracle-23-free")]).collect();
-    assert!(cases.len() >= 33);
+    assert!(cases.len() >= 48);
     for dir in cases {
         let case = Case::open(&dir);
         let (alone, together) = (case.mine(&["--parallelism", "1"]), case.mine(&["--parallelism", "4"]));

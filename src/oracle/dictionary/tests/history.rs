@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Default)]
-struct Memory {
+pub struct Memory {
     values: Mutex<BTreeMap<Vec<u8>, Vec<u8>>>,
     failing: AtomicBool,
 }

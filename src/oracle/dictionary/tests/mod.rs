@@ -1,11 +1,12 @@
-mod database;
+pub mod database;
 mod definitions;
 mod following;
-mod history;
+pub mod history;
 mod snapshots;
 
 use std::path::Path;
 
+pub use super::sys::Sys;
 use super::{Object, Table};
 
 /// A file of the corpus of real Oracle bytes, which is kept beside the repository.

@@ -1,0 +1,135 @@
+//! The second walk over a committed transaction that has raw entries: each entry is staged, or dropped for a reason.
+
+use std::sync::Arc;
+
+use super::{
+    lob_rows::LobRows,
+    pieces::{self, Assembled, Pieces},
+    route::{Effects, Route},
+    stage::{At, Stage, at_change},
+    transaction::Transaction,
+    unknown::UnknownObjects,
+};
+use crate::{
+    error::Result,
+    oracle::{
+        entry::{Entry, Kind, Walk},
+        fault::FaultKind,
+        lob::{LobIndex, Spools},
+        outcome::Outcome,
+        redo::{Flaw, key},
+        row::{self, Format, PackedRows, RowChange},
+    },
+};
+
+pub fn stage_rows(
+    stage: &mut Stage<'_>,
+    transaction: &Transaction,
+    spools: Spools<'_>,
+    lobs: &mut LobIndex,
+    effects: &Effects<'_>,
+    unknown: &mut UnknownObjects,
+) -> Result<()> {
+    let mut walk = Walk::default();
+    let mut pieces = Pieces::default();
+    let mut rows = LobRows::new(spools, lobs);
+    // Consecutive entries are nearly always of one table, so its format, or why it has none, is kept.
+    let mut latest_key = None;
+    let mut latest_format = Err(Outcome::NotOurs);
+    while let Some((offset, entry)) = walk.next(spools.scratch, spools.own)? {
+        let context = match entry.kind() {
+            Kind::Ready => {
+                let outcome = effects.outcome_of_ready(entry.target().object);
+                if outcome == Outcome::Delivered {
+                    rows.flush(stage)?;
+                    stage.add(entry.key(), 0, entry.payload)?;
+                }
+                stage.count(outcome, entry.changes());
+                continue;
+            }
+            // The first was counted by its preparer, LOB data counts with its row, and statements are staged apart.
+            Kind::Marker | Kind::LobChange | Kind::LobData | Kind::Ddl => continue,
+            Kind::Piece | Kind::Fragment | Kind::Encrypted | Kind::Unpaired | Kind::Refused | Kind::Image => {
+                transaction.context_at(offset).ok_or(Flaw("a change was kept without its dictionary"))?
+            }
+        };
+        let object = entry.object_key();
+        let wanted = Some((object, Arc::as_ptr(context)));
+        if std::mem::replace(&mut latest_key, wanted) != wanted {
+            latest_format = match effects.route(object, &context.dictionary) {
+                Route::Decode(table) => stage.format(table).ok_or(Outcome::Filtered),
+                Route::Drop(outcome) => Err(outcome),
+            };
+        }
+        match &latest_format {
+            Ok(format) => stage_entry(stage, &entry, format, &mut pieces, &mut rows).map_err(|error| {
+                if error.cause().contains(&format.name()) { error } else { at_change(error, format, entry.scn()) }
+            })?,
+            Err(Outcome::UnknownObject) if pieces::has_no_columns(&entry) => {
+                stage.count(Outcome::NoValueChanged, entry.changes());
+            }
+            Err(outcome) => {
+                if *outcome == Outcome::UnknownObject && entry.changes() > 0 {
+                    unknown.add(object, entry.changes(), effects.commit_scn);
+                }
+                stage.count(*outcome, entry.changes());
+            }
+        }
+    }
+    pieces.check_finished()?;
+    rows.flush(stage)?;
+    rows.check_claims(stage, transaction, effects.after)
+}
+
+/// Counts each change of the entry, or has `rows` count it.
+fn stage_entry(
+    stage: &mut Stage<'_>,
+    entry: &Entry<'_>,
+    format: &Arc<Format>,
+    pieces: &mut Pieces,
+    rows: &mut LobRows<'_>,
+) -> Result<()> {
+    let at = At { scn: entry.scn(), key: *entry.key() };
+    let is_decoded = stage.decodes(format);
+    if is_decoded && matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
+        return pieces.add(entry, &format.table, &mut |at, assembled| rows.add(stage, at, format, assembled));
+    } else if is_decoded && entry.kind() == Kind::Image {
+        return stage_image(stage, entry, at, format, rows);
+    } else if entry.kind() == Kind::Fragment || pieces::has_no_columns(entry) {
+        stage.count(Outcome::NoValueChanged, entry.changes());
+        return Ok(());
+    }
+    rows.flush(stage)?;
+    if !stage.leaves_out(&at, format)? {
+        let kind = if entry.kind() == Kind::Encrypted { FaultKind::Encrypted } else { FaultKind::UnpairedRedo };
+        if !stage.tolerance.skip_unsupported {
+            return Err(kind.error(&format.name()));
+        }
+        stage.skip(&at, format, kind.cause())?;
+    }
+    stage.count(Outcome::Skipped, entry.changes());
+    Ok(())
+}
+
+fn stage_image(
+    stage: &mut Stage<'_>,
+    entry: &Entry<'_>,
+    at: At,
+    format: &Arc<Format>,
+    rows: &mut LobRows<'_>,
+) -> Result<()> {
+    let (vector, _) = entry.vectors()?;
+    let mut image = match PackedRows::image(&vector, format.table.has_row_scn) {
+        Err(row::COMPRESSED_BLOCK) => {
+            rows.flush(stage)?;
+            return stage.skip_unreadable(&at, format, row::COMPRESSED_BLOCK, entry.changes());
+        }
+        image => image?,
+    };
+    let mut change = RowChange::default();
+    while let Some((number, row)) = image.read(&mut change, &format.table)? {
+        let at = At { key: key::with_row(at.key, number), ..at };
+        rows.add(stage, &at, format, Assembled::of_packed(row, &mut change))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! The source as a whole, on redo that is written vector by vector, in shapes that the simulator does not vary.
+
+mod capture;
+mod containers;
+mod dictionary;
+mod outcomes;
+mod parallel;
+mod rows;
+mod script;
