@@ -15,6 +15,7 @@ mod serve;
 mod simulate;
 mod spec;
 mod subscribe;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Command {
     Admin(admin::Command),
     Subscribe(subscribe::Args),
     Apply(apply::Args),
+    Verify(verify::VerifyArgs),
+    Cutover(verify::CutoverArgs),
     Kafka(kafka::Args),
     Health(health::Args),
     Mine(mine::Args),
@@ -62,6 +65,8 @@ pub fn main() -> ExitCode {
         Command::Admin(command) => admin::run(command),
         Command::Subscribe(args) => subscribe::run(args),
         Command::Apply(args) => apply::run(args),
+        Command::Verify(args) => verify::verify(args),
+        Command::Cutover(args) => verify::cutover(args),
         Command::Kafka(args) => kafka::run(args),
         Command::Health(args) => health::run(args),
         Command::Mine(args) => mine::run(args),

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 use tokio::{sync::watch, time::timeout};
 use tonic::Code;
 
-use super::{Options, destination::Checkpoint};
+use super::{CopyProgress, Options, destination::Checkpoint};
 use crate::{
     client::Channel,
     error::{Error, Reason, Result},
     proto::{
-        GetBacklogRequest, ReportSubscriberRequest, SubscriberError, SubscriberReport, SubscriberState,
+        GetBacklogRequest, ReportSubscriberRequest, SubscriberCopy, SubscriberError, SubscriberReport, SubscriberState,
         lcr_service_client::LcrServiceClient,
     },
 };
@@ -78,7 +78,7 @@ pub(super) async fn during(options: &Options, work: impl Future<Output = Result<
     };
     // A task of its own, because a destination may block this one.
     let mut task = tokio::task::JoinSet::new();
-    task.spawn(sender.clone().keep_sending(options.reporter.0.subscribe()));
+    task.spawn(sender.clone().keep_sending(options.reporter.0.subscribe(), options.copy_progress.clone()));
     let outcome = work.await;
     task.shutdown().await;
 
@@ -123,10 +123,19 @@ struct Sender {
 }
 
 impl Sender {
-    async fn keep_sending(mut self, mut reports: watch::Receiver<SubscriberReport>) {
+    async fn keep_sending(mut self, mut reports: watch::Receiver<SubscriberReport>, copy_progress: CopyProgress) {
         loop {
             let _ = timeout(INTERVAL, reports.changed()).await;
             let mut report = reports.borrow_and_update().clone();
+            if let Some(counts) = copy_progress.read() {
+                report.set_state(SubscriberState::Copying);
+                report.copy = Some(SubscriberCopy {
+                    copied_tables: counts.tables_done as u32,
+                    total_tables: counts.tables as u32,
+                    copied_rows: counts.rows_done,
+                    estimated_rows: counts.rows_estimate,
+                });
+            }
             if !report.message.is_empty() {
                 report.set_state(SubscriberState::Blocked);
             }

@@ -37,11 +37,14 @@ impl Subscribers {
             if !request.list_tables {
                 return Ok(ControlFlow::Break(()));
             }
-            if !matches!(lcr.body, Body::Commit) {
+            // What stands between transactions changes no row.
+            if lcr.in_transaction && !matches!(lcr.body, Body::Commit) {
                 let (owner, name) = lcr.table()?.unwrap_or_default();
                 let table = tables.entry((owner.to_vec(), name.to_vec())).or_default();
                 table.commit_scn = table.commit_scn.max(lcr.commit_scn);
-                table.redefined |= !matches!(lcr.body, Body::Row(_));
+                if !matches!(lcr.body, Body::Row(_)) {
+                    table.redefinition_scn = lcr.commit_scn;
+                }
             }
             Ok(ControlFlow::Continue(()))
         })?;

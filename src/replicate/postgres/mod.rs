@@ -17,6 +17,7 @@ mod statement;
 mod target;
 mod types;
 mod value;
+pub mod verify;
 mod watch;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
