@@ -28,7 +28,9 @@ impl Loader for Publisher<'_> {
     async fn await_first_copy(&mut self, plan: &CopyPlan) -> Result<bool> {
         let load = self.state.progress.as_ref().and_then(|progress| progress.awaits).or(Some(Load::First));
         for table in &plan.tables {
-            self.state.put(planned_name(table), Table::new(TableDefinition::default(), load));
+            // By its id it is recognized if it is renamed before its turn.
+            let definition = TableDefinition { object_id: table.object_id, ..Default::default() };
+            self.state.put(planned_name(table), Table::new(definition, load));
         }
         if plan.scanned_scn > 0 {
             self.state.set_copied(StreamName::default(), plan.scanned_scn);

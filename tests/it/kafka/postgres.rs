@@ -177,7 +177,7 @@ fn only_what_is_unique_becomes_a_key() {
 #[test]
 fn a_killed_copy_goes_on_with_the_tables_that_it_has_not_published() {
     let mut schema = String::new();
-    for (name, rows) in [("large", 5000), ("locked", 300), ("renamed", 2)] {
+    for (name, rows) in [("large", 1000), ("locked", 300), ("renamed", 2)] {
         schema += &format!(
             "CREATE TABLE {name} (id int PRIMARY KEY, n int); INSERT INTO {name} SELECT generate_series(1, {rows}), 0;"
         );
@@ -190,12 +190,14 @@ fn a_killed_copy_goes_on_with_the_tables_that_it_has_not_published() {
     let locker = setup.source.session();
     locker.sql("BEGIN; LOCK locked, renamed");
     interrupted.signal(Signal::CONT);
-    wait_until("the copy", || interrupted.stderr().contains("copied 5000 rows"));
+    wait_until("the copy", || interrupted.stderr().contains("copied 1000 rows"));
     interrupted.kill();
     locker.each(&[
         "UPDATE large SET n = 1 WHERE id < 9; DELETE FROM locked WHERE id < 9; COMMIT",
         "ALTER TABLE renamed RENAME TO moved; INSERT INTO moved VALUES (3, 3)",
     ]);
+    setup.catch_up(&[]);
+    // The first run may end between reading the rename and copying the table. The second copies before it streams.
     setup.catch_up(&[]);
     // A table that was published again would have its rows twice.
     ["large", "locked", "moved"].into_iter().for_each(|table| setup.assert_equal(table));
