@@ -31,6 +31,10 @@ pub struct Args {
     /// Reconnect when the destination has been silent for this long. Its own work and waits for locks do not count
     #[arg(long, value_name = "DURATION", default_value = "60s")]
     destination_timeout: Interval,
+    /// Also replicate defaults, sequences, types, partitions, indexes and constraints, and copy a table again when a
+    /// migration has changed its rows
+    #[arg(long)]
+    follow_schema: bool,
 
     #[command(flatten)]
     replicate: ReplicateArgs,
@@ -64,6 +68,8 @@ pub fn run(args: Args) -> Result<()> {
     };
     let substitutes = Substitutes { nul: args.replace_nul, unavailable: args.unavailable_as_null };
     let options = Options {
+        follow_schema: args.follow_schema,
+        copy_descriptions: Default::default(),
         stream,
         url: args.to,
         password,

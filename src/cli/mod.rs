@@ -11,6 +11,7 @@ mod kafka;
 mod mine;
 mod print;
 mod replicate;
+mod schema;
 mod serve;
 mod simulate;
 mod spec;
@@ -36,6 +37,7 @@ enum Command {
     Apply(apply::Args),
     Verify(verify::VerifyArgs),
     Cutover(verify::CutoverArgs),
+    Schema(schema::Args),
     Kafka(kafka::Args),
     Health(health::Args),
     Mine(mine::Args),
@@ -67,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Apply(args) => apply::run(args),
         Command::Verify(args) => verify::verify(args),
         Command::Cutover(args) => verify::cutover(args),
+        Command::Schema(args) => schema::run(args),
         Command::Kafka(args) => kafka::run(args),
         Command::Health(args) => health::run(args),
         Command::Mine(args) => mine::run(args),

@@ -28,6 +28,7 @@ mod acknowledger;
 mod backoff;
 mod connection;
 mod copy;
+mod describe;
 mod error;
 mod receiver;
 mod responses;

@@ -5,6 +5,7 @@
 pub mod lexer;
 mod oracle;
 mod postgres;
+pub mod schema_objects;
 
 use crate::{
     lcr::Scn,

@@ -6,7 +6,9 @@ use super::{Budget, Output, RuleHistory};
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress, SequenceValue},
+    proto::{
+        Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress, SchemaOverview, SequenceValue, TableSchema,
+    },
     rules::{Catalog, Rules},
 };
 
@@ -113,6 +115,9 @@ pub trait Inspector {
 
     /// Each sequence, with the tables whose defaults draw from it.
     fn sequences(&self) -> Result<Vec<UsedSequence>>;
+
+    /// The tables that `rules` capture, or those of them that have these object ids, before transformations.
+    fn describe(&self, rules: &Rules, object_ids: &[u64]) -> Result<(SchemaOverview, Vec<TableSchema>)>;
 }
 
 /// A source that keeps state in the database for each capture: a replication slot, and the tables to log for it.

@@ -13,7 +13,8 @@ use crate::{
         inventory,
     },
     pipeline::{Inspector, UsedSequence},
-    proto::{InventoryItem, SequenceValue, TableName},
+    proto::{InventoryItem, SchemaOverview, SequenceValue, TableName, TableSchema},
+    rules::Rules,
 };
 
 /// A commit that waits for the disk flushes all the log before it, the commits that did not wait included.
@@ -49,6 +50,10 @@ const SEQUENCES: &str = "
 const SEQUENCES_AT_ONCE: usize = 100;
 
 impl Inspector for Server {
+    fn describe(&self, rules: &Rules, object_ids: &[u64]) -> Result<(SchemaOverview, Vec<TableSchema>)> {
+        super::describe::describe(self, rules, object_ids)
+    }
+
     fn commit_point(&self) -> Result<Scn> {
         let mut connection = self.connect(Mode::Sql)?;
         connection.query(FLUSH)?;

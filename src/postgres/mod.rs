@@ -7,6 +7,7 @@
 mod charset;
 mod check;
 mod copy;
+mod describe;
 mod dictionary;
 mod failover;
 mod gap;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{NamedTable, StreamName, copy::Loader, row::EncodedRow};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     lcr::Scn,
     proto::{Heartbeat, Lcr, Notice, TableDefinition},
 };
@@ -76,8 +76,41 @@ pub trait Destination: Loader {
     /// Chooses how the next batch is written.
     fn set_care(&mut self, _: Care) {}
 
+    /// Makes a table await a copy because its rows have changed without row changes. False if it does not do that unasked.
+    fn copies_again(&mut self, _: &StreamName, _cause: &str) -> bool {
+        false
+    }
+
+    /// Whether the tables that await a copy are to have it on another connection, while the stream goes on.
+    fn copies_in_background(&self) -> bool {
+        false
+    }
+
+    /// Takes note that the stream has had every commit up to an SCN.
+    fn catch_up(&mut self, _: Scn) -> Chores {
+        Chores::None
+    }
+
+    /// Does what waits for the end of a source's transaction, before a commit. True if a table has come to await a copy.
+    async fn do_chores(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// A copy's failure, as an outage if another copy may succeed.
+    fn explain_copy_failure(&self, error: Error) -> Error {
+        error
+    }
+
     /// Makes all that was written durable, together with the state and the position.
     async fn commit(&mut self, position: &str) -> Result<()>;
+}
+
+/// Work of the destination's own, such as an index to build, that waits for the stream to reach an SCN.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Chores {
+    None,
+    Waiting,
+    Due,
 }
 
 /// The circumstances of a session, for the function that opens its destination.

@@ -18,6 +18,8 @@ pub struct Dispatcher<'a> {
     options: &'a Options,
     /// A table has come to need a copy, or has a new name to ask for it by.
     pub needs_copy: bool,
+    /// The tables that a definition has named while they awaited a copy. A name may have passed to another table.
+    pub named: Vec<StreamName>,
     skipping: Skipping,
     /// The latest row's table, kept so that naming the next one allocates nothing.
     table: StreamName,
@@ -33,7 +35,13 @@ enum Skipping {
 
 impl<'a> Dispatcher<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, needs_copy: false, skipping: Skipping::Nothing, table: StreamName::default() }
+        Self {
+            options,
+            needs_copy: false,
+            named: Vec::new(),
+            skipping: Skipping::Nothing,
+            table: StreamName::default(),
+        }
     }
 
     pub async fn dispatch_row(&mut self, destination: &mut impl Destination, row: &EncodedRow<'_>) -> Result<()> {
@@ -54,7 +62,11 @@ impl<'a> Dispatcher<'a> {
         match &lcr.kind {
             Some(Kind::Table(definition)) => {
                 destination.define(&lcr, definition).await?;
-                self.needs_copy |= destination.table(&stream_name(definition)).phase == Phase::AwaitsCopy;
+                let name = stream_name(definition);
+                if destination.table(&name).phase == Phase::AwaitsCopy {
+                    self.needs_copy = true;
+                    self.named.push(name);
+                }
                 Ok(())
             }
             Some(Kind::Notice(notice)) => self.notice(destination, &lcr, notice).await,
@@ -90,7 +102,7 @@ impl<'a> Dispatcher<'a> {
         let name = (notice.object_owner.clone(), notice.object_name.clone());
         let kind = notice.kind();
         destination.before_notice(lcr).await?;
-        let verdict = self.evaluate(destination, &name, lcr, kind);
+        let verdict = self.evaluate(destination, &name, lcr, notice);
         let subject = if name.1.is_empty() { String::new() } else { format!(" for {}", destination.label(&name)) };
         let what = format!("{} notice{subject}", notice_name(kind));
         let is_ddl = matches!(kind, NoticeKind::TableTruncated | NoticeKind::TableDropped | NoticeKind::TableRenamed);
@@ -127,8 +139,9 @@ impl<'a> Dispatcher<'a> {
         destination: &mut impl Destination,
         name: &StreamName,
         lcr: &Lcr,
-        kind: NoticeKind,
+        notice: &Notice,
     ) -> Verdict {
+        let kind = notice.kind();
         let table = destination.table(name);
         // That notice is about the commits below its SCN.
         let covers_start = kind == NoticeKind::StartMoved && table.loaded_scn >= Some(lcr.scn);
@@ -140,6 +153,10 @@ impl<'a> Dispatcher<'a> {
             Verdict::Skipped
         } else if self.options.ignored_notices.contains(&kind) {
             Verdict::Ignored
+        } else if matches!(kind, NoticeKind::TableRewritten | NoticeKind::ChangesSkipped)
+            && destination.copies_again(name, &notice.message)
+        {
+            Verdict::AwaitsCopy
         } else if kind == NoticeKind::TableTruncated {
             place_change(destination, name, effective_scn(lcr), &mut self.needs_copy)
         } else {

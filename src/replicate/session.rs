@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -11,8 +12,8 @@ use tokio::time::{timeout, timeout_at};
 
 use super::{
     Options,
-    copy::Copier,
-    destination::{Checkpoint, Destination},
+    copy::{Background, Copier},
+    destination::{Checkpoint, Chores, Destination},
     dispatch::Dispatcher,
     failure::{gap, stream_failure},
     retry::{Batch, Retry},
@@ -37,6 +38,9 @@ pub struct Session<'a, D> {
     retry: &'a mut Retry,
     dispatcher: Dispatcher<'a>,
     copier: Copier<'a>,
+    background: Rc<Background<'a, D>>,
+    /// It has read the stream, so the copies that are due were not left by an earlier session.
+    has_followed: bool,
 }
 
 /// Why a session leaves its stream.
@@ -45,9 +49,17 @@ enum Pause {
     CopyDue,
 }
 
-impl<'a, D: Destination> Session<'a, D> {
+impl<'a, D: Destination + 'a> Session<'a, D> {
     pub fn new(options: &'a Options, destination: D, retry: &'a mut Retry) -> Self {
-        Self { options, destination, retry, dispatcher: Dispatcher::new(options), copier: Copier::new(options) }
+        Self {
+            options,
+            destination,
+            retry,
+            dispatcher: Dispatcher::new(options),
+            copier: Copier::new(options),
+            background: Rc::new(Background::new()),
+            has_followed: false,
+        }
     }
 
     /// Returns when the stream is idle.
@@ -60,8 +72,15 @@ impl<'a, D: Destination> Session<'a, D> {
             if self.make_copies().await? {
                 subscription = self.subscribe(Vec::new()).await?;
             }
-            subscription.acknowledge(&self.position());
-            let pause = match self.follow(&mut subscription).await {
+            self.acknowledge(&self.position(), &subscription);
+            let background = self.background.clone();
+            let followed = tokio::select! {
+                biased;
+                followed = self.follow(&mut subscription) => followed,
+                never = background.drive() => match never {},
+            };
+            self.has_followed = true;
+            let pause = match followed {
                 Ok(pause) => pause,
                 Err(error) => {
                     let _ = timeout(CLOSE_TIMEOUT, subscription.close()).await;
@@ -87,12 +106,20 @@ impl<'a, D: Destination> Session<'a, D> {
             self.retry.initialized = true;
         }
         self.dispatcher.needs_copy = false;
+        for name in self.dispatcher.named.drain(..) {
+            self.copier.missing.remove(&name);
+        }
+        // Catching a table up ends the subscriber's stream.
+        self.copier.has_asked |= self.background.is_active();
+        if self.has_followed && self.background.advance(self.options, &mut self.destination).await? {
+            return Ok(std::mem::take(&mut self.copier.has_asked));
+        }
         let committed_tables = self.options.copy_progress.committed_tables();
         let copied = self.copier.copy_awaited(&mut self.destination).await;
         if self.options.copy_progress.committed_tables() > committed_tables {
             self.retry.end_outage();
         }
-        copied?;
+        copied.map_err(|error| self.destination.explain_copy_failure(error))?;
         Ok(std::mem::take(&mut self.copier.has_asked) || has_checked)
     }
 
@@ -177,10 +204,13 @@ impl<'a, D: Destination> Session<'a, D> {
                     is_capture_stopped = heartbeat.capture_stopped;
                     is_drained = heartbeat.abort_reason.is_empty();
                     // Only a stored position may be acknowledged, or the queue could drop what follows that one.
-                    if heartbeat.position > self.position() {
-                        self.commit(&heartbeat.position, subscription).await?;
+                    let chores = self.destination.catch_up(heartbeat.scanned_scn);
+                    if heartbeat.position > self.position() || chores == Chores::Due {
+                        self.commit(&heartbeat.position.max(self.position()), subscription).await?;
                     }
-                    if self.copier.is_retry_due() {
+                    let has_chores = self.destination.catch_up(heartbeat.scanned_scn) != Chores::None;
+                    is_drained &= (is_capture_stopped || !has_chores) && !self.background.is_active();
+                    if self.copier.is_retry_due() && !self.background.is_active() {
                         return Ok(Pause::CopyDue);
                     }
                 }
@@ -206,7 +236,9 @@ impl<'a, D: Destination> Session<'a, D> {
     }
 
     fn is_copy_due(&self) -> bool {
-        self.dispatcher.needs_copy && self.retry.batch.is_none()
+        self.retry.batch.is_none()
+            && (self.dispatcher.needs_copy || self.background.is_active())
+            && !self.background.is_loading()
     }
 
     async fn write(&mut self, lcr: &[u8]) -> Result<()> {
@@ -223,6 +255,7 @@ impl<'a, D: Destination> Session<'a, D> {
             return self.dispatcher.dispatch_row(&mut self.destination, &row).await;
         }
         let lcr = client::decode_lcr(lcr)?;
+        self.background.watch(&lcr);
         batch.end = lcr::closes(&lcr).then(|| lcr.position.clone());
         self.dispatcher.dispatch(&mut self.destination, lcr).await
     }
@@ -236,10 +269,17 @@ impl<'a, D: Destination> Session<'a, D> {
     }
 
     async fn commit(&mut self, position: &str, subscription: &Subscription) -> Result<()> {
+        self.dispatcher.needs_copy |= self.destination.do_chores().await?;
         self.destination.commit(position).await?;
-        subscription.acknowledge(position);
+        self.acknowledge(position, subscription);
         self.retry.committed(position);
         Ok(())
+    }
+
+    fn acknowledge(&self, position: &str, subscription: &Subscription) {
+        if !self.background.is_active() {
+            subscription.acknowledge(position);
+        }
     }
 
     fn position(&self) -> String {

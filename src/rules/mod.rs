@@ -12,6 +12,7 @@ mod plan;
 mod reshape;
 mod row;
 mod rule;
+mod schema;
 mod shadow;
 #[cfg(test)]
 mod tests;

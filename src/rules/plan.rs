@@ -14,7 +14,7 @@ use crate::{
     dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::{self, Operation, Session, field::column},
-    proto::{Dialect, NoticeKind, Rule, TableDefinition, lcr::Kind},
+    proto::{Dialect, NoticeKind, Rule, SchemaObject, TableDefinition, lcr::Kind},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -294,6 +294,14 @@ impl TablePlan {
         match self.steps() {
             [] => table.clone(),
             steps => reshape::definition(steps, table),
+        }
+    }
+
+    /// The table's schema objects, after transformations.
+    pub fn schema_objects(&self, table: &TableDefinition, objects: Vec<SchemaObject>) -> Vec<SchemaObject> {
+        match self.steps() {
+            [] => objects,
+            steps => super::schema::objects(steps, table, objects),
         }
     }
 

@@ -23,7 +23,7 @@ impl Audience {
                 "ServerReflectionInfo",
             ) => Self::AnyRole,
             ("tailrace.v1.LcrService", method) => match method {
-                "Subscribe" | "Acknowledge" | "CopyTables" => Self::Subscribers,
+                "Subscribe" | "Acknowledge" | "CopyTables" | "DescribeTables" => Self::Subscribers,
                 "ReportSubscriber" | "HoldSubscriber" | "InspectSource" => Self::Subscribers,
                 "GetSubscriber" | "GetBacklog" => Self::AnyRole,
                 "ListSubscribers" => Self::Monitors,

@@ -1,4 +1,4 @@
-//! `InspectSource`, whose answer can be larger than one message.
+//! `InspectSource` and `DescribeTables`, whose answers can be larger than one message.
 
 use futures_util::stream;
 use http::Response;
@@ -9,15 +9,28 @@ use super::{
     framing::{encode, replies},
 };
 use crate::{
-    capture::admin::inspection::inspect,
+    capture::admin::{describe::describe_tables, inspection::inspect},
     error::Result,
-    proto::{InspectSourceRequest, InspectSourceResponse},
+    proto::{DescribeTablesRequest, DescribeTablesResponse, InspectSourceRequest, InspectSourceResponse},
 };
 
 /// That leaves each 16 KiB of a message, on average.
 const ITEMS_PER_RESPONSE: usize = 256;
 
 impl LcrService {
+    pub(super) async fn describe_tables(
+        &self,
+        caller: &Caller,
+        request: DescribeTablesRequest,
+    ) -> Result<Response<Body>> {
+        caller.may_act_as(&request.capture, &request.subscriber)?;
+        let capture = self.service.registry.capture(&request.capture)?;
+        let (overview, tables) = blocking(move || describe_tables(&capture, &request.object_ids)).await?;
+        let first = DescribeTablesResponse { overview: Some(overview), table: None };
+        let rest = tables.into_iter().map(|table| DescribeTablesResponse { overview: None, table: Some(table) });
+        Ok(replies(stream::iter(std::iter::once(first).chain(rest).map(|response| Ok(encode(&response))))))
+    }
+
     pub(super) async fn inspect_source(
         &self,
         caller: &Caller,

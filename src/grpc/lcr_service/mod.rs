@@ -52,6 +52,7 @@ impl LcrService {
             "ReportSubscriber" => self.unary(caller, body, resources::report).await,
             "GetBacklog" => self.unary(caller, body, resources::backlog).await,
             "HoldSubscriber" => self.unary(caller, body, resources::hold).await,
+            "DescribeTables" => Ok(self.describe_tables(&caller, request(body).await?).await?),
             "InspectSource" => Ok(self.inspect_source(&caller, request(body).await?).await?),
             _ => Err(Status::unimplemented("LcrService has no such method")),
         }

@@ -7,6 +7,7 @@
 //! A destination has no transaction open while a copy begins. The source waits for open transactions before it gives a
 //! snapshot, and may be the same cluster.
 
+mod background;
 mod jobs;
 mod loader;
 mod progress;
@@ -19,11 +20,12 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tonic::{Code, Status};
 
-use self::{jobs::OpenPlan, loader::Arrivals};
 pub use self::{
+    background::Background,
     loader::{Loader, Portion, planned_name},
     progress::CopyProgress,
 };
+use self::{jobs::OpenPlan, loader::Arrivals};
 use super::{
     Options, StreamName,
     destination::{Destination, FirstCopy, Phase},
@@ -55,6 +57,8 @@ pub struct Copier<'a> {
     planned: Option<OpenPlan>,
     /// Tables that DDL has got in the way of. In one range, a table is locked from its first row to its last.
     unsplit: HashSet<StreamName>,
+    /// Tables that the source did not have when it was last asked. A backlog can hold many that have come and gone.
+    pub missing: HashSet<StreamName>,
 }
 
 /// A copy for which the source has given its snapshot.
@@ -72,6 +76,7 @@ impl<'a> Copier<'a> {
             pauses: PAUSES.build(),
             planned: None,
             unsplit: HashSet::new(),
+            missing: HashSet::new(),
         }
     }
 
@@ -154,7 +159,10 @@ impl<'a> Copier<'a> {
     pub async fn copy_awaited(&mut self, destination: &mut impl Destination) -> Result<()> {
         let planned = self.planned_names();
         let mut wanted = destination.awaited_tables();
-        wanted.retain(|name| !planned.contains(name));
+        if self.is_retry_due() {
+            self.missing.clear();
+        }
+        wanted.retain(|name| !planned.contains(name) && !self.missing.contains(name));
         if let Some(open) = self.planned.take() {
             wanted.extend(self.load_planned(destination, open).await?);
         }
@@ -196,7 +204,10 @@ impl<'a> Copier<'a> {
                     commit(destination).await?;
                 }
                 (Err(error), _) if !is_not_found(&error) => return Err(error.into()),
-                (Err(error), [name]) => tracing::warn!("{} is not copied for now: {error}", destination.label(name)),
+                (Err(error), [name]) => {
+                    tracing::warn!("{} is not copied for now: {error}", destination.label(name));
+                    self.missing.insert(name.clone());
+                }
                 (Err(_), _) => groups.extend(group.chunks(group.len().div_ceil(2))),
             }
         }

@@ -8,6 +8,7 @@ use super::{
     copy::{Copy, workers},
     database::Database,
     failure::reload_advice,
+    follow::Follower,
     names::TableName,
     net::Pending,
     renames::Renames,
@@ -22,7 +23,7 @@ use crate::{
     proto::{CommandType, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
-        destination::{Care, Checkpoint, Destination, FirstCopy, Opening, Phase, TableState, Verdict},
+        destination::{Care, Checkpoint, Chores, Destination, FirstCopy, Opening, Phase, TableState, Verdict},
         failure::{or_else, ways_past},
         row::EncodedRow,
         source::Source,
@@ -44,6 +45,7 @@ pub struct Applier<'a> {
     pub(super) rows: RowWriter,
     pub(super) renames: Renames,
     pub(super) copy: Copy,
+    pub(super) follower: Follower,
     /// The destination's transaction holds the strong locks of DDL.
     pub(super) ran_ddl: bool,
     pending: Pending,
@@ -72,6 +74,7 @@ impl<'a> Applier<'a> {
             rows: RowWriter::default(),
             renames: Renames::default(),
             copy: Copy::default(),
+            follower: Follower::default(),
             ran_ddl: false,
             pending: Pending::default(),
             care: Care::Normal,
@@ -130,6 +133,10 @@ impl<'a> Applier<'a> {
     /// Waits until every change so far is written, so that DDL follows them and is not blamed for their failures.
     async fn settle(&mut self, lcr: &Lcr) -> Result<()> {
         self.end_rows(lcr).await?;
+        self.write_pending().await
+    }
+
+    pub(super) async fn write_pending(&mut self) -> Result<()> {
         self.pending.send(&mut self.database).await?;
         self.database.settle().await
     }
@@ -167,7 +174,7 @@ impl Destination for Applier<'_> {
     async fn start(&mut self, heartbeat: &Heartbeat) -> Result<()> {
         self.source.learn_from_heartbeat(heartbeat);
         self.state.checkpoint.get_or_insert_with(|| heartbeat.into());
-        Ok(())
+        Box::pin(self.start_following()).await
     }
 
     fn instantiate(&mut self, table: Option<&NamedTable>, scn: Scn) -> Result<Option<StreamName>> {
@@ -211,6 +218,9 @@ impl Destination for Applier<'_> {
     }
 
     async fn change(&mut self, name: &StreamName, row: &EncodedRow<'_>) -> Result<()> {
+        if self.follower.is_alert() {
+            Box::pin(self.before_row(name)).await?;
+        }
         let target = self.target(name).await.map_err(|error| match error.reason() {
             Reason::TableMissing => {
                 let ways = ways_past(row.position, row.transaction_id, self.reload_advice(name));
@@ -235,13 +245,16 @@ impl Destination for Applier<'_> {
             substitutes: self.options.substitutes,
             can_copy: self.source.can_copy,
         };
+        if self.care == Care::Pinpoint && self.follows_schema() {
+            return Box::pin(self.write_or_copy_again(name, change)).await;
+        }
         self.rows.write(&mut self.database, change).await
     }
 
     async fn define(&mut self, lcr: &Lcr, definition: &TableDefinition) -> Result<()> {
         self.settle(lcr).await?;
         self.source.learn_from_definition(definition);
-        self.follow_definition(lcr, definition.clone()).await.map_err(|error| {
+        Box::pin(self.follow_definition(lcr, definition.clone())).await.map_err(|error| {
             let name = TableName::of(definition);
             let position = &lcr.position;
             let reload = reload_advice(self.source.can_copy, &name);
@@ -255,7 +268,8 @@ impl Destination for Applier<'_> {
     }
 
     async fn notice(&mut self, _: &Lcr, notice: &Notice, verdict: Verdict) -> Result<()> {
-        self.follow_notice((notice.object_owner.clone(), notice.object_name.clone()), notice.kind(), verdict).await
+        let name = (notice.object_owner.clone(), notice.object_name.clone());
+        Box::pin(self.follow_notice(name, notice.kind(), verdict)).await
     }
 
     /// The destination does not have the table, and will get it only by a copy.
@@ -266,7 +280,39 @@ impl Destination for Applier<'_> {
     /// Definitions and notices say what DDL did to tables, so its text is never run.
     async fn event(&mut self, lcr: &Lcr) -> Result<()> {
         self.end_rows(lcr).await?;
-        if matches!(lcr.kind, Some(Kind::Commit(_))) { self.pending.end_transaction() } else { Ok(()) }
+        match &lcr.kind {
+            Some(Kind::Commit(_)) => {
+                self.follower.reach(lcr.commit_scn);
+                self.pending.end_transaction()
+            }
+            Some(Kind::Ddl(ddl)) if self.options.follow_schema => Box::pin(self.note_ddl(lcr, ddl)).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn copies_again(&mut self, name: &StreamName, cause: &str) -> bool {
+        self.copy_again(name, cause.trim_end_matches(". Copy the table again"))
+    }
+
+    /// A new table is copied at once, since it seldom has many rows.
+    fn copies_in_background(&self) -> bool {
+        self.follows_schema() && self.state.tables().values().any(|table| table.phase == state::Phase::Stale)
+    }
+
+    fn catch_up(&mut self, scn: Scn) -> Chores {
+        self.follower.reach(scn);
+        self.follower.chores()
+    }
+
+    async fn do_chores(&mut self) -> Result<bool> {
+        if self.follower.chores() == Chores::Due {
+            Box::pin(self.tighten()).await?;
+        }
+        Ok(std::mem::take(&mut self.follower.wants_copy))
+    }
+
+    fn explain_copy_failure(&self, error: Error) -> Error {
+        self.blame_description(error)
     }
 
     fn reload_advice(&self, name: &StreamName) -> Option<String> {

@@ -31,9 +31,18 @@ impl Applier<'_> {
             // A table that we copied existed at the copy's SCN, so the dropped one was an earlier one of its name.
             (NoticeKind::TableDropped, Verdict::Covered) if !copies => self.state.remove(&name),
             (NoticeKind::TableDropped, Verdict::Due) if table.is_some() || !copies => {
-                let table = TableName::of(&self.names_only(&name).await?);
+                let object_id = table.map_or(0, |table| table.definition.object_id);
+                let definition = match table {
+                    Some(table) => table.definition.clone(),
+                    None => self.names_only(&name).await?,
+                };
+                let target = Target::read(&mut self.database, &definition).await?;
+                let table = target.map_or_else(|| TableName::of(&definition), |target| target.name);
                 self.ran_ddl = true;
-                schema::drop(&mut self.database, &table).await?;
+                match self.options.follow_schema {
+                    true => self.drop_with_dependents(&table, object_id).await?,
+                    false => schema::drop(&mut self.database, &table).await?,
+                }
                 tracing::info!("dropped {table}");
                 self.state.remove(&name);
             }
@@ -89,15 +98,19 @@ impl Applier<'_> {
             }
             Some(old) if old.copy_scn > 0 && is_covered(lcr, Some(old.copy_scn)) => renamed(old, name),
             Some(old) if is_loaded => Table { definition: new, ..old.clone() },
-            Some(old) => {
-                self.follow(old, &new, is_deferred).await?;
-                Table { definition: new, ..old.clone() }
+            Some(old) => match self.follow(lcr, old, &new).await? {
+                Phase::Following => Table { definition: new, ..old.clone() },
+                phase => Table { phase, ..renamed(old, name) },
+            },
+            None if is_loaded => {
+                self.mark(new.object_id, lcr);
+                Table::new(new, Phase::Following)
             }
-            None if is_loaded => Table::new(new, Phase::Following),
             None if !new.unsupported_reason.is_empty() => return Ok(()),
             // Whether it is new or was moved here with its rows, a copy is right.
             None if self.state.copy_scn.is_some() => Table::new(new, Phase::Uncopied),
             None => {
+                self.mark(new.object_id, lcr);
                 self.adopt(&new, is_deferred).await?;
                 Table::new(new, Phase::Following)
             }
@@ -109,27 +122,41 @@ impl Applier<'_> {
         Ok(())
     }
 
-    async fn follow(&mut self, old: &Table, new: &TableDefinition, is_deferred: bool) -> Result<()> {
+    /// Gives the table's next phase. One that is to be copied again keeps its old columns until then.
+    async fn follow(&mut self, lcr: &Lcr, old: &Table, new: &TableDefinition) -> Result<Phase> {
         if old.copy_scn > 0 && new.prepared_scn > old.copy_scn {
             let name = TableName::of(new);
             tracing::warn!("{name} was prepared again. If its rules have changed, give --recopy {name}");
         }
         if (TableDefinition { prepared_scn: new.prepared_scn, ..old.definition.clone() }) == *new {
-            return Ok(());
+            return Ok(Phase::Following);
         }
         self.ran_ddl = true;
+        self.mark(new.object_id, lcr);
+        self.relax_marked().await?;
         // A prepare shows the table as it is, so it may be the first to tell of a change that was left out.
-        if is_deferred || (new.prepared_scn > 0 && schema::reuses_names(&old.definition, new)) {
-            return schema::extend(&mut self.database, (&old.definition, new), self.options.substitutes).await;
+        if lcr.tag == DEFERRED_TAG || (new.prepared_scn > 0 && schema::reuses_names(&old.definition, new)) {
+            return self.extend_columns(&old.definition, new).await.map(|()| Phase::Following);
         }
         schema::rename(&mut self.database, &old.definition, new).await?;
-        schema::alter(&mut self.database, (&old.definition, new), self.options.substitutes).await
+        match self.alter_columns(&old.definition, new).await? {
+            Ok(()) => Ok(Phase::Following),
+            Err(error) if self.copy_again(&stream_name(&old.definition), error.cause()) => Ok(Phase::Stale),
+            Err(error) => Err(error),
+        }
     }
 
     /// Takes the destination's table of this name as it is, or creates an empty one.
     async fn adopt(&mut self, new: &TableDefinition, is_deferred: bool) -> Result<()> {
         let name = TableName::of(new);
-        let Some(target) = Target::read(&mut self.database, new).await? else {
+        let mut target = Target::read(&mut self.database, new).await?;
+        let is_taken = match &target {
+            Some(target) => self.is_taken(target).await?,
+            None => false,
+        };
+        // Its name in lower case is another table's.
+        target.take_if(|target| is_taken && target.name != name);
+        let Some(target) = target else {
             if let Some((owner, table)) = self.renames.untraceable() {
                 let old = TableName::new(new.dialect(), owner, table);
                 return Err(stop(
@@ -138,14 +165,14 @@ impl Applier<'_> {
                 ));
             }
             self.ran_ddl = true;
-            schema::create(&mut self.database, new).await?;
+            self.create_empty(new).await?;
             match new.prepared_scn {
                 0 => tracing::info!("created {name}"),
                 scn => tracing::warn!("created {name} empty: any rows that the source had by SCN {scn} are not copied"),
             }
             return schema::add_keys(&mut self.database, new).await;
         };
-        if !is_deferred && self.state.tables().values().any(|table| TableName::of(&table.definition) == name) {
+        if !is_deferred && is_taken {
             return Err(stop(
                 Reason::TableReplaced,
                 "another table of the source has had this name in the destination",
@@ -156,7 +183,21 @@ impl Applier<'_> {
             return Err(stop(Reason::TableNotEmpty, cause).remedy("Empty it"));
         }
         let unknown = TableDefinition::default();
-        schema::alter(&mut self.database, (&unknown, new), self.options.substitutes).await
+        self.alter_columns(&unknown, new).await?
+    }
+
+    /// Whether a known table of the source goes into this one.
+    async fn is_taken(&mut self, target: &Target) -> Result<bool> {
+        for Table { definition, .. } in self.state.tables().values() {
+            if TableName::of(definition) == target.name {
+                return Ok(true);
+            } else if TableName::in_lower_case(definition).as_ref() == Some(&target.name)
+                && Target::read(&mut self.database, definition).await?.is_some_and(|other| other.oid == target.oid)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn forget(&mut self, departed: Vec<Renamed>) {

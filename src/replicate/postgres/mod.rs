@@ -6,6 +6,7 @@ mod copy;
 mod database;
 mod definitions;
 mod failure;
+mod follow;
 mod names;
 mod net;
 mod renames;
@@ -25,6 +26,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use self::applier::Applier;
+pub use self::follow::{CopyDescriptions, print::script as schema_script};
 pub use self::{conflicts::OnConflict, value::Substitutes};
 use crate::{error::Result, replicate};
 
@@ -33,6 +35,8 @@ pub struct Options {
     pub url: String,
     pub password: Option<String>,
     pub substitutes: Substitutes,
+    pub follow_schema: bool,
+    pub copy_descriptions: CopyDescriptions,
     pub on_conflict: OnConflict,
     /// How long the destination may be silent before its connection is given up.
     pub silence_limit: Duration,

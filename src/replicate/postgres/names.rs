@@ -10,6 +10,9 @@ use crate::{
 /// PostgreSQL cuts longer names short, which could make two of them one.
 const LONGEST_NAME: usize = 63;
 
+/// Every table has these.
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
+
 /// Oracle's upper-case names become lower-case, so that they need no quotes here either. All others are kept.
 pub fn fold(dialect: Dialect, name: &str) -> Cow<'_, str> {
     let folds = dialect.spec().tables.has_upper_case_names && !name.bytes().any(|byte| byte.is_ascii_lowercase());
@@ -17,13 +20,37 @@ pub fn fold(dialect: Dialect, name: &str) -> Cow<'_, str> {
     if folded.len() <= LONGEST_NAME {
         return folded;
     }
-    let start = &folded[..folded.floor_char_boundary(LONGEST_NAME - 9)];
-    Cow::Owned(format!("{start}_{:08x}", crc32fast::hash(name.as_bytes())))
+    Cow::Owned(with_checksum(&folded, name))
 }
 
-/// A source's name as the destination's SQL has it.
-pub fn identifier(dialect: Dialect, name: &str) -> String {
-    quote(&fold(dialect, name))
+fn with_checksum(folded: &str, name: &str) -> String {
+    let start = &folded[..folded.floor_char_boundary(LONGEST_NAME - 9)];
+    format!("{start}_{:08x}", crc32fast::hash(name.as_bytes()))
+}
+
+/// A column's name in the destination. A system column's name gets an underscore. Where two columns would still have
+/// one name, as `A` and `"a"` do, the one that was not simply folded gets a checksum.
+pub fn column_name(table: &TableDefinition, name: &str) -> String {
+    let dialect = table.dialect();
+    let legal = |name: &str| match fold(dialect, name) {
+        folded if SYSTEM_COLUMNS.contains(&&*folded) => format!("{folded}_"),
+        folded => folded.into_owned(),
+    };
+    let own = legal(name);
+    let is_unusual = dialect.spec().tables.has_upper_case_names && (own == name || own.len() != name.len());
+    let is_taken = || table.columns.iter().any(|other| other.name != name && legal(&other.name) == own);
+    if is_unusual && is_taken() { with_checksum(&own, name) } else { own }
+}
+
+/// An Oracle name as ora2pg writes it, in lower case, and as PostgreSQL then cuts it. `None` for other sources.
+pub fn lower_case(dialect: Dialect, name: &str) -> Option<String> {
+    let mut lower = name.to_lowercase();
+    lower.truncate(lower.floor_char_boundary(LONGEST_NAME));
+    dialect.spec().tables.has_upper_case_names.then_some(lower)
+}
+
+pub fn is_reserved_schema(name: &str) -> bool {
+    (Dialect::Postgresql.spec().is_system_schema)(name)
 }
 
 /// A table of the destination.
@@ -35,7 +62,17 @@ pub struct TableName {
 
 impl TableName {
     pub fn new(dialect: Dialect, owner: &str, name: &str) -> Self {
-        Self { schema: fold(dialect, owner).into_owned(), table: fold(dialect, name).into_owned() }
+        let mut schema = fold(dialect, owner).into_owned();
+        if dialect.spec().tables.has_upper_case_names && is_reserved_schema(&schema) {
+            schema = fold(dialect, &format!("_{owner}")).into_owned();
+        }
+        Self { schema, table: fold(dialect, name).into_owned() }
+    }
+
+    /// The name that ora2pg gives an Oracle table.
+    pub fn in_lower_case(definition: &TableDefinition) -> Option<Self> {
+        let lower = |name| lower_case(definition.dialect(), name);
+        Some(Self { schema: lower(&definition.object_owner)?, table: lower(&definition.object_name)? })
     }
 
     pub fn of(definition: &TableDefinition) -> Self {

@@ -3,16 +3,15 @@
 use super::{
     database::Database,
     failure::refused,
-    names::{TableName, fold, identifier},
-    state::SCHEMA,
-    target::{Target, is_captured, source_keys},
+    names::{TableName, column_name, is_reserved_schema},
+    target::{Index, Target, is_captured, source_keys},
     types,
     value::{Parameter, Storage, Substitutes},
 };
 use crate::{
     dialect::quote,
     error::{Reason, Result},
-    proto::{ColumnDefinition, Dialect, TableDefinition},
+    proto::{ColumnDefinition, TableDefinition},
     replicate::failure::stop,
 };
 
@@ -22,7 +21,7 @@ pub async fn create(database: &mut Database, definition: &TableDefinition) -> Re
     let mut columns = Vec::new();
     for column in definition.columns.iter().filter(|column| is_captured(column)) {
         let type_name = choose_type(database, definition, column).await?;
-        columns.push(format!("{} {type_name}{}", identifier(definition.dialect(), &column.name), not_null(column)));
+        columns.push(column_clause(definition, column, &type_name));
     }
     for column in definition.columns.iter().filter(|column| !is_captured(column)) {
         tracing::warn!("{name} is created without column {:?}: {}", column.name, column.unsupported_reason);
@@ -31,21 +30,47 @@ pub async fn create(database: &mut Database, definition: &TableDefinition) -> Re
     database.define(&format!("CREATE TABLE {} ({})", name.sql(), columns.join(", "))).await
 }
 
+pub fn column_clause(definition: &TableDefinition, column: &ColumnDefinition, type_name: &str) -> String {
+    format!("{} {type_name}{}", quote(&column_name(definition, &column.name)), not_null(column))
+}
+
 /// Adds the primary key if the table has none, and an index for the key that changes carry if that is another.
 pub async fn add_keys(database: &mut Database, definition: &TableDefinition) -> Result<()> {
     let target = Target::require(database, definition).await?;
-    let list = |key: &[String]| key.iter().map(|name| identifier(target.dialect, name)).collect::<Vec<_>>().join(", ");
-    let is_whole = |key: &[String]| !key.is_empty() && key.iter().all(|name| target.find(name).is_some());
-    let (table, primary_key) = (target.name.sql(), &definition.primary_key);
-    let adds_primary_key = is_whole(primary_key) && target.indexes.iter().all(|index| index.primary_key.is_none());
-    if adds_primary_key {
-        database.define(&format!("ALTER TABLE {table} ADD PRIMARY KEY ({})", list(primary_key))).await?;
+    let own_name = |name: &String| Some(target.columns[target.find(name)?].name.clone());
+    for statement in missing_keys(definition, &target.name, own_name, &target.indexes) {
+        database.define(&statement).await?;
     }
-    let Some(key) = source_keys(definition).find(|key| is_whole(key)) else { return Ok(()) };
-    let is_indexed = (adds_primary_key && same_columns(target.dialect, key, &folded(target.dialect, primary_key)))
-        || target.indexes.iter().any(|index| same_columns(target.dialect, key, &index.columns));
+    Ok(())
+}
+
+/// What [`add_keys`] does to a table that [`create`] has made.
+pub fn key_statements(definition: &TableDefinition) -> Vec<String> {
+    let own_name = |name: &String| {
+        let is_there = definition.columns.iter().any(|column| column.name == *name && is_captured(column));
+        is_there.then(|| column_name(definition, name))
+    };
+    missing_keys(definition, &TableName::of(definition), own_name, &[])
+}
+
+/// `own_name` gives the destination's name for a column, if it has that column.
+fn missing_keys(
+    definition: &TableDefinition,
+    table: &TableName,
+    own_name: impl Fn(&String) -> Option<String>,
+    indexes: &[Index],
+) -> Vec<String> {
+    let own_names =
+        |key: &Vec<String>| key.iter().map(&own_name).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty());
+    let list = |key: &[String]| key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+    let lacks_primary_key = indexes.iter().all(|index| index.primary_key.is_none());
+    let primary_key = own_names(&definition.primary_key).filter(|_| lacks_primary_key);
+    let mut indexed = indexes.iter().map(|index| &index.columns).chain(&primary_key);
+    let key = source_keys(definition).find_map(own_names).filter(|key| !indexed.any(|other| same_columns(key, other)));
+    let primary_key =
+        primary_key.iter().map(|key| format!("ALTER TABLE {} ADD PRIMARY KEY ({})", table.sql(), list(key)));
     // Not unique: one statement's rows, applied one by one, may pass through duplicates.
-    if is_indexed { Ok(()) } else { database.define(&format!("CREATE INDEX ON {table} ({})", list(key))).await }
+    primary_key.chain(key.map(|key| format!("CREATE INDEX ON {} ({})", table.sql(), list(&key)))).collect()
 }
 
 pub async fn drop(database: &mut Database, name: &TableName) -> Result<()> {
@@ -61,10 +86,11 @@ pub async fn truncate(database: &mut Database, target: &Target) -> Result<()> {
 
 /// Gives the table of `old` the name of `new`, unless someone already has.
 pub async fn rename(database: &mut Database, old: &TableDefinition, new: &TableDefinition) -> Result<()> {
-    let (from, to) = (TableName::of(old), TableName::of(new));
-    if from == to || Target::read(database, old).await?.is_none() {
+    let to = TableName::of(new);
+    if TableName::of(old) == to {
         return Ok(());
     }
+    let Some(Target { name: from, .. }) = Target::read(database, old).await? else { return Ok(()) };
     let mut present = from.clone();
     if from.schema != to.schema {
         create_schema(database, &to.schema).await?;
@@ -86,8 +112,9 @@ pub async fn alter(
     substitutes: Substitutes,
 ) -> Result<()> {
     let pairs = pair_columns(old, new);
-    let before = Target::require(database, new).await?;
-    drop_and_rename_columns(database, &before, &pairs).await?;
+    if !old.columns.is_empty() {
+        drop_and_rename_columns(database, old, new, &pairs).await?;
+    }
     drop_changed_primary_key(database, (old, new), &pairs).await?;
     let target = Target::require(database, new).await?;
     for column in new.columns.iter().filter(|column| is_captured(column)) {
@@ -95,8 +122,10 @@ pub async fn alter(
         match (target.find(&column.name), earlier) {
             (Some(place), Some((earlier, _))) => change_column(database, &target, place, new, earlier, column).await?,
             (Some(_), None) => {}
-            (None, None) if !old.columns.is_empty() => add_column(database, new, column, substitutes).await?,
-            (None, _) if target.is_empty(database).await? => add_column(database, new, column, substitutes).await?,
+            (None, None) if !old.columns.is_empty() => add_column(database, &target, new, column, substitutes).await?,
+            (None, _) if target.is_empty(database).await? => {
+                add_column(database, &target, new, column, substitutes).await?
+            }
             (None, _) => return target.place(&column.name).map(|_| ()),
         }
     }
@@ -117,7 +146,7 @@ pub async fn extend(
         if is_old || old.columns.is_empty() {
             target.place(&column.name)?;
         } else {
-            add_column(database, new, column, substitutes).await?;
+            add_column(database, &target, new, column, substitutes).await?;
         }
     }
     database.forget_prepared();
@@ -148,13 +177,20 @@ fn pair_columns<'a>(old: &'a TableDefinition, new: &'a TableDefinition) -> Pairs
     old.columns.iter().filter(|column| is_captured(column)).map(|column| (column, later(column))).collect()
 }
 
-async fn drop_and_rename_columns(database: &mut Database, target: &Target, pairs: &Pairs<'_>) -> Result<()> {
-    let (table, spell) = (target.name.sql(), |column: &ColumnDefinition| identifier(target.dialect, &column.name));
+async fn drop_and_rename_columns(
+    database: &mut Database,
+    old: &TableDefinition,
+    new: &TableDefinition,
+    pairs: &Pairs<'_>,
+) -> Result<()> {
+    let target = Target::require(database, &TableDefinition { columns: old.columns.clone(), ..new.clone() }).await?;
+    let table = target.name.sql();
     let mut renames = Vec::new();
-    for (old, new) in pairs.iter().filter(|(old, _)| target.find(&old.name).is_some()) {
-        match new {
-            None => database.define(&format!("ALTER TABLE {table} DROP COLUMN {}", spell(old))).await?,
-            Some(new) if spell(new) != spell(old) => renames.push((spell(old), spell(new))),
+    for (earlier, later) in pairs {
+        let Some(present) = target.find(&earlier.name).map(|place| &target.columns[place].quoted) else { continue };
+        match later.map(|later| column_name(new, &later.name)) {
+            None => database.define(&format!("ALTER TABLE {table} DROP COLUMN {present}")).await?,
+            Some(name) if name != column_name(old, &earlier.name) => renames.push((present, quote(&name))),
             Some(_) => {}
         }
     }
@@ -177,7 +213,9 @@ async fn drop_changed_primary_key(
     let old_key: Option<Vec<_>> = old.primary_key.iter().map(renamed).collect();
     let Some(old_key) = old_key.filter(|old_key| *old_key != new.primary_key) else { return Ok(()) };
     let target = Target::require(database, new).await?;
-    let mut indexes = target.indexes.iter().filter(|index| same_columns(target.dialect, &old_key, &index.columns));
+    let old_key: Vec<_> =
+        old_key.iter().filter_map(|name| Some(target.columns[target.find(name)?].name.clone())).collect();
+    let mut indexes = target.indexes.iter().filter(|index| same_columns(&old_key, &index.columns));
     let Some(constraint) = indexes.find_map(|index| index.primary_key.as_ref()) else { return Ok(()) };
     database.define(&format!("ALTER TABLE {} DROP CONSTRAINT {}", target.name.sql(), quote(constraint))).await
 }
@@ -209,13 +247,14 @@ async fn change_column(
 
 async fn add_column(
     database: &mut Database,
+    target: &Target,
     table: &TableDefinition,
     column: &ColumnDefinition,
     substitutes: Substitutes,
 ) -> Result<()> {
     let type_name = choose_type(database, table, column).await?;
-    let (alter, name) =
-        (format!("ALTER TABLE {}", TableName::of(table).sql()), identifier(table.dialect(), &column.name));
+    let alter = format!("ALTER TABLE {}", target.name.sql());
+    let name = quote(&column_name(table, &column.name));
     let storage = match type_name.as_str() {
         "bytea" => Storage::Bytes,
         "text" => Storage::Text,
@@ -248,8 +287,8 @@ async fn choose_type(database: &mut Database, table: &TableDefinition, column: &
     Ok(general.to_owned())
 }
 
-async fn create_schema(database: &mut Database, schema: &str) -> Result<()> {
-    if schema.starts_with("pg_") || [SCHEMA, "tailrace", "information_schema"].contains(&schema) {
+pub async fn create_schema(database: &mut Database, schema: &str) -> Result<()> {
+    if is_reserved_schema(schema) {
         let cause = format!("the schema {schema:?} is reserved in the destination");
         return Err(stop(Reason::SchemaReserved, cause).remedy("Rename it with a transformation"));
     }
@@ -264,19 +303,14 @@ fn not_null(column: &ColumnDefinition) -> &'static str {
     if column.not_null { " NOT NULL" } else { "" }
 }
 
-fn folded(dialect: Dialect, names: &[String]) -> Vec<String> {
-    names.iter().map(|name| fold(dialect, name).into_owned()).collect()
-}
-
-fn same_columns(dialect: Dialect, of_source: &[String], of_destination: &[String]) -> bool {
-    of_source.len() == of_destination.len()
-        && folded(dialect, of_source).iter().all(|name| of_destination.contains(name))
+fn same_columns(these: &[String], those: &[String]) -> bool {
+    these.len() == those.len() && these.iter().all(|name| those.contains(name))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::ValueKind;
+    use crate::proto::{Dialect, ValueKind};
 
     fn fate(dialect: Dialect, old: &[(&str, u32)], new: &[(&str, u32)]) -> Vec<String> {
         let [old, new] = [old, new].map(|columns| {

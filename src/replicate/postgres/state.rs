@@ -183,6 +183,17 @@ impl State {
         }
     }
 
+    /// After DDL that the definitions do not show.
+    pub fn forget_target(&mut self, name: &StreamName) {
+        if let Some(table) = self.tables.get_mut(name) {
+            table.target = None;
+        }
+    }
+
+    pub fn forget_targets(&mut self) {
+        self.tables.values_mut().for_each(|table| table.target = None);
+    }
+
     pub fn mark_departed(&mut self, name: StreamName) {
         self.remove(&name);
         self.departed.insert(name);

@@ -1,13 +1,16 @@
 //! A destination table as its own catalog describes it, which need not be as apply would have made it.
 
-use std::{cell::Cell, collections::HashMap};
+use std::{
+    cell::Cell,
+    collections::{HashMap, HashSet},
+};
 
 use tokio_postgres::Row;
 
 use super::{
     database::Database,
     failure::refused,
-    names::{TableName, fold},
+    names::{TableName, column_name, fold, lower_case},
     statement::Sql,
     value::{Parameter, Storage},
 };
@@ -91,6 +94,8 @@ pub struct Target {
     /// The rows that batches have inserted in this session.
     pub inserted: Cell<usize>,
     places: HashMap<String, usize>,
+    /// The source's columns that folding their names would not find, or would take for another.
+    unusual_places: HashMap<String, Option<usize>>,
     /// The source's columns whose values cannot be captured.
     uncaptured: Vec<String>,
 }
@@ -136,19 +141,35 @@ pub struct Index {
 impl Target {
     /// `None` if the destination has no such table.
     pub async fn read(database: &mut Database, definition: &TableDefinition) -> Result<Option<Self>> {
-        let name = TableName::of(definition);
-        let Some(table) = database.query(TABLE, &[&name.schema, &name.table]).await?.pop() else { return Ok(None) };
+        let own = TableName::of(definition);
+        // Only a table whose definition has come can be told from another that has the same name in lower case.
+        let lower =
+            TableName::in_lower_case(definition).filter(|lower| *lower != own && !definition.columns.is_empty());
+        for name in [own].into_iter().chain(lower) {
+            if let Some(table) = database.query(TABLE, &[&name.schema, &name.table]).await?.pop() {
+                return Self::read_found(database, definition, name, &table).await.map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn read_found(
+        database: &mut Database,
+        definition: &TableDefinition,
+        name: TableName,
+        table: &Row,
+    ) -> Result<Self> {
         let oid: u32 = table.try_get(0).map_err(refused)?;
         let columns = database.query(COLUMNS, &[&oid]).await?;
         let indexes = database.query(INDEXES, &[&oid]).await?;
-        let mut target = Self::describe(definition, &table, &columns, &indexes).map_err(refused)?;
+        let mut target = Self::describe(definition, name, table, &columns, &indexes).map_err(refused)?;
         let constraint_count = database.query(&format!("{CONSTRAINING} AND indrelid IN {TREE}"), &[&oid]).await?.len();
         if !database.query(&format!("{FIRING} AND relation IN {TREE}"), &[&oid]).await?.is_empty() {
             target.batching = Batching::Never;
         } else if constraint_count == 1 && target.has_unique_key() {
             target.batching = Batching::NetEffect;
         }
-        Ok(Some(target))
+        Ok(target)
     }
 
     /// Whether an index keeps the best key unique.
@@ -182,11 +203,12 @@ impl Target {
 
     fn describe(
         definition: &TableDefinition,
+        name: TableName,
         table: &Row,
         columns: &[Row],
         indexes: &[Row],
     ) -> Result<Self, tokio_postgres::Error> {
-        let (name, dialect) = (TableName::of(definition), definition.dialect());
+        let dialect = definition.dialect();
         let index = |row: &Row| {
             Ok(Index {
                 columns: row.try_get(0)?,
@@ -211,9 +233,11 @@ impl Target {
             keys: Vec::new(),
             indexes: indexes.iter().map(index).collect::<Result<_, tokio_postgres::Error>>()?,
             places: HashMap::new(),
+            unusual_places: HashMap::new(),
             uncaptured: uncaptured.map(|column| column.name.clone()).collect(),
         };
         target.places = target.columns.iter().map(|column| column.name.clone()).zip(0..).collect();
+        target.unusual_places = target.find_unusual_names(definition);
         for column in &definition.columns {
             if let Some(place) = target.find(&column.name) {
                 target.columns[place].source = Some(column.clone());
@@ -228,7 +252,31 @@ impl Target {
 
     /// The place of the column that the source calls `name`.
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.places.get(&*fold(self.dialect, name)).copied()
+        match self.unusual_places.get(name) {
+            Some(place) => *place,
+            None => self.places.get(&*fold(self.dialect, name)).copied(),
+        }
+    }
+
+    /// A column that is not there under the name that apply gives it can be there under ora2pg's.
+    fn find_unusual_names(&self, definition: &TableDefinition) -> HashMap<String, Option<usize>> {
+        let own_place = |column: &ColumnDefinition| self.places.get(&column_name(definition, &column.name)).copied();
+        let own_places: Vec<_> = definition.columns.iter().map(own_place).collect();
+        let mut taken: HashSet<_> = own_places.iter().flatten().copied().collect();
+        let mut unusual = HashMap::new();
+        for (column, own_place) in definition.columns.iter().zip(own_places) {
+            let lower_place = || {
+                let lower = lower_case(self.dialect, &column.name)?;
+                // Until PostgreSQL 12, that was a system column too.
+                let place = self.places.get(&lower).or_else(|| self.places.get("oid_").filter(|_| lower == "oid"))?;
+                taken.insert(*place).then_some(*place)
+            };
+            let place = own_place.or_else(lower_place);
+            if place != self.places.get(&*fold(self.dialect, &column.name)).copied() {
+                unusual.insert(column.name.clone(), place);
+            }
+        }
+        unusual
     }
 
     /// As [`Self::find`], for a column that a row names. `None` if its value is not for us to write or compare.
@@ -260,6 +308,7 @@ impl TargetColumn {
             storage: match base_type.as_str() {
                 "text" | "character varying" | "bpchar" => Storage::Text,
                 "bytea" => Storage::Bytes,
+                "uuid" => Storage::Uuid,
                 _ => Storage::Parsed,
             },
             // To Oracle, 1.5 and 1.50 are one value.

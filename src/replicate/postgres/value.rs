@@ -26,6 +26,8 @@ pub enum Storage {
     /// Keeps text as its bytes.
     Bytes,
     Parsed,
+    /// Parses text, and takes 16 bytes as they are, which is how Oracle keeps a GUID.
+    Uuid,
 }
 
 /// Text is read by the input function of whatever type the statement gives the parameter.
@@ -45,6 +47,7 @@ impl Parameter {
             Value::Null(_) => return Ok(Self::Null),
             Value::Unavailable(_) if substitutes.unavailable => return Ok(Self::Null),
             Value::Raw(bytes) if storage == Storage::Bytes => return Ok(Self::Bytes(bytes.clone())),
+            Value::Raw(bytes) if storage == Storage::Uuid => hex::encode(bytes),
             Value::UndecodableText(text) if storage == Storage::Bytes => return Ok(Self::Bytes(text.data.clone())),
             Value::Timestamp(text) | Value::ZonedTimestamp(text) if parsed => timestamp(&to_microseconds(text)),
             Value::Interval(text) if parsed => interval(&to_microseconds(text)),

@@ -85,6 +85,7 @@ type Reply<T> = Result<Response<T>, Status>;
 impl LcrService for Player {
     type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
     type CopyTablesStream = BoxStream<'static, Result<CopyTablesResponse, Status>>;
+    type DescribeTablesStream = BoxStream<'static, Result<DescribeTablesResponse, Status>>;
     type InspectSourceStream = BoxStream<'static, Result<InspectSourceResponse, Status>>;
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
@@ -146,6 +147,10 @@ impl LcrService for Player {
     }
 
     async fn hold_subscriber(&self, _: Request<HoldSubscriberRequest>) -> Reply<HoldSubscriberResponse> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn describe_tables(&self, _: Request<DescribeTablesRequest>) -> Reply<Self::DescribeTablesStream> {
         Err(Status::unimplemented(""))
     }
 

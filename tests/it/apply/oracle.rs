@@ -167,6 +167,12 @@ fn replicate(flags: &[&str]) -> Vec<Value> {
     let mut tables = Tables::default();
     changes.iter().for_each(|change| tables.replay(change));
     tables.assert_equal_to(&cluster.session());
+
+    cluster.sql("CREATE DATABASE printed");
+    let printed = cluster.session_for("postgres", "printed");
+    printed.sql(&server.cli(&["schema", "ora"]).stdout);
+    let columns = "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_schema = 'app' ORDER BY 1, 2";
+    assert_eq!(printed.sql(columns), cluster.sql(columns));
     changes
 }
 

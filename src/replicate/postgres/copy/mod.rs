@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     error::{Error, Reason, Result},
+    lcr::Scn,
     proto::{CopyCompletion, CopyPlan, Lcr, PlannedTable, RowLcr, TableDefinition, lcr::Kind},
     replicate::{
         StreamName,
@@ -114,7 +115,8 @@ impl Loader for Applier<'_> {
                 self.end_table().await?;
                 self.source.learn_from_definition(&definition);
                 let place = copying(&definition);
-                self.copy.loading = self.begin_table(definition).await.map_err(|error| error.at(place))?;
+                self.copy.loading =
+                    self.begin_table(definition, lcr.commit_scn).await.map_err(|error| error.at(place))?;
             }
             Some(Kind::Notice(notice)) => tracing::warn!("{}", notice.message),
             _ => return Err(broken_stream("a copy holds an LCR that is neither a table nor a row")),
@@ -184,7 +186,7 @@ impl Applier<'_> {
     }
 
     /// `None` if its rows are not wanted.
-    async fn begin_table(&mut self, definition: TableDefinition) -> Result<Option<Loading>> {
+    async fn begin_table(&mut self, definition: TableDefinition, scn: Scn) -> Result<Option<Loading>> {
         if self.copy.loaded.contains_key(&TableName::of(&definition)) {
             return Err(shared_name());
         } else if self.is_another_table(&definition) {
@@ -192,7 +194,10 @@ impl Applier<'_> {
         }
         let portion = self.copy.portion;
         if portion != Portion::LaterRange {
-            let is_created = self.make_ready(&definition).await?;
+            if self.follows_schema() {
+                Box::pin(self.describe_for_copy(&definition, scn, portion != Portion::Tables)).await?;
+            }
+            let is_created = Box::pin(self.make_ready(&definition)).await?;
             // A creation is not left open, since other jobs wait for their turn.
             if portion == Portion::FirstRange || (is_created && portion != Portion::Tables) {
                 self.state.put(Table::new(definition.clone(), Phase::Stale));
@@ -210,7 +215,8 @@ impl Applier<'_> {
             if copy.portion != Portion::Tables {
                 partial::take_turn(database).await?;
             }
-            schema::create(database, definition).await?;
+            self.create_for_copy(definition).await?;
+            let database = &mut self.database;
             let target = Target::require(database, definition).await?;
             return partial::begin(database, &target, true).await.map(|()| true);
         };
@@ -227,7 +233,9 @@ impl Applier<'_> {
             // So that they follow what becomes of their columns.
             partial::restore_indexes(database, &target).await?;
         }
-        schema::alter(database, (&old, definition), options.substitutes).await?;
+        self.alter_for_copy(&old, definition).await?;
+        let Self { database, copy, .. } = self;
+        let target = Target::require(database, definition).await?;
         let is_worth_it = match copy.portion {
             // Dropping an index would shut out the readers of rows that were only deleted.
             Portion::Table(bytes) => bytes >= LARGE_TABLE_BYTES && (is_empty || !target.is_referenced),
@@ -259,6 +267,9 @@ impl Applier<'_> {
 
     async fn build_indexes(&mut self, definition: &TableDefinition, target: &Target) -> Result<()> {
         let lacks_keys = partial::end(&mut self.database, target).await?;
+        if self.follows_schema() {
+            return Box::pin(self.complete_copy(definition)).await;
+        }
         if lacks_keys { schema::add_keys(&mut self.database, definition).await } else { Ok(()) }
     }
 }
