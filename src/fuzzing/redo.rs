@@ -129,7 +129,7 @@ pub fn simulate(flags: &str) -> Parts {
     while !live.is_finished() {
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
-    let (dictionary, archives) = (live.dictionary(), live.archive_dir());
+    let (dictionary, archives) = (live.checkpoint(), live.archive_dir());
     live.stop().unwrap();
     let mut logs: Vec<_> = fs::read_dir(archives).unwrap().map(|entry| entry.unwrap().path()).collect();
     logs.sort();

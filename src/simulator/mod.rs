@@ -118,8 +118,14 @@ impl Live {
         Ok(Self { directory: directory.to_owned(), online_logs, control, thread: Some(thread) })
     }
 
-    /// In OpenLogReplicator's format.
+    /// In Tailrace's own format.
     pub fn dictionary(&self) -> PathBuf {
+        self.directory.join(SNAPSHOT_FILE)
+    }
+
+    /// The dictionary in OpenLogReplicator's format.
+    #[cfg(any(test, fuzzing))]
+    pub fn checkpoint(&self) -> PathBuf {
         self.directory.join(CHECKPOINT_FILE)
     }
 

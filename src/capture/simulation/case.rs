@@ -62,7 +62,7 @@ impl Case {
         while !database.is_finished() {
             thread::sleep(Duration::from_millis(5));
         }
-        let (dictionary, archive) = (fs::read(database.dictionary()).unwrap(), database.archive_dir());
+        let (dictionary, archive) = (fs::read(database.checkpoint()).unwrap(), database.archive_dir());
         database.stop().unwrap();
 
         let mut names: Vec<_> =

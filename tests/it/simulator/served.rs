@@ -22,16 +22,26 @@ struct Capture {
 
 impl Capture {
     fn start(dir: &Path, dictionary: &str, rule: &[&str]) -> Self {
+        let capture = Self::create(dir, dictionary, &[]);
+        capture.run(rule);
+        capture
+    }
+
+    fn create(dir: &Path, dictionary: &str, parameters: &[&str]) -> Self {
         let server = Server::start();
         let mut create = ["capture", "create", "c", "--dictionary"].map(arg).to_vec();
         create.extend([arg(dir.join(dictionary)), arg("--archive-dir"), arg(dir.join("redo"))]);
         for online in fs::read_dir(dir.join("online")).into_iter().flatten() {
             create.extend([arg("--online-log"), arg(online.unwrap().path())]);
         }
+        create.extend(parameters.iter().map(arg));
         server.cli(&create.iter().map(String::as_str).collect::<Vec<_>>());
-        server.cli(&[&["rule", "add", "c"], rule].concat());
-        server.cli(&["capture", "start", "c"]);
         Self { server, lcrs: Vec::new() }
+    }
+
+    fn run(&self, rule: &[&str]) {
+        self.server.cli(&[&["rule", "add", "c"], rule].concat());
+        self.server.cli(&["capture", "start", "c"]);
     }
 
     fn of_table_t(dir: &Path) -> Self {
@@ -146,6 +156,18 @@ fn a_mix_in_rotating_online_logs_arrives_once_despite_a_crash() {
         capture.server.restart();
         simulator.wait().succeeded();
         let case = Case::open(dir.path());
+        capture.wait_for_changes(case.changes.len());
+        case.assert_delivered(&capture.lcrs);
+    }
+}
+
+#[test]
+fn the_shapes_of_production_arrive_once_although_the_capture_restarts_after_every_batch() {
+    for (seed, dictionary) in (1..=4).zip(FORMATS.into_iter().cycle()) {
+        let flags = "--workload field --shape parallel-dml --rows 200 --rows-per-transaction 4 --log-size 64KiB";
+        let case = Simulated::new(&format!("{flags} --seed {seed}"));
+        let mut capture = Capture::create(&case.dir, dictionary, &["--message-limit=1"]);
+        capture.run(&["--schema", "APP", "--ddl"]);
         capture.wait_for_changes(case.changes.len());
         case.assert_delivered(&capture.lcrs);
     }
