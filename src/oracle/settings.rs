@@ -1,6 +1,7 @@
 //! An Oracle source's settings.
 
 use std::{
+    io::Read,
     path::{self, Path, PathBuf},
     sync::Arc,
 };
@@ -54,7 +55,7 @@ impl SourceSettings for OracleSource {
 
     fn create(
         &self,
-        snapshot: &[u8],
+        snapshot: &mut dyn Read,
         access: &Arc<dyn AccessPolicy>,
         state: Arc<dyn SourceState>,
     ) -> Result<Arc<dyn Source>> {

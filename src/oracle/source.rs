@@ -1,6 +1,6 @@
 //! An Oracle database as its captures see it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, io::Read, sync::Arc};
 
 use super::{
     build::{Builder, Start},
@@ -94,7 +94,7 @@ impl Oracle {
 }
 
 impl SnapshotLoader for Oracle {
-    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn> {
+    fn load_dictionary(&self, snapshot: &mut dyn Read) -> Result<Scn> {
         self.history.add_snapshot(snapshot)
     }
 }

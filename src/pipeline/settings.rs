@@ -1,6 +1,6 @@
 //! How a source is made from its settings, and what the server lets those point at.
 
-use std::{path::Path, sync::Arc};
+use std::{io::Read, path::Path, sync::Arc};
 
 use super::{Source, SourceState};
 use crate::{
@@ -28,7 +28,7 @@ pub trait SourceSettings {
     /// Stores a new source's identity and first dictionary.
     fn create(
         &self,
-        snapshot: &[u8],
+        snapshot: &mut dyn Read,
         access: &Arc<dyn AccessPolicy>,
         state: Arc<dyn SourceState>,
     ) -> Result<Arc<dyn Source>>;

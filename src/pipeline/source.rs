@@ -1,6 +1,9 @@
 //! What a capture asks of a source, and what it gives one.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    io::Read,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use super::{Budget, Output, RuleHistory};
 use crate::{
@@ -136,7 +139,7 @@ pub trait Slots {
 /// A source whose dictionary comes from snapshot files.
 pub trait SnapshotLoader {
     /// Adds a fresh snapshot, which captures use from its SCN on, and returns that SCN.
-    fn load_dictionary(&self, snapshot: &[u8]) -> Result<Scn>;
+    fn load_dictionary(&self, snapshot: &mut dyn Read) -> Result<Scn>;
 }
 
 pub type UsedSequence = (SequenceValue, Vec<(String, String)>);

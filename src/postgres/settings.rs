@@ -1,6 +1,6 @@
 //! A PostgreSQL source's settings.
 
-use std::sync::Arc;
+use std::{io::Read, sync::Arc};
 
 use super::{
     relation::Relation,
@@ -32,7 +32,12 @@ impl SourceSettings for PostgresSource {
         snapshot.map_or(Ok(()), |_| Err(Error::invalid("a PostgreSQL source takes no `dictionary`")))
     }
 
-    fn create(&self, _: &[u8], access: &Arc<dyn AccessPolicy>, state: Arc<dyn SourceState>) -> Result<Arc<dyn Source>> {
+    fn create(
+        &self,
+        _: &mut dyn Read,
+        access: &Arc<dyn AccessPolicy>,
+        state: Arc<dyn SourceState>,
+    ) -> Result<Arc<dyn Source>> {
         let (url, password) = login(self, access)?;
         let (server, mut connection) = Server::meet(url, password)?;
         let scn = server::log_end(&mut connection)?.saturating_sub(1);

@@ -70,10 +70,10 @@ pub fn begin_source<'a>(
     let settings = proto::Source { name, kind: Some(kind), create_time, ..Default::default() };
     let record = SourceRecord { id: (environment.new_id)()?, settings, revision: 1, provisional: true };
     record.kind()?.check_snapshot(dictionary)?;
-    let snapshot = uploads.read(dictionary)?;
+    let mut snapshot = uploads.open(dictionary)?;
     record.save(&environment.store)?;
     let state = environment.store.source_state(&record.id);
-    let created = record.kind()?.create(&snapshot, &environment.settings.access, state);
+    let created = record.kind()?.create(&mut snapshot, &environment.settings.access, state);
     let source = SourceEntry::new(record, created);
     if let Err(error) = source.get() {
         registry.leftovers.discard(Leftover { capture_id: None, source: Some(source) });

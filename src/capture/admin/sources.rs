@@ -62,9 +62,9 @@ pub fn load_dictionary(
         Error::invalid(format!("a {} source reads its dictionary from the database", entry.dialect().spec().name))
     })?;
     entry.record().kind()?.check_snapshot(dictionary)?;
-    let snapshot = uploads.read(dictionary)?;
+    let mut snapshot = uploads.open(dictionary)?;
     // A run learns of snapshots when it begins.
-    let scn = while_halted(registry, entry, || loader.load_dictionary(&snapshot))?;
+    let scn = while_halted(registry, entry, || loader.load_dictionary(&mut snapshot))?;
     entry.refresh();
     uploads.use_up(dictionary);
     Ok(scn)

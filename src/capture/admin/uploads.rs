@@ -1,10 +1,9 @@
 //! Dictionary snapshots that arrive in pieces, kept in nameless files until a call uses them.
 
 use std::{
-    borrow::Cow,
     collections::VecDeque,
     fs::File,
-    io::Write,
+    io::{self, Read, Write},
     os::unix::fs::FileExt,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
@@ -27,6 +26,20 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 pub struct Upload {
     file: File,
     bytes: u64,
+}
+
+/// It has an offset of its own, because two calls can read one upload at once.
+struct UploadReader {
+    upload: Arc<Upload>,
+    offset: u64,
+}
+
+impl Read for UploadReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.upload.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
 }
 
 impl Upload {
@@ -71,11 +84,11 @@ impl Uploads {
         Ok(UploadDictionaryResponse { upload_id, size_bytes, expire_time: Some((SystemTime::now() + LIFETIME).into()) })
     }
 
-    pub fn read<'a>(&self, snapshot: Option<&'a DictionarySnapshot>) -> Result<Cow<'a, [u8]>> {
+    pub fn open<'a>(&self, snapshot: Option<&'a DictionarySnapshot>) -> Result<Box<dyn Read + 'a>> {
         let id = match snapshot.and_then(|snapshot| snapshot.content.as_ref()) {
-            Some(Content::Data(data)) => return Ok(Cow::Borrowed(data)),
+            Some(Content::Data(data)) => return Ok(Box::new(&data[..])),
             Some(Content::UploadId(id)) => id,
-            None => return Ok(Cow::default()),
+            None => return Ok(Box::new(io::empty())),
         };
         self.expire();
         let upload = self.kept.lock().iter().find(|(other, ..)| other == id).map(|(.., upload)| Arc::clone(upload));
@@ -87,9 +100,7 @@ impl Uploads {
             )
             .remedy("Upload the dictionary again")
         })?;
-        let mut data = vec![0; upload.bytes as usize];
-        upload.file.read_exact_at(&mut data, 0).doing(|| "read the upload")?;
-        Ok(Cow::Owned(data))
+        Ok(Box::new(UploadReader { upload, offset: 0 }))
     }
 
     pub fn use_up(&self, snapshot: Option<&DictionarySnapshot>) {
