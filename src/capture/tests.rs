@@ -28,7 +28,7 @@ use crate::{
     },
     proto::{
         self, AddRulesRequest, CaptureState, CaptureStatus, CreateCaptureRequest, DeleteCaptureRequest, Dialect,
-        DictionaryVersion, Finding, ReadProgress, RuleKind, StartCaptureRequest, TableDefinition,
+        DictionaryVersion, Finding, ReadProgress, RuleKind, StartCaptureRequest, TableDefinition, TableName,
     },
     rules::{Catalog, Rules, simple_rule},
     threads::{self, Schedule},
@@ -50,7 +50,7 @@ impl Catalog for Empty {
         None
     }
 
-    fn tables(&self) -> Vec<Arc<TableDefinition>> {
+    fn names(&self) -> Vec<TableName> {
         Vec::new()
     }
 

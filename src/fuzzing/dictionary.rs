@@ -20,8 +20,8 @@ fn decode(parts: &[&[u8]]) -> Result<usize> {
         dictionary.segment(id);
         dictionary.describe(id);
     }
-    let (tables, rules) = (dictionary.catalog().tables(), Rules::everything());
-    Ok(tables.iter().filter(|table| rules.plan(table).captures()).count())
+    let rules = Rules::everything();
+    Ok(dictionary.catalog().tables().filter(|table| rules.plan(table).captures()).count())
 }
 
 fn mutate(parts: &mut Parts, mutator: &mut Mutator<'_>) {

@@ -6,7 +6,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::relation::{Attribute, Relation};
 use crate::{
-    proto::{ColumnGroup, Dialect, LogGroup, TableDefinition},
+    proto::{ColumnGroup, Dialect, LogGroup, TableDefinition, TableName},
     rules::Catalog,
 };
 
@@ -116,8 +116,8 @@ impl Catalog for Dictionary {
         self.root_named(owner, name).map(|root| Arc::new(self.definition(root)))
     }
 
-    fn tables(&self) -> Vec<Arc<TableDefinition>> {
-        self.roots().map(|root| Arc::new(self.definition(root))).collect()
+    fn names(&self) -> Vec<TableName> {
+        self.roots.keys().map(|(owner, name)| TableName::new(owner, name)).collect()
     }
 
     fn scope(&self) -> Option<Vec<String>> {

@@ -15,7 +15,9 @@ use crate::{
     dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::Operation,
-    proto::{ApplySide, ApplyTable, Dialect, Finding, RuleKind, RuleLevel, Severity, TableDefinition, ValueKind},
+    proto::{
+        ApplySide, ApplyTable, Dialect, Finding, RuleKind, RuleLevel, Severity, TableDefinition, TableName, ValueKind,
+    },
 };
 
 /// Looking for a similar name reads the whole dictionary, so it is done for the first few only.
@@ -24,8 +26,8 @@ const MAX_SUGGESTIONS: usize = 20;
 impl Rules {
     /// What the captured tables lack for these rules and for `apply`: support, columns, keys and supplemental logging.
     pub fn check(&self, catalog: &dyn Catalog, apply: &ApplySide) -> Result<Vec<Finding>> {
-        let tables = catalog.tables();
-        let mut findings = self.check_names(catalog, &tables);
+        let names = catalog.names();
+        let mut findings = self.check_names(catalog, &names);
         findings.extend(self.shadows(|_| true));
         let mut described = rustc_hash::FxHashMap::<_, Vec<_>>::default();
         for entry in &apply.tables {
@@ -39,18 +41,18 @@ impl Rules {
             }
             described.entry((owner, name)).or_default().push(entry);
         }
-        for table in &tables {
-            let plan = self.plan(table);
+        for table in catalog.definitions(names) {
+            let plan = self.plan(&table);
             if plan.captures() {
                 let entries = described.get(&(&table.object_owner, &table.object_name)).map_or(&[][..], Vec::as_slice);
-                findings.extend(self.check_table(table, &plan, apply, entries)?);
+                findings.extend(self.check_table(&table, &plan, apply, entries)?);
             }
         }
         Ok(findings)
     }
 
     /// Rules that name nothing.
-    fn check_names(&self, catalog: &dyn Catalog, tables: &[std::sync::Arc<TableDefinition>]) -> Vec<Finding> {
+    fn check_names(&self, catalog: &dyn Catalog, tables: &[TableName]) -> Vec<Finding> {
         let positive = || self.rules.iter().map(|rule| &rule.source).filter(|rule| !rule.negative);
         let warning = |reason: Reason, message| Finding {
             severity: Severity::Warning.into(),

@@ -3,6 +3,7 @@
 //! A rule is parsed once ([`Rules::compile`]), and bound once to each version of each table it covers
 //! ([`Rules::plan`]). Only the resulting [`TablePlan`] is used for each row.
 
+mod catalog;
 mod check;
 mod condition;
 mod explain;
@@ -23,18 +24,19 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use self::{
-    condition::{Facts, Outcomes},
-    plan::BoundRule,
-    row::Image,
-    rule::CompiledRule,
-};
 pub use self::{
+    catalog::Catalog,
     names::parse_name,
     plan::{TablePlan, Truth},
     rule::{normalize, simple_rule},
     treatment::Treatment,
     validate::validate,
+};
+use self::{
+    condition::{Facts, Outcomes},
+    plan::BoundRule,
+    row::Image,
+    rule::CompiledRule,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -44,17 +46,6 @@ use crate::{
 
 /// The most rules that one capture can have.
 pub const MAX_RULES: usize = 100_000;
-
-/// One version of a source's dictionary.
-pub trait Catalog: Send + Sync {
-    fn table(&self, owner: &str, name: &str) -> Option<Arc<TableDefinition>>;
-
-    /// Every table outside the database's own schemas, sorted by owner and name.
-    fn tables(&self) -> Vec<Arc<TableDefinition>>;
-
-    /// The only schemas that this dictionary describes, or `None` if it describes all.
-    fn scope(&self) -> Option<Vec<String>>;
-}
 
 /// What the positive rules of one kind name, whether or not it exists yet. A negative rule may still drop some of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

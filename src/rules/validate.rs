@@ -16,7 +16,7 @@ use crate::{
     dialect::quote,
     error::{Class, Error, Reason, Result},
     lcr::{Operation, Session},
-    proto::{Dialect, Finding, Rule, RuleKind, RuleLevel, TableDefinition},
+    proto::{Dialect, Finding, Rule, RuleKind, RuleLevel, TableDefinition, TableName},
 };
 
 const MAX_WARNINGS: usize = 20;
@@ -29,14 +29,21 @@ pub fn validate(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Result<
         return Ok(vec![format!("the rule is not needed: changes in {} are never captured", rule.object_owner)]);
     }
     let mut warnings = Vec::from_iter(check_scope(rule, catalog)?);
-    let tables = covered_tables(rule, catalog, dialect);
-    let only_table = tables.first().filter(|_| rule.level() == RuleLevel::Table);
-    warnings.extend(null_traps(&BoundRule::new(&compiled, dialect, only_table.map(Arc::as_ref))));
-    if tables.is_empty() && rule.level() != RuleLevel::Global {
+    let names = covered_tables(rule, catalog, dialect);
+    let only_table =
+        names.first().filter(|_| rule.level() == RuleLevel::Table).and_then(|name| catalog.definition(name));
+    warnings.extend(null_traps(&BoundRule::new(&compiled, dialect, only_table.as_deref())));
+    let covers_nothing = match rule.level() {
+        RuleLevel::Table => only_table.is_none(),
+        RuleLevel::Global => false,
+        _ => names.is_empty(),
+    };
+    if covers_nothing {
         warnings.push(names_nothing(&rule.object_owner, &rule.object_name, catalog));
     }
-    for table in tables.iter().filter(|_| rule.kind() == RuleKind::Dml) {
-        let findings = check_table(&BoundRule::new(&compiled, dialect, Some(table)), dialect, table)?;
+    let with_rows = if rule.kind() == RuleKind::Dml { names } else { Vec::new() };
+    for table in catalog.definitions(with_rows) {
+        let findings = check_table(&BoundRule::new(&compiled, dialect, Some(&table)), dialect, &table)?;
         warnings.extend(findings.into_iter().map(|finding| match finding.sql.as_str() {
             "" => finding.message,
             sql => format!("{}. Run: {sql}", finding.message),
@@ -68,20 +75,21 @@ fn check_scope(rule: &Rule, catalog: &dyn Catalog) -> Result<Option<String>> {
     Err(Error::new(Class::FailedPrecondition, Reason::OutsideDictionaryScope, cause).remedy(remedy))
 }
 
-fn covered_tables(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Vec<Arc<TableDefinition>> {
+/// The table of a table rule may not exist.
+fn covered_tables(rule: &Rule, catalog: &dyn Catalog, dialect: Dialect) -> Vec<TableName> {
     if rule.level() == RuleLevel::Table {
-        return Vec::from_iter(catalog.table(&rule.object_owner, &rule.object_name));
+        return vec![TableName::new(&rule.object_owner, &rule.object_name)];
     }
     let covers = |owner: &str| match rule.level() {
         RuleLevel::Schema => owner == rule.object_owner,
         _ => !(dialect.spec().is_system_schema)(owner) && !dialect.spec().component_schemas.contains(&owner),
     };
-    catalog.tables().into_iter().filter(|table| covers(&table.object_owner)).collect()
+    catalog.names().into_iter().filter(|table| covers(&table.object_owner)).collect()
 }
 
 /// Says that a table, or with an empty `name` a schema, is not there, and what may have been meant.
 pub(super) fn names_nothing(owner: &str, name: &str, catalog: &dyn Catalog) -> String {
-    let tables = catalog.tables();
+    let tables = catalog.names();
     let owners: BTreeSet<&str> = tables.iter().map(|table| table.object_owner.as_str()).collect();
     let nearest_owner = if owners.contains(owner) { Some(owner) } else { names::nearest(owner, owners) };
     let (missing, nearest) = if name.is_empty() {
@@ -92,7 +100,11 @@ pub(super) fn names_nothing(owner: &str, name: &str, catalog: &dyn Catalog) -> S
         let namesake = || tables.iter().find(|table| table.object_name.eq_ignore_ascii_case(name));
         let nearest = nearest_owner.zip(neighbour).map(|(owner, name)| format!("{owner}.{name}"));
         let missing = format!("there is no table {owner}.{name} yet");
-        (missing, nearest.or_else(|| namesake().map(|table| names::of_table(table))))
+        (
+            missing,
+            nearest
+                .or_else(|| namesake().and_then(|name| catalog.definition(name)).map(|table| names::of_table(&table))),
+        )
     };
     nearest.map_or(missing.clone(), |nearest| format!("{missing}; did you mean {nearest}?"))
 }

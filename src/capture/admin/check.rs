@@ -65,7 +65,7 @@ fn of_subscriber(subscriber: Subscriber) -> Option<Finding> {
 
 fn unprepared(capture: &Capture, catalog: &dyn Catalog) -> Vec<Finding> {
     let durable = capture.durable();
-    let names = catalog.tables().into_iter().map(|table| (table.object_owner.clone(), table.object_name.clone()));
+    let names = catalog.names().into_iter().map(|table| (table.object_owner, table.object_name));
     let is_unprepared = |(owner, name): &(String, String)| {
         let record = durable.preparations.covering(owner, name);
         record.is_none_or(|record| record.state() == PreparationState::Needed)

@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(10);
 pub fn prepare(capture: &Admin<'_, Capture>, scope: &Scope) -> Result<Vec<String>> {
     let catalog = capture.source()?.catalog(None)?;
     let durable = capture.durable();
-    let tables = scope.tables(&*catalog);
+    let tables = scope.names(&*catalog);
     // What a rule names may be prepared before it exists.
     let is_named = durable.rules.records().any(|record| Scope::of(&record.rule) == *scope);
     if tables.is_empty() && !scope.owner.is_empty() && !is_named {
@@ -37,7 +37,7 @@ pub fn prepare(capture: &Admin<'_, Capture>, scope: &Scope) -> Result<Vec<String
     let request_scn = capture.settled_scn(&edit)?.max(if edit.history.is_some() { reported } else { 0 });
     request_preparation(&mut edit, scope, request_scn, Some(floor));
     edit.commit()?;
-    let captures_any = tables.iter().any(|table| durable.rules.compiled().plan(table).captures());
+    let captures_any = catalog.definitions(tables).any(|table| durable.rules.compiled().plan(&table).captures());
     let warning = "the rules capture no existing table of it, so no definition is sent".to_owned();
     Ok((!captures_any).then_some(warning).into_iter().collect())
 }
@@ -122,7 +122,7 @@ fn waiting_for(record: &PreparationRecord, status: &proto::Capture) -> String {
 }
 
 fn unknown(scope: &Scope, catalog: &dyn Catalog) -> Error {
-    let tables = catalog.tables();
+    let tables = catalog.names();
     if scope.name.is_empty() {
         return not_found(
             Reason::SchemaNotFound,

@@ -14,7 +14,7 @@ use crate::{
     },
     error::{Class, Error, Reason, Result},
     pipeline::Source,
-    proto::{Dialect, Rule, TableDefinition},
+    proto::{Dialect, Rule, TableDefinition, TableName},
     rules::{self, Catalog, MAX_RULES, Rules},
 };
 
@@ -150,14 +150,14 @@ impl Plan {
 /// A dictionary as many rules are checked against it. Listing its tables is slow, so that is done once.
 struct CachedCatalog {
     catalog: Arc<dyn Catalog>,
-    tables: OnceLock<Vec<Arc<TableDefinition>>>,
+    names: OnceLock<Vec<TableName>>,
     /// A table rule needs the list only to suggest a name, which is wasted on a warning that will not be shown.
     hides_list: bool,
 }
 
 impl CachedCatalog {
     fn new(catalog: Arc<dyn Catalog>) -> Self {
-        Self { catalog, tables: OnceLock::new(), hides_list: false }
+        Self { catalog, names: OnceLock::new(), hides_list: false }
     }
 }
 
@@ -166,8 +166,8 @@ impl Catalog for CachedCatalog {
         self.catalog.table(owner, name)
     }
 
-    fn tables(&self) -> Vec<Arc<TableDefinition>> {
-        if self.hides_list { Vec::new() } else { self.tables.get_or_init(|| self.catalog.tables()).clone() }
+    fn names(&self) -> Vec<TableName> {
+        if self.hides_list { Vec::new() } else { self.names.get_or_init(|| self.catalog.names()).clone() }
     }
 
     fn scope(&self) -> Option<Vec<String>> {

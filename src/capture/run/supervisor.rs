@@ -264,7 +264,7 @@ fn announce(
     let mut ready = Vec::new();
     for &record in due {
         let prepared_scn = record.prepared_scn.max(scn);
-        for table in record.scope().tables(catalog) {
+        for table in catalog.definitions(record.scope().names(catalog)) {
             let covering = durable.preparations.covering(&table.object_owner, &table.object_name);
             let plan = durable.rules.compiled().plan(&table);
             if covering.is_some_and(|covering| covering.serial == record.serial) && plan.captures() {

@@ -3,15 +3,13 @@
 //! A *scope* is a table, a schema or everything, and has at most one record. A new record removes those of the scopes
 //! inside it, so the narrowest record that covers a table is also the latest.
 
-use std::sync::Arc;
-
 use prost::Message;
 
 use super::records::{self, PREPARATIONS, PreparationRecord, serial_key};
 use crate::{
     error::Result,
     lcr::Scn,
-    proto::{PreparationState, Rule, TableDefinition},
+    proto::{PreparationState, Rule, TableName},
     rules::Catalog,
     store::{Store, WriteBatch},
 };
@@ -36,19 +34,21 @@ impl Scope {
         self.owner.is_empty() || (self.owner == owner && (self.name.is_empty() || self.name == name))
     }
 
-    pub fn tables(&self, catalog: &dyn Catalog) -> Vec<Arc<TableDefinition>> {
+    /// The tables in it that exist.
+    pub fn names(&self, catalog: &dyn Catalog) -> Vec<TableName> {
         if !self.name.is_empty() {
-            return catalog.table(&self.owner, &self.name).into_iter().collect();
+            let name = TableName::new(&self.owner, &self.name);
+            return Vec::from_iter(catalog.definition(&name).map(|_| name));
         }
-        catalog.tables().into_iter().filter(|table| self.covers(&table.object_owner, &table.object_name)).collect()
+        catalog.names().into_iter().filter(|table| self.covers(&table.object_owner, &table.object_name)).collect()
     }
 
     /// As a filter of a listing, where a name without an owner is looked for in every schema.
-    pub fn matches(&self, catalog: &dyn Catalog) -> Vec<Arc<TableDefinition>> {
-        match self.owner.is_empty() && !self.name.is_empty() {
-            true => catalog.tables().into_iter().filter(|table| table.object_name == self.name).collect(),
-            false => self.tables(catalog),
+    pub fn matches(&self, catalog: &dyn Catalog) -> Vec<TableName> {
+        if self.owner.is_empty() && !self.name.is_empty() {
+            return catalog.names().into_iter().filter(|table| table.object_name == self.name).collect();
         }
+        self.names(catalog)
     }
 }
 

@@ -101,9 +101,11 @@ pub fn list_tables(service: &Service, request: ListTablesRequest) -> Result<List
         let cause = format!("SCN {} is before the oldest dictionary held, of SCN {first_scn}", request.scn);
         return Err(Error::new(Class::OutOfRange, Reason::BeforeFirstDictionary, cause));
     }
-    let found = Scope::new(&request.object_owner, &request.object_name).matches(&*source.catalog(as_of)?);
+    let catalog = source.catalog(as_of)?;
+    let mut names = Scope::new(&request.object_owner, &request.object_name).matches(&*catalog);
+    names.retain(|name| page.is_ahead(&table_key(&name.object_owner, &name.object_name)));
     let (tables, next_page_token) = page.of(
-        found,
+        catalog.definitions(names),
         |table| table_key(&table.object_owner, &table.object_name),
         |table| TableDefinition::clone(&table),
     );

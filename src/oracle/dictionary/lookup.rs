@@ -10,7 +10,12 @@ use super::{
     sys::{Sys, obj},
     table::Built,
 };
-use crate::{lcr::Scn, oracle::value::Charset, proto::TableDefinition, rules::Catalog};
+use crate::{
+    lcr::Scn,
+    oracle::value::Charset,
+    proto::{TableDefinition, TableName},
+    rules::Catalog,
+};
 
 impl Dictionary {
     pub(super) fn new(settings: Settings, rows: Rows) -> Self {
@@ -128,15 +133,18 @@ impl Dictionary {
 
 impl Catalog for Dictionary {
     fn table(&self, owner: &str, name: &str) -> Option<Arc<TableDefinition>> {
-        self.table_named(owner, name).map(|table| table.definition.clone())
+        let mut objects = self.rows.objects_named(self.rows.user_named(owner)?, name).map(|row| row.subject());
+        objects.find_map(|id| {
+            // What is built only for administration is not kept: it is many times the size of its rows.
+            let built = self.tables.get(&id)?.get().cloned().unwrap_or_else(|| self.build(id));
+            Some(built.user()?.definition.clone())
+        })
     }
 
-    fn tables(&self) -> Vec<Arc<TableDefinition>> {
-        // What is built only for a listing is not kept: it is many times the size of its rows.
-        let built = self.tables.iter().map(|(id, slot)| slot.get().cloned().unwrap_or_else(|| self.build(*id)));
-        let mut tables: Vec<_> = built.filter_map(|built| Some(built.user()?.definition.clone())).collect();
-        tables.sort_by(|a, b| (&a.object_owner, &a.object_name).cmp(&(&b.object_owner, &b.object_name)));
-        tables
+    fn names(&self) -> Vec<TableName> {
+        let mut names: Vec<_> = self.tables.keys().filter_map(|id| self.user_table_name(*id)).collect();
+        names.sort_by(|a, b| (&a.object_owner, &a.object_name).cmp(&(&b.object_owner, &b.object_name)));
+        names
     }
 
     fn scope(&self) -> Option<Vec<String>> {

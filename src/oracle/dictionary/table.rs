@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     oracle::value::ValueType,
-    proto::{Dialect, TableDefinition},
+    proto::{Dialect, TableDefinition, TableName},
 };
 
 /// Bits of OBJ$.FLAGS.
@@ -43,12 +43,28 @@ impl Built {
     }
 }
 
+/// A table's rows of OBJ$, USER$ and TAB$.
+struct TableRows<'a> {
+    object: Row<'a>,
+    owner: Row<'a>,
+    storage: Option<Row<'a>>,
+    /// Which of the followed SYS tables it is, if any.
+    sys: Option<Sys>,
+}
+
 impl Dictionary {
     pub(super) fn build(&self, id: u32) -> Built {
         self.try_build(id).unwrap_or(Built::NeverCaptured)
     }
 
-    fn try_build(&self, id: u32) -> Option<Built> {
+    /// The name of a table that would be built as a user's.
+    pub(super) fn user_table_name(&self, id: u32) -> Option<TableName> {
+        let table = self.table_rows(id).filter(|table| table.sys.is_none())?;
+        Some(TableName::new(table.owner.name(), table.object.name()))
+    }
+
+    /// `None` if the table is never captured.
+    fn table_rows(&self, id: u32) -> Option<TableRows<'_>> {
         let is_table = |object: &Row| object.get(obj::TYPE) == Some(TABLE) && self.rows.is_stored_here(object);
         let object = self.rows.one(Sys::Obj, id).filter(is_table)?;
         let owner = self.rows.one(Sys::User, object.get(obj::OWNER)?)?;
@@ -59,7 +75,11 @@ impl Dictionary {
         }
         // An overflow segment stands for its table.
         self.rows.home(id).filter(|home| home.0 == id)?;
+        Some(TableRows { object, owner, storage, sys })
+    }
 
+    fn try_build(&self, id: u32) -> Option<Built> {
+        let TableRows { object, owner, storage, sys } = self.table_rows(id)?;
         let mut columns = columns::build(&self.rows, &self.settings, id);
         let mut definition = TableDefinition {
             object_owner: owner.name().to_owned(),

@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::*;
 use crate::proto::{
-    Column, ColumnDefinition, CommandType, LogGroup, RowLcr, Transformation, ValueKind, column::Value,
+    Column, ColumnDefinition, CommandType, LogGroup, RowLcr, TableName, Transformation, ValueKind, column::Value,
     transformation::Action,
 };
 
@@ -163,11 +163,11 @@ struct Tables(Vec<TableDefinition>, Option<Vec<String>>);
 
 impl Catalog for Tables {
     fn table(&self, owner: &str, name: &str) -> Option<Arc<TableDefinition>> {
-        self.tables().into_iter().find(|table| table.object_owner == owner && table.object_name == name)
+        self.0.iter().find(|table| table.object_owner == owner && table.object_name == name).cloned().map(Arc::new)
     }
 
-    fn tables(&self) -> Vec<Arc<TableDefinition>> {
-        self.0.iter().cloned().map(Arc::new).collect()
+    fn names(&self) -> Vec<TableName> {
+        self.0.iter().map(|table| TableName::new(&table.object_owner, &table.object_name)).collect()
     }
 
     fn scope(&self) -> Option<Vec<String>> {

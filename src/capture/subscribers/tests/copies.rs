@@ -20,8 +20,8 @@ impl Catalog for TwoTables {
         Some(Arc::new(TableDefinition { object_owner: "S".into(), object_name: name.into(), ..Default::default() }))
     }
 
-    fn tables(&self) -> Vec<Arc<TableDefinition>> {
-        ["A", "B"].iter().filter_map(|name| self.table("S", name)).collect()
+    fn names(&self) -> Vec<TableName> {
+        vec![TableName::new("S", "A"), TableName::new("S", "B")]
     }
 
     fn scope(&self) -> Option<Vec<String>> {

@@ -163,7 +163,7 @@ impl Database {
         if self.dictionary.settings.header.scope.is_none() {
             let fresh = Snapshot::parse(self.spool().as_bytes(), "").unwrap().dictionary;
             let [followed, fresh] = [&self.dictionary, &fresh].map(|dictionary| {
-                let mut tables: Vec<_> = dictionary.catalog().tables().into_iter().map(Arc::unwrap_or_clone).collect();
+                let mut tables: Vec<_> = dictionary.catalog().tables().map(Arc::unwrap_or_clone).collect();
                 tables.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.column_id = 0);
                 tables
             });

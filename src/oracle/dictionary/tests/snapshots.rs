@@ -89,7 +89,7 @@ fn a_real_checkpoint_is_read() {
     assert_eq!(table.columns[1].value_type, ValueType::Text(Charset::from_name("ZHS16GBK")));
     assert_eq!(table.definition.primary_key, ["ID"]);
     assert_eq!(table.definition.log_groups[0].columns, ["ID", "NAME"]);
-    assert_eq!(dictionary.catalog().tables(), std::slice::from_ref(&table.definition));
+    assert_eq!(Vec::from_iter(dictionary.catalog().tables()), std::slice::from_ref(&table.definition));
 }
 
 fn checkpoint() -> Value {
