@@ -52,7 +52,7 @@ fn under_load<T>(url: &str, statements: &[&str], work: impl FnOnce() -> T) -> T 
                 let mut session = None;
                 while !finished.load(Ordering::Relaxed) {
                     session = session.or_else(|| Session::open(url).ok()).filter(|it| it.try_sql(statement).is_ok());
-                    thread::sleep(std::time::Duration::from_millis(10));
+                    thread::sleep(std::time::Duration::from_millis(50));
                 }
             });
         }

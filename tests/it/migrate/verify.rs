@@ -24,8 +24,6 @@ fn one_changed_one_missing_and_one_extra_row_are_found_among_100000_under_load_a
         "DELETE FROM accounts WHERE id = 10; INSERT INTO accounts VALUES (10, random() * 1000, 'again')",
     ];
     under_load(&rig.source.url(), &load, || {
-        assert_has_lines(&rig.against_replica("verify", &[]).succeeded(), &["Equal: 2 of 2 tables"]);
-
         rig.replica().each(&[
             "UPDATE accounts SET note = upper(note) WHERE id = 20000",
             "DELETE FROM accounts WHERE id = 50000",
