@@ -270,7 +270,10 @@ impl Builder {
         if end.ending == Ending::Rollback {
             self.discard(transaction, Outcome::Undone, output);
             return self.release_held(output);
-        } else if end.ending == Ending::Unreadable && transaction.is_relevant() {
+        } else if end.ending == Ending::Unreadable
+            && (transaction.is_relevant()
+                || self.pending.parallel.has_relevant_child(end.xid, &mut self.pending.transactions))
+        {
             transaction.fail("its end does not say whether it committed".to_owned(), transaction.has_system_changes);
         }
         if key.scn > self.bounds.replayed_scn && end.unix_time.is_some() {

@@ -66,6 +66,12 @@ impl ParallelDml {
         *self.children.get(&child)?
     }
 
+    /// Whether the end of `parent` decides on changes that matter, although it may have none of its own.
+    pub fn has_relevant_child(&self, parent: Xid, open: &mut Transactions) -> bool {
+        let mut children = self.children.iter().filter(|(_, its_parent)| **its_parent == Some(parent));
+        children.any(|(child, _)| open.find(*child).is_some_and(|child| child.is_relevant()))
+    }
+
     pub fn add_child(&mut self, child: Xid, parent: Xid) {
         self.children.insert(child, Some(parent));
     }

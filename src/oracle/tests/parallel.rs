@@ -1,5 +1,5 @@
 use super::{
-    capture::{Capture, assert_stream},
+    capture::{Capture, assert_abort, assert_stream},
     script::{Script, T, Tx},
 };
 use crate::oracle::checkpoint::{self, State};
@@ -60,6 +60,18 @@ fn a_child_that_is_rolled_back_gives_nothing() {
     script.record([CHILDREN[1].commit_as_child(scn)]);
     let capture = assert_stream(&script, &["Insert T 2", "Commit 1.1.1"]);
     assert_eq!(capture.counters.outcomes.unwrap().undone, 1);
+}
+
+#[test]
+fn a_parent_whose_end_is_unreadable_does_not_commit_its_children() {
+    let mut script = Script::new();
+    script.record([PARENT.begin(), CHILDREN[0].begin_under(PARENT)]);
+    script.record(CHILDREN[0].insert(T, 1));
+    let mut end = PARENT.rollback();
+    end.fields[0].truncate(16);
+    script.record([end]);
+    script.record([CHILDREN[0].rollback()]);
+    assert_abort(&script, false, &[], "does not say whether it committed");
 }
 
 #[test]
