@@ -77,7 +77,8 @@ impl Progress for Builder {
         ReadProgress {
             scanned_scn: self.scanned_scn(),
             scanned_time: timestamp(self.position.last_commit_time),
-            caught_up: self.position.caught_up,
+            // Commits that wait for the children of a parallel statement are read, and not delivered.
+            caught_up: self.position.caught_up && self.pending.parallel.held().next().is_none(),
             waiting_for: self.position.waiting_for.clone().unwrap_or_default(),
             open_transactions: self.pending.all().count() as u64,
             oldest_transaction: oldest.map(Transaction::describe),

@@ -75,6 +75,17 @@ fn a_parent_whose_end_is_unreadable_does_not_commit_its_children() {
 }
 
 #[test]
+fn a_capture_is_not_caught_up_while_it_holds_commits_back() {
+    let script = statement(false);
+    let mut capture = Capture::new(&script);
+    // Up to the first child's end.
+    capture.run(&script.logs[..script.logs.len() - 3]).unwrap();
+    assert!(capture.stream().is_empty() && !capture.progress.caught_up);
+    capture.run(&script.logs).unwrap();
+    assert!(capture.progress.caught_up);
+}
+
+#[test]
 fn an_upgrade_anywhere_in_a_parallel_statement_loses_no_row_and_repeats_none() {
     let script = statement(true);
     for (count, has_checkpoint) in (1..script.logs.len()).flat_map(|count| [(count, true), (count, false)]) {
