@@ -143,6 +143,7 @@ pub enum Reason {
     NoForceLogging,
     NoSupplementalLogging,
     SettingsUnknown,
+    UnknownObject,
     SnapshotTooOld,
     StaleDictionary,
     UndecodableChange,

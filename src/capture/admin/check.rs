@@ -28,12 +28,22 @@ pub fn findings(capture: &Capture, apply_side: &ApplySide) -> Result<Vec<Finding
         let message = format!("the capture has aborted: {}. {}", error.message, error.remedy);
         findings.push(finding(Severity::Warning, Reason::CaptureAborted, message));
     }
-    if let Some(progress) = status(capture).progress
-        && !progress.caught_up
-        && !progress.waiting_for.is_empty()
-    {
+    let progress = status(capture).progress.unwrap_or_default();
+    if !progress.caught_up && !progress.waiting_for.is_empty() {
         let message = format!("the capture is waiting for {}", progress.waiting_for);
         findings.push(finding(Severity::Warning, Reason::CaptureStalled, message));
+    }
+    for unknown in &progress.unknown_objects {
+        let object = match unknown.object_id {
+            0 => format!("data object {}", unknown.data_object_id),
+            id => format!("object {id}"),
+        };
+        let message = format!(
+            "{} committed changes to {object} were not captured, because the dictionary does not list it. \
+             Load a fresh snapshot, and copy the table again if it is one that you capture",
+            unknown.changes
+        );
+        findings.push(finding(Severity::Warning, Reason::UnknownObject, message));
     }
     findings.extend(of_subscribers(capture));
     findings.sort_by_key(|finding| Reverse(finding.severity));
