@@ -15,7 +15,7 @@ pub fn describe_tables(capture: &Capture, object_ids: &[u64]) -> Result<(SchemaO
         None => {
             let catalog = source.catalog(None)?;
             let wanted: std::collections::HashSet<_> = object_ids.iter().collect();
-            let tables = catalog.tables().into_iter().filter(|table| {
+            let tables = catalog.tables().filter(|table| {
                 rules.captures(&table.object_owner, &table.object_name)
                     && (wanted.is_empty() || wanted.contains(&table.object_id))
             });
