@@ -118,7 +118,10 @@ impl Applier<'_> {
                 None => drop(waiting.insert(object_id)),
                 Some(description) => {
                     let scn = description.overview.end_scn.max(table.map_or(0, |table| table.loaded_scn));
-                    let is_final = self.has_reached(scn);
+                    // A table that awaits its copy may still use a type that is to be dropped.
+                    let is_held_up =
+                        object_id == SHARED && self.state.tables().values().any(|table| table.phase == Phase::Stale);
+                    let is_final = self.has_reached(scn) && !is_held_up;
                     if !is_final {
                         waiting.insert(object_id);
                     }
