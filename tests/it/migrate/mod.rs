@@ -1,6 +1,8 @@
 //! `tailrace verify`, `tailrace cutover`, what subscribers report, and whole migrations.
 
+mod application;
 mod cutover;
+mod guide;
 mod reports;
 mod verify;
 
