@@ -191,7 +191,8 @@ impl Applier<'_> {
         for Table { definition, .. } in self.state.tables().values() {
             if TableName::of(definition) == target.name {
                 return Ok(true);
-            } else if TableName::in_lower_case(definition).as_ref() == Some(&target.name)
+            }
+            if TableName::in_lower_case(definition).as_ref() == Some(&target.name)
                 && Target::read(&mut self.database, definition).await?.is_some_and(|other| other.oid == target.oid)
             {
                 return Ok(true);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Options, SchemaDifference, Sides,
-    progress::{Patience, capture_cause, timed_out},
+    progress::{Until, capture_cause, timed_out},
     schema,
     sequences::{self, Sequences},
 };
@@ -50,7 +50,7 @@ async fn run(options: &Options, step: &mut &'static str) -> Result<Cutover> {
     let start = commit_point(&mut sides, began).await?;
     let watched = Instant::now();
     *step = "waiting for apply";
-    sides.wait_for_apply(start.scn, Patience::UntilTimeout).await?;
+    sides.wait_for_apply(start.scn, Until::Timeout).await?;
 
     *step = "setting the sequences";
     let request = InspectSourceRequest { schema: true, sequences: true, ..Default::default() };

@@ -25,7 +25,7 @@ pub use self::{
     cutover::{Cutover, cut_over},
     schema::SchemaDifference,
 };
-use self::{progress::Patience, round::Round, service::Service};
+use self::{progress::Until, round::Round, service::Service};
 use super::{database::Database, names::TableName};
 use crate::{
     client::Connection,
@@ -128,7 +128,7 @@ async fn run_rounds(
                 return Ok(true);
             }
             // Apply is held for less time, and the source's snapshot too, if it has caught up before.
-            sides.wait_for_apply(source.activity.scn, Patience::UntilSettled).await?;
+            sides.wait_for_apply(source.activity.scn, Until::Settled).await?;
             let dialect = source.activity.dialect();
             let repairs = to_repair.is_some();
             Round { sides, checks, dialect, tables, repairs, is_last, results }.run().await

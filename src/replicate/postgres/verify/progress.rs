@@ -24,13 +24,13 @@ const OURS: &str = "capture = $1 AND subscriber = $2";
 const APPLY_LOCK: &str = "hashtextextended('tailrace apply ' || $1 || '/' || $2, 0)";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum Until {
     /// For the stream alone, and not for an apply that is not running.
-    UntilPosition,
+    Position,
     /// For copies and indexes too.
-    UntilSettled,
+    Settled,
     /// As that, and for apply to be started.
-    UntilTimeout,
+    Timeout,
 }
 
 /// What apply has stored about its tables.
@@ -60,8 +60,8 @@ impl Loads {
 }
 
 impl Sides<'_> {
-    /// Returns when apply has every commit up to `scn`, or is not running and `patience` allows that.
-    pub async fn wait_for_apply(&mut self, scn: Scn, patience: Patience) -> Result<()> {
+    /// Returns when apply has every commit up to `scn`, or is not running and `until` allows that.
+    pub async fn wait_for_apply(&mut self, scn: Scn, until: Until) -> Result<()> {
         let began = Instant::now();
         let mut explained = String::new();
         loop {
@@ -69,14 +69,14 @@ impl Sides<'_> {
             if is_running {
                 self.apply_seen = Instant::now();
             }
-            let may_leave_apply = patience != Patience::UntilTimeout && self.apply_seen.elapsed() > RESTART_ALLOWANCE;
+            let may_leave_apply = until != Until::Timeout && self.apply_seen.elapsed() > RESTART_ALLOWANCE;
             let cause = match self.position_and_backlog(scn).await? {
                 None if may_leave_apply => return Err(self.never_applied()),
                 None => "apply has not finished its first copy".to_owned(),
                 Some(backlog) if !backlog.scanned => capture_cause(&backlog, &format!("up to SCN {scn}"))?,
                 Some(_) if may_leave_apply => return Ok(()),
                 Some(backlog) if backlog.pending => format!("apply has not reached SCN {scn}"),
-                Some(_) if patience == Patience::UntilPosition => return Ok(()),
+                Some(_) if until == Until::Position => return Ok(()),
                 Some(_) => match self.unfinished_work().await? {
                     Some(work) => work,
                     None => return Ok(()),

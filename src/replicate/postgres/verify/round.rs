@@ -10,7 +10,7 @@ use super::{
     compare::Comparison,
     destination_name, get,
     load::Loader,
-    progress::{Loads, Patience, timed_out},
+    progress::{Loads, Until, timed_out},
     service::{Hold, failure},
 };
 use crate::{
@@ -74,7 +74,7 @@ impl Round<'_> {
         let Some((mut definition, scn)) = copy.next_table().await? else { return Ok(true) };
         let mut table_scn = scn;
         hold.move_to(scn).await?;
-        self.sides.wait_for_apply(scn, Patience::UntilPosition).await?;
+        self.sides.wait_for_apply(scn, Until::Position).await?;
         let standing = self.take_standing(scn).await?;
         if self.repairs {
             hold.confirm().await?

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Sides, get, progress::Patience, service::Inspection};
+use super::{Sides, get, progress::Until, service::Inspection};
 use crate::{
     error::Result,
     pgclient::inventory,
@@ -44,7 +44,7 @@ pub async fn compare_settled(sides: &mut Sides<'_>) -> Result<Vec<SchemaDifferen
     loop {
         // The SCN of an inspection is taken before its inventory.
         let scn = sides.service.inspect(InspectSourceRequest::default()).await?.activity.scn;
-        sides.wait_for_apply(scn, Patience::UntilSettled).await?;
+        sides.wait_for_apply(scn, Until::Settled).await?;
         let differences = compare(sides, &source).await?;
         if differences.iter().all(|difference| difference.is_note) || attempts == MOST_ATTEMPTS {
             return Ok(differences);
