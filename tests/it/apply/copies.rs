@@ -225,6 +225,23 @@ fn a_dumped_schema_keeps_its_indexes_and_foreign_keys_whoever_loads_it() {
 }
 
 #[test]
+fn a_recopy_does_not_cascade_to_other_tables() {
+    const TABLES: &str = "CREATE TABLE parent (id int PRIMARY KEY);
+        CREATE TABLE child (id int PRIMARY KEY REFERENCES parent ON DELETE CASCADE)";
+    let setup = Replication::start(&format!("{TABLES}; INSERT INTO parent VALUES (1); INSERT INTO child VALUES (1)"));
+    setup.source.session().each(&["CREATE ROLE plain LOGIN", "CREATE DATABASE checked OWNER plain"]);
+    let (url, replica) = (setup.source.url_for("plain", "checked"), setup.source.session_for("plain", "checked"));
+    replica.sql(TABLES);
+    let mut apply = Process::spawn(&mut setup.server.command(&["apply", "shop", "--to", &url]));
+    converge(&setup.source.session(), &replica, &mut apply);
+    apply.terminate().succeeded();
+
+    run(&mut setup.server.command(&["apply", "shop", "--to", &url, "--recopy", "public.parent"]))
+        .failed_with("child_id_fkey of public.child");
+    assert_eq!(replica.sql("SELECT count(*) FROM child"), ["1"]);
+}
+
+#[test]
 fn a_copy_makes_do_with_the_connections_that_it_is_allowed() {
     let setup = Replication::start(BIG);
     setup.source.session().each(&["CREATE ROLE few LOGIN CONNECTION LIMIT 2", "ALTER DATABASE replica OWNER TO few"]);

@@ -3,8 +3,11 @@
 //! Tables of different SCNs would then fail those checks, so they are all loaded in one transaction.
 
 use crate::{
-    error::Result,
-    replicate::postgres::{database::Database, failure::refused},
+    error::{Reason, Result},
+    replicate::{
+        failure::stop,
+        postgres::{database::Database, failure::refused, target::Target},
+    },
 };
 
 const CHECKED: &str = "
@@ -17,6 +20,24 @@ const STATEMENTS: &str = "
         format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(k.oid)),
         format('COMMENT ON CONSTRAINT %I ON %s IS %L', conname, conrelid::regclass,
                obj_description(k.oid, 'pg_constraint'))";
+
+/// Those by which a delete from a table would change the rows of another.
+const CASCADING: &str = "
+    SELECT format('%I of %s', conname, conrelid::regclass) FROM pg_constraint
+    WHERE contype = 'f' AND confrelid = $1::oid AND confdeltype IN ('c', 'n', 'd')
+        AND coalesce(pg_partition_root(conrelid)::oid, conrelid) <> confrelid
+        AND current_setting('session_replication_role') <> 'replica'
+    ORDER BY conparentid, oid LIMIT 1";
+
+/// Fails if emptying a table would change other tables, which its copy would not put right.
+pub async fn refuse_cascade(database: &mut Database, target: &Target) -> Result<()> {
+    let Some(row) = database.query(CASCADING, &[&target.oid]).await?.pop() else { return Ok(()) };
+    let key: String = row.try_get(0).map_err(refused)?;
+    let cause = format!("deleting its rows would change another table, through the foreign key {key}");
+    Err(stop(Reason::DestinationRefused, cause).remedy(
+        "GRANT SET ON PARAMETER session_replication_role TO the user; or drop the foreign key until the copy is done",
+    ))
+}
 
 #[derive(Default)]
 pub struct ForeignKeys {

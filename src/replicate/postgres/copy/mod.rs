@@ -224,6 +224,9 @@ impl Applier<'_> {
         let stale = state.tables().get(&stream_name(definition)).filter(|table| table.phase == Phase::Stale);
         let is_empty = target.is_empty(database).await?;
         if (is_first && options.stream.start_over) || stale.is_some() {
+            if target.is_referenced && !is_empty {
+                foreign_keys::refuse_cascade(database, &target).await?;
+            }
             schema::truncate(database, &target).await?;
         } else if !is_empty {
             return Err(has_rows(&target, is_first));
