@@ -38,7 +38,7 @@ const BEGIN: &str = "BEGIN; SELECT pg_logical_emit_message(true, 'tailrace.tag',
 /// one, and so finds its rows through the index.
 const SETTINGS: &str = "
     SET search_path = pg_catalog, pg_temp; SET row_security = off; SET client_min_messages = warning;
-    SET plan_cache_mode = force_generic_plan; SET random_page_cost = 1.1; SET jit = off;
+    SET plan_cache_mode = force_generic_plan; SET random_page_cost = 1.1; SET jit = off; SET quote_all_identifiers = off;
     SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
