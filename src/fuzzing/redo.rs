@@ -114,7 +114,11 @@ fn names<T: ValueEnum + 'static>() -> impl Iterator<Item = String> {
 fn seeds() -> Vec<Parts> {
     let shapes = names::<Shape>().map(|shape| format!("--rows 6 --ddl-every 1 --shape {shape}"));
     let scenarios = names::<Scenario>().map(|scenario| format!("--rows 3 --scenario {scenario}"));
-    let faults = names::<Fault>().map(|fault| format!("--rows 1 --fault {fault}"));
+    // A seed must give LCRs, and no flag gets a capture past these.
+    let fatal = ["encrypted-dictionary", "replaced-container", "resetlogs"];
+    let faults = names::<Fault>()
+        .filter(|fault| !fatal.contains(&fault.as_str()))
+        .map(|fault| format!("--rows 1 --fault {fault}"));
     let mixes = (1..=12).map(|seed| format!("--rows 6 --workload mixed --seed {seed}"));
     let statements = (2..=7).map(|seed| format!("--rows 8 --ddl-every 1 --shape ddl --seed {seed}"));
     let cases = shapes.chain(scenarios).chain(faults).chain(mixes).chain(statements).map(|flags| simulate(&flags));
