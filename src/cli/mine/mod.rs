@@ -149,6 +149,7 @@ fn report(outcome: &Outcome, partial: bool) -> Result<()> {
     } = outcome;
     print::warnings(warnings);
     if *held_back > 0 && !partial {
+        let awaited_log = if awaited_log.is_empty() { "the next log" } else { awaited_log };
         let cause = format!(
             "{} held back, because {awaited_log} is missing",
             print::counted(*held_back, "committed transaction")
@@ -162,7 +163,11 @@ fn report(outcome: &Outcome, partial: bool) -> Result<()> {
         (open.len() as u64, format!("transactions still open when the logs end ({ids})")),
         (*before_start, "transactions that commit before the start SCN".to_owned()),
         (*without_begin, "transactions that began before the first log".to_owned()),
-        (*held_back, "transactions that commit after the logs of another thread end".to_owned()),
+        (
+            *held_back,
+            "transactions that commit after the logs of another thread end, or before a parallel statement does"
+                .to_owned(),
+        ),
         (counters.skipped_changes, "changes that were skipped".to_owned()),
         (counters.skipped_transactions, "transactions that were skipped".to_owned()),
     ];

@@ -114,7 +114,10 @@ impl Builder {
     }
 
     pub fn left_out(&self) -> LeftOut {
-        self.committer.left_out
+        let mut left_out = self.committer.left_out;
+        // Commits that wait for the children of a parallel statement.
+        left_out.held_back += self.pending.parallel.held().count() as u64;
+        left_out
     }
 
     /// Returns early, with the number of ends that it has handled, when the rest has to be prepared again.

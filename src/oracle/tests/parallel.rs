@@ -1,8 +1,17 @@
 use super::{
-    capture::{Capture, assert_abort, assert_stream},
+    capture::{Capture, Queue, assert_abort, assert_stream},
     script::{Script, T, Tx},
 };
-use crate::oracle::checkpoint::{self, State};
+use crate::{
+    fuzzing::harness,
+    oracle::{
+        checkpoint::{self, State},
+        dictionary::Snapshot,
+        mining::Mining,
+    },
+    pipeline::Window,
+    rules::Rules,
+};
 
 const PARENT: Tx = Tx(1);
 const CHILDREN: [Tx; 2] = [Tx(2), Tx(3)];
@@ -83,6 +92,25 @@ fn a_capture_is_not_caught_up_while_it_holds_commits_back() {
     assert!(capture.stream().is_empty() && !capture.progress.caught_up);
     capture.run(&script.logs).unwrap();
     assert!(capture.progress.caught_up);
+}
+
+#[test]
+fn mining_counts_the_commits_that_it_holds_back() {
+    let script = statement(false);
+    let held_back = |logs: &[Vec<u8>]| {
+        let directory = tempfile::tempdir().unwrap();
+        for (index, log) in logs.iter().enumerate() {
+            std::fs::write(directory.path().join(format!("{index}.arc")), log).unwrap();
+        }
+        let snapshot = Snapshot::parse(script.snapshot.as_bytes(), "").unwrap();
+        let mining = Mining::new(snapshot, vec![directory.path().into()], false).unwrap();
+        let output = (Box::new(Queue::default()) as _, Window::default());
+        let run = harness::run(Rules::everything(), false);
+        mining.run(&run, true, output, &mut harness::Checkpointer).unwrap().left_out.held_back
+    };
+    // Up to the first child's end.
+    assert!(held_back(&script.logs[..script.logs.len() - 3]) > 0);
+    assert_eq!(held_back(&script.logs), 0);
 }
 
 #[test]
