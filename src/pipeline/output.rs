@@ -79,6 +79,8 @@ pub struct Output {
     open: Option<Open>,
     /// The start of the open transaction's latest LCR: its position, then the fields of its header.
     prefix: Vec<u8>,
+    /// The part of `prefix` that every transaction has: room for the position, and the database's name.
+    fixed_length: usize,
     position_width: usize,
     spare: Chunk,
 }
@@ -92,9 +94,15 @@ struct Open {
 
 /// The position's key and length come first in `Output::prefix`.
 const POSITION_AT: usize = 2;
+// The fields of google.protobuf.Timestamp.
+const TIMESTAMP_SECONDS: u8 = 1;
+const TIMESTAMP_NANOS: u8 = 2;
 
 impl Output {
     pub fn new(sink: Box<dyn Sink>, database: &str, position_width: usize, window: Window) -> Self {
+        let mut prefix = vec![wire::delimited_key(field::POSITION), position_width as u8];
+        prefix.resize(POSITION_AT + position_width, position::LOWEST_DIGIT);
+        wire::put_bytes(&mut prefix, field::SOURCE_DATABASE, database.as_bytes());
         Self {
             counters: Counters::default(),
             sink,
@@ -105,7 +113,8 @@ impl Output {
             sealed_scn: window.after_scn,
             window,
             open: None,
-            prefix: Vec::new(),
+            fixed_length: prefix.len(),
+            prefix,
             position_width,
             spare: Chunk::default(),
         }
@@ -147,26 +156,31 @@ impl Output {
 
     fn write_prefix(&mut self, header: &Header<'_>) {
         let prefix = &mut self.prefix;
-        prefix.clear();
-        prefix.extend_from_slice(&[wire::delimited_key(field::POSITION), self.position_width as u8]);
-        prefix.extend_from_slice(header.commit_key);
-        prefix.resize(POSITION_AT + self.position_width, position::LOWEST_DIGIT);
-        wire::put_bytes(prefix, field::SOURCE_DATABASE, self.database.as_bytes());
+        prefix.truncate(self.fixed_length);
+        let (commit_key, rest) = prefix[POSITION_AT..][..self.position_width].split_at_mut(header.commit_key.len());
+        commit_key.copy_from_slice(header.commit_key);
+        rest.fill(position::LOWEST_DIGIT);
         wire::put_bytes(prefix, field::TRANSACTION_ID, header.transaction_id.as_bytes());
         wire::put_uint(prefix, field::COMMIT_SCN, header.commit_scn);
         if let Some(time) = header.commit_time {
             let start = wire::open(prefix, field::COMMIT_TIME);
-            time.encode_raw(prefix);
+            if time.seconds != 0 {
+                wire::put_uint(prefix, TIMESTAMP_SECONDS, time.seconds as u64);
+            }
+            if time.nanos != 0 {
+                wire::put_uint(prefix, TIMESTAMP_NANOS, time.nanos as u64);
+            }
             wire::close(prefix, start);
         }
         let Session { user_name, transaction_name, tag } = header.session;
-        let attributes = [
-            (field::TAG, tag.as_slice()),
-            (field::USER_NAME, user_name.as_bytes()),
-            (field::TRANSACTION_NAME, transaction_name.as_bytes()),
-        ];
-        for (field, value) in attributes.into_iter().filter(|(_, value)| !value.is_empty()) {
-            wire::put_bytes(prefix, field, value);
+        if !tag.is_empty() {
+            wire::put_bytes(prefix, field::TAG, tag);
+        }
+        if !user_name.is_empty() {
+            wire::put_bytes(prefix, field::USER_NAME, user_name.as_bytes());
+        }
+        if !transaction_name.is_empty() {
+            wire::put_bytes(prefix, field::TRANSACTION_NAME, transaction_name.as_bytes());
         }
     }
 

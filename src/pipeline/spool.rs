@@ -145,6 +145,7 @@ impl Scratch {
         }
     }
 
+    #[inline]
     pub fn release(&mut self, mut spool: Spool) {
         self.truncate(&mut spool, 0);
         match spool.tail.capacity() {

@@ -165,7 +165,7 @@ impl Transaction {
         Some(&self.contexts[index].1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(self, scratch: &mut Scratch) {
         scratch.release(self.spool);
         if self.has_lob_data {

@@ -70,6 +70,10 @@ impl Transactions {
         {
             return Err(never_ended(earlier.get().xid, xid));
         }
+        // The usual case, apart so that the transaction is built in place.
+        if restored.is_empty() {
+            return Ok(entry.insert_entry(Transaction::new(xid, None)).into_mut());
+        }
         Ok(entry.insert_entry(restored.remove(&xid).unwrap_or_else(|| Transaction::new(xid, None))).into_mut())
     }
 

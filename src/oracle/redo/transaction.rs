@@ -89,6 +89,7 @@ impl Xid {
     }
 
     /// As `Display`, at the speed that one-row transactions need.
+    #[inline]
     pub fn format(self, text: &mut String) {
         let mut digits = itoa::Buffer::new();
         for part in [self.slot.0 >> 16, self.slot.0 & 0xFFFF] {
