@@ -125,8 +125,6 @@ impl<'de> Visitor<'de> for &mut Content {
             if let Some(sys) = Sys::ALL.into_iter().find(|sys| !key.is_empty() && sys.layout().checkpoint_key == key) {
                 self.arrays.push(sys);
                 map.next_value_seed(Array(sys, &mut self.loader))?;
-            } else if key.starts_with("xdb-") {
-                map.next_value::<IgnoredAny>()?;
             } else {
                 let value = match key.as_str() {
                     "scn" => typed::<u64, _>(&mut map)?,
@@ -138,7 +136,12 @@ impl<'de> Visitor<'de> for &mut Content {
                     "context" | "con-name" | "db-timezone" | "nls-character-set" | "nls-nchar-character-set" => {
                         typed::<String, _>(&mut map)?
                     }
-                    _ => map.next_value()?,
+                    "db-block-checksum" => typed::<Option<String>, _>(&mut map)?,
+                    "schema-ref-scn" => typed::<Option<u64>, _>(&mut map)?,
+                    _ => {
+                        map.next_value::<IgnoredAny>()?;
+                        continue;
+                    }
                 };
                 self.others.insert(key, value);
             }
@@ -213,7 +216,8 @@ impl<'de> Visitor<'de> for Element {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row<'de>, A::Error> {
         let layout = self.0.layout();
-        let (mut row, mut row_id) = (Row::new(RowId::default()), None);
+        let mut row = Row::new(RowId::default());
+        let mut row_id = None;
         while let Some(key) = map.next_key::<String>()? {
             let place = layout.numbers.iter().position(|number| !key.is_empty() && number.checkpoint_key == key);
             match (&*key, place) {

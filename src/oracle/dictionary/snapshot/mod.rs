@@ -9,6 +9,9 @@ use std::{
     path::Path,
 };
 
+use bytesize::ByteSize;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 use super::{
     Dictionary, Facts,
     objects::Part,
@@ -22,6 +25,8 @@ use crate::{
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
+/// Far above the longest record, which is a checkpoint's list of users.
+const MAX_RECORD_BYTES: usize = 4 << 20;
 
 pub struct Snapshot {
     pub facts: Facts,
@@ -43,10 +48,16 @@ impl Snapshot {
 
     /// The file is read in pieces, because it is several times the size of the rows that are kept of it.
     pub(super) fn read(file: &mut dyn Read, charset_override: Option<Charset>) -> Result<Self> {
-        let mut text = in_utf8(file).map_err(unreadable)?;
-        let (mut header, rows) = match text.fill_buf().map_err(unreadable)?.trim_ascii_start() {
-            [b'{', ..] => checkpoint::read(text)?,
-            _ => spool::read(text, charset_override)?,
+        // Windows tools add a byte order mark, and PowerShell's redirection writes UTF-16.
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        let mut start = Vec::new();
+        text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start).map_err(unreadable)?;
+        let text = start.as_slice().chain(text);
+        let (mut header, rows) = if start.trim_ascii_start().starts_with(b"{") {
+            checkpoint::read(Records::buffered(text, b'}'))?
+        } else {
+            let line_end = if start.contains(&b'\n') { b'\n' } else { b'\r' };
+            spool::read(Records::buffered(text, line_end).split(line_end), charset_override)?
         };
         header.highest_object_id = rows.subjects(Sys::Obj).next_back().unwrap_or(0);
         // The file marks segments, which can be those of partitions, indexes and LOBs.
@@ -61,22 +72,36 @@ impl Snapshot {
     }
 }
 
-/// Windows tools add a byte order mark, and PowerShell's redirection writes UTF-16.
-fn in_utf8(file: &mut dyn Read) -> io::Result<BufReader<Box<dyn Read + '_>>> {
-    // Read ahead, since a pipe may give the mark, or the spaces before the first record, a byte at a time.
-    let mut start = Vec::new();
-    file.take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
-    let text: Box<dyn Read> = match encoding_rs::Encoding::for_bom(&start) {
-        Some((encoding, _)) if encoding != encoding_rs::UTF_8 => {
-            file.read_to_end(&mut start)?;
-            Box::new(io::Cursor::new(encoding.decode(&start).0.into_owned()))
+/// Fails at a record that does not end. Both parsers hold a record whole, so a wrong file could take all memory.
+struct Records<R> {
+    text: R,
+    end: u8,
+    unended_bytes: usize,
+}
+
+impl<R: Read> Records<R> {
+    fn buffered(text: R, end: u8) -> BufReader<Self> {
+        BufReader::with_capacity(BUFFER_BYTES, Self { text, end, unended_bytes: 0 })
+    }
+}
+
+impl<R: Read> Read for Records<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.text.read(buffer)?;
+        let after_last_end = buffer[..length].iter().rev().position(|byte| *byte == self.end);
+        self.unended_bytes = after_last_end.unwrap_or(self.unended_bytes + length);
+        if self.unended_bytes > MAX_RECORD_BYTES {
+            return Err(io::ErrorKind::InvalidData.into());
         }
-        mark => Box::new(io::Cursor::new(start.split_off(mark.map_or(0, |(_, length)| length))).chain(file)),
-    };
-    Ok(BufReader::with_capacity(BUFFER_BYTES, text))
+        Ok(length)
+    }
 }
 
 fn unreadable(error: io::Error) -> Error {
+    if error.kind() == io::ErrorKind::InvalidData {
+        let limit = ByteSize(MAX_RECORD_BYTES as u64);
+        return invalid(format!("the file is not a dictionary: it has a line or record of over {limit}"));
+    }
     Error::io("read the dictionary", &error)
 }
 

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::BufRead,
+    io,
     str::FromStr,
 };
 
@@ -29,10 +29,13 @@ const VERSION: &str = "1";
 const OTHER_TAGS: [&str; 7] = ["TAILRACE_SNAPSHOT", "FACT", "THREAD", "DEFAULT", "COMPRESSED", "COUNT", "END"];
 const ERROR_PREFIXES: [&str; 4] = ["ORA-", "SP2-", "PLS-", "TNS-"];
 
-pub fn read(file: impl BufRead, charset_override: Option<Charset>) -> Result<(Header, Rows)> {
+pub fn read(
+    pieces: impl Iterator<Item = io::Result<Vec<u8>>>,
+    charset_override: Option<Charset>,
+) -> Result<(Header, Rows)> {
     let mut spool = Spool { charset: charset_override, ..Spool::default() };
     // A line ends with LF, CR LF or CR.
-    for piece in file.split(b'\n') {
+    for piece in pieces {
         for line in piece.map_err(unreadable)?.trim_ascii_end().split(|byte| *byte == b'\r') {
             spool.line_number += 1;
             spool.line(line.trim_ascii())?;

@@ -130,6 +130,22 @@ fn a_faulty_checkpoint_is_refused() {
 }
 
 #[test]
+fn a_record_that_never_ends_is_refused_in_either_format_and_encoding() {
+    let starts: [(&[u8], u8); 6] = [
+        (b"", 0),
+        (b"SQL> @snapshot\n", b'x'),
+        (b"\xFF\xFE", b'x'),
+        (br#"{"context": ""#, b'x'),
+        (br#"{"other": "#, b'['),
+        (br#"{"sys-obj": [{"name": ""#, b'x'),
+    ];
+    for (start, filler) in starts {
+        let file = [start, &vec![filler; 9 << 20]].concat();
+        assert!(refusal(file).contains("a line or record of over 4.0 MiB"), "{start:?}");
+    }
+}
+
+#[test]
 fn a_spool_is_read_through_what_tools_do_to_it() {
     let mut db = Database::new();
     db.create(100, 2000, "a|;\"'中", "ORA-1").commit();
