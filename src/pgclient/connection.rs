@@ -16,7 +16,7 @@ use postgres_protocol::{
 use super::{
     failure::{from_server, keep_most_telling, scram_failed, unavailable},
     link::Link,
-    message::{Cursor, frame, malformed},
+    message::{Cursor, backend, frame, login, malformed},
     silence::{Ask, Backend, Silence, WaitingFor},
     url::{Address, ChannelBinding, Url},
 };
@@ -186,29 +186,32 @@ impl Connection {
             password.map(str::as_bytes).ok_or_else(missing)
         };
         let end_point = self.link.end_point().filter(|_| url.channel_binding != ChannelBinding::Disable);
-        let (mut scram, mut is_bound) = (None, false);
+        let mut scram = None;
+        let mut is_bound = false;
         loop {
             let (kind, content) = self.next().map_err(|error| self.bare_error().unwrap_or(error))?;
             let content = self.inbox[content].to_vec();
             let mut content = Cursor::over(&content);
             let request = match kind {
-                b'R' => content.u32()?,
-                b'E' => return Err(server_error(content)),
+                backend::AUTHENTICATION => content.u32()?,
+                backend::ERROR_RESPONSE => return Err(server_error(content)),
                 _ => return Err(malformed("something other than a login request")),
             };
             let offers_binding = content.rest().split(|byte| *byte == 0).any(|name| name == b"SCRAM-SHA-256-PLUS");
-            is_bound |= request == 10 && offers_binding && end_point.is_some();
+            is_bound |= request == login::SASL && offers_binding && end_point.is_some();
             if url.channel_binding == ChannelBinding::Require && !is_bound {
                 return Err(failed("the server does not offer the channel binding that the URL requires"));
             }
             match (request, &mut scram) {
-                (0, None) => return Ok(()),
-                (3, None) => password().and_then(|secret| self.send(|out| frontend::password_message(secret, out)))?,
-                (5, None) => {
+                (login::OK, None) => return Ok(()),
+                (login::CLEARTEXT_PASSWORD, None) => {
+                    password().and_then(|secret| self.send(|out| frontend::password_message(secret, out)))?
+                }
+                (login::MD5_PASSWORD, None) => {
                     let hash = md5_hash(url.user.as_bytes(), password()?, content.u32()?.to_be_bytes());
                     self.send(|out| frontend::password_message(hash.as_bytes(), out))?;
                 }
-                (10, None) => {
+                (login::SASL, None) => {
                     let (mechanism, binding) = match end_point.clone() {
                         Some(hash) if is_bound => {
                             (sasl::SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash))
@@ -219,11 +222,11 @@ impl Connection {
                     let exchange = scram.insert(sasl::ScramSha256::new(password()?, binding));
                     self.send(|out| frontend::sasl_initial_response(mechanism, exchange.message(), out))?;
                 }
-                (11, Some(exchange)) => {
+                (login::SASL_CONTINUE, Some(exchange)) => {
                     exchange.update(content.rest()).map_err(|error| scram_failed(&error))?;
                     self.send(|out| frontend::sasl_response(exchange.message(), out))?;
                 }
-                (12, Some(exchange)) => {
+                (login::SASL_FINAL, Some(exchange)) => {
                     exchange.finish(content.rest()).map_err(|error| scram_failed(&error))?;
                     scram = None;
                 }
@@ -269,9 +272,9 @@ impl Connection {
             };
             let mut content = Cursor::new(&self.inbox, content);
             match kind {
-                b'D' | b'd' => on_row(content.rest())?,
-                b'E' => outcome = outcome.and(Err(server_error(content))),
-                b'S' => match (content.string()?, String::from_utf8_lossy(content.string()?)) {
+                backend::DATA_ROW | backend::COPY_DATA => on_row(content.rest())?,
+                backend::ERROR_RESPONSE => outcome = outcome.and(Err(server_error(content))),
+                backend::PARAMETER_STATUS => match (content.string()?, String::from_utf8_lossy(content.string()?)) {
                     (b"server_encoding", name) => self.server_encoding = name.into_owned(),
                     (b"in_hot_standby", value) => self.is_standby = value == "on",
                     (b"server_version", version) => {
@@ -280,8 +283,8 @@ impl Connection {
                     }
                     _ => {}
                 },
-                b'K' => self.backend_pid = content.u32()?,
-                b'Z' | b'W' => return outcome,
+                backend::BACKEND_KEY_DATA => self.backend_pid = content.u32()?,
+                backend::READY_FOR_QUERY | backend::COPY_BOTH_RESPONSE => return outcome,
                 _ => {}
             }
         }
@@ -341,5 +344,7 @@ pub fn server_error(content: Cursor<'_>) -> Error {
         let mut fields = content.rest().split(|byte| *byte == 0);
         String::from_utf8_lossy(fields.find_map(|field| field.strip_prefix(&[name])).unwrap_or_default())
     };
-    from_server(&field(b'C'), &field(b'M'))
+    let sqlstate = field(b'C');
+    let message = field(b'M');
+    from_server(&sqlstate, &message)
 }

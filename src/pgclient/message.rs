@@ -4,6 +4,30 @@ use std::ops::Range;
 
 use crate::error::{Class, Error, Reason, Result};
 
+/// The types of the server's messages.
+pub mod backend {
+    pub const AUTHENTICATION: u8 = b'R';
+    pub const BACKEND_KEY_DATA: u8 = b'K';
+    pub const COMMAND_COMPLETE: u8 = b'C';
+    pub const COPY_BOTH_RESPONSE: u8 = b'W';
+    pub const COPY_DATA: u8 = b'd';
+    pub const COPY_DONE: u8 = b'c';
+    pub const DATA_ROW: u8 = b'D';
+    pub const ERROR_RESPONSE: u8 = b'E';
+    pub const PARAMETER_STATUS: u8 = b'S';
+    pub const READY_FOR_QUERY: u8 = b'Z';
+}
+
+/// What an Authentication message asks for.
+pub mod login {
+    pub const OK: u32 = 0;
+    pub const CLEARTEXT_PASSWORD: u32 = 3;
+    pub const MD5_PASSWORD: u32 = 5;
+    pub const SASL: u32 = 10;
+    pub const SASL_CONTINUE: u32 = 11;
+    pub const SASL_FINAL: u32 = 12;
+}
+
 #[cold]
 pub fn malformed(what: &str) -> Error {
     Error::new(Class::DataLoss, Reason::PostgresProtocol, format!("PostgreSQL sent {what}"))
