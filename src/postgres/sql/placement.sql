@@ -46,6 +46,7 @@ DECLARE present text; wanted text; lane int;
 BEGIN
   FOR number IN 1..cardinality(captures) LOOP
     present := tailrace.own_among(publications, captures[number]);
+    CONTINUE WHEN tailrace.kind_of(present) = 'all';
     wanted := CASE
       -- An old snapshot may lack the rule that put the table where it is.
       WHEN has_identity AND tailrace.kind_of(present) = 'inserts' THEN 'all'

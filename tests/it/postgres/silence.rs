@@ -7,7 +7,8 @@ use super::{
 use crate::support::{Proxy, wait_until};
 
 fn through_proxy() -> (Rig, Proxy) {
-    let rig = Rig::on(Cluster::start(), "postgres");
+    let mut rig = Rig::on(Cluster::start(), "postgres");
+    rig.server.restart_with(&["--metrics-listen", "127.0.0.1:0"]);
     let proxy = Proxy::to(&format!("127.0.0.1:{}", rig.cluster.port()));
     rig.db.sql(TABLE_T);
     rig.capture(&format!("postgres://postgres@127.0.0.1:{}/postgres?connect_timeout=2", proxy.port()), &[], PUBLIC);
@@ -35,7 +36,7 @@ fn a_swallowed_replication_connection_is_replaced() {
 
 #[test]
 fn a_silent_server_is_not_taken_for_an_idle_one() {
-    let (rig, proxy) = through_proxy();
+    let (mut rig, proxy) = through_proxy();
     rig.db.each(&["ALTER SYSTEM SET wal_sender_timeout = '5s'", "SELECT pg_reload_conf()"]);
     proxy.swallow_everything();
     rig.db.sql("INSERT INTO t VALUES (1, 'a')");
@@ -43,6 +44,9 @@ fn a_silent_server_is_not_taken_for_an_idle_one() {
         let status = rig.status();
         status.to_string().contains("no answer for") && status["progress"]["caughtUp"].is_null()
     });
+    let metrics = rig.server.http_get("/metrics");
+    assert!(metrics.contains(r#"tailrace_capture_state{capture="c",state="reconnecting"} 1"#), "{metrics}");
+    assert!(!metrics.lines().any(|line| line == r#"tailrace_capture_lag_seconds{capture="c"} 0.0"#), "{metrics}");
     proxy.swallow_open_connections();
     assert_eq!(rig.changes(), ["INSERT t id=1 v=a"]);
 }
