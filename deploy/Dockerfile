@@ -28,7 +28,7 @@ RUN apt-get update \
     && useradd --uid 7521 --user-group --no-create-home --home-dir /var/lib/tailrace --shell /usr/sbin/nologin tailrace \
     && install -d -o tailrace -g tailrace -m 0700 /var/lib/tailrace
 COPY --from=build /out/bin/tailrace /usr/local/bin/tailrace
-COPY LICENSE /usr/share/doc/tailrace/
+COPY LICENSE NOTICE /usr/share/doc/tailrace/
 COPY --chmod=0644 deploy/tailrace.toml /etc/tailrace.toml
 LABEL org.opencontainers.image.title="Tailrace" org.opencontainers.image.licenses="Apache-2.0"
 # Not a variable for each setting, since variables would override a mounted file.
