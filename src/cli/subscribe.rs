@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     connect::ClientArgs,
     print::{aside, output_error},
-    spec::values::Interval,
+    spec::values::{Interval, Size},
 };
 use crate::{
     client::{Connection, CopyFrame, Frame, Subscription},
@@ -50,6 +50,12 @@ pub struct Args {
     /// First print the captured tables as they are now, then the changes since (PostgreSQL sources)
     #[arg(long)]
     copy: bool,
+    /// Print each table's definition before its first row, wherever the stream begins
+    #[arg(long)]
+    with_definitions: bool,
+    /// Print a row whole, and not in pieces, if its large values come to at most this size, such as 16MiB
+    #[arg(long, value_name = "SIZE")]
+    join_values: Option<Size>,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -63,6 +69,8 @@ pub fn run(args: Args) -> Result<()> {
             subscriber: args.subscriber.clone(),
             after_position: args.after.as_deref().unwrap_or_default().trim().to_owned(),
             create_subscriber: true,
+            with_definitions: args.with_definitions,
+            max_joined_bytes: args.join_values.as_ref().map_or(0, |size| size.0),
             ..Default::default()
         };
         if args.copy {
@@ -88,6 +96,7 @@ async fn print_copy(connection: &Connection, args: &Args, printer: &mut Printer)
         subscriber: args.subscriber.clone(),
         create_subscriber: true,
         client_keeps_instantiations: args.no_ack,
+        max_joined_bytes: args.join_values.as_ref().map_or(0, |size| size.0),
         ..Default::default()
     };
     let mut copy = connection.copy_tables(request).await?;

@@ -50,7 +50,8 @@ impl Connection {
 
 impl TableCopy {
     pub(crate) async fn open(channel: Channel, request: CopyTablesRequest) -> Result<Self, Error> {
-        let responses = Responses::open(channel, "/tailrace.v1.LcrService/CopyTables", request).await?;
+        let responses =
+            Responses::open(channel, "/tailrace.v1.LcrService/CopyTables", request.max_joined_bytes, request).await?;
         Ok(Self { responses, unread: None, run: Bytes::new(), end: None })
     }
 

@@ -35,9 +35,19 @@ pub(super) async fn open(
     request: &mut SubscribeRequest,
 ) -> Result<(Channel, Responses, Heartbeat), Error> {
     let channel = connection.connect().await?;
-    let mut responses = Responses::open(channel.clone(), "/tailrace.v1.LcrService/Subscribe", request.clone()).await?;
+    let mut responses = Responses::open(
+        channel.clone(),
+        "/tailrace.v1.LcrService/Subscribe",
+        request.max_joined_bytes,
+        request.clone(),
+    )
+    .await?;
     let (run, first) = responses.next::<Heartbeat>().await?;
     let first = first.filter(|_| run.is_empty()).ok_or_else(|| Error::broken("it does not start with a heartbeat"))?;
+    if first.source.is_none() && (request.with_definitions || request.max_joined_bytes > 0) {
+        let message = "the server is of version 0.1.0, which neither repeats definitions nor joins values. Upgrade it.";
+        return Err(Error::new(ErrorKind::Refused, message));
+    }
     (request.epoch, request.capture_id) = (first.epoch, first.capture_id.clone());
     // A subscriber that someone deletes later stays deleted.
     request.create_subscriber = false;

@@ -9,6 +9,7 @@ use tonic_prost::ProstEncoder;
 use super::{Channel, Error, ErrorKind, error::root_cause};
 use crate::{
     lcr::{
+        chunks::MAX_JOINED_BYTES,
         field::{self, RUN_LCR},
         wire::{self, Content},
     },
@@ -20,14 +21,24 @@ const OTHER_FIELD: u32 = 2;
 /// The fields of `Lcr.kind`.
 const KINDS: std::ops::RangeInclusive<u32> = 11..=15;
 
+/// The largest response, apart from joined values.
+const RESPONSE_BYTES: usize = 4 << 20;
+
 pub(super) struct Responses(Streaming<Bytes>);
 
 impl Responses {
-    pub(super) async fn open<R>(channel: Channel, path: &'static str, request: R) -> Result<Self, Error>
+    /// `joined_bytes` is the request's `max_joined_bytes`.
+    pub(super) async fn open<R>(
+        channel: Channel,
+        path: &'static str,
+        joined_bytes: u64,
+        request: R,
+    ) -> Result<Self, Error>
     where
         R: Message + 'static,
     {
-        let mut grpc = Grpc::new(channel);
+        let mut grpc =
+            Grpc::new(channel).max_decoding_message_size(RESPONSE_BYTES + joined_bytes.min(MAX_JOINED_BYTES) as usize);
         grpc.ready().await.map_err(|error| Error::new(ErrorKind::Unreachable, root_cause(&error)))?;
         let (path, codec) = (PathAndQuery::from_static(path), Undecoded(std::marker::PhantomData));
         Ok(Self(grpc.server_streaming(Request::new(request), path, codec).await?.into_inner()))

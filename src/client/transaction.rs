@@ -6,9 +6,9 @@ use super::{Error, ErrorKind};
 use crate::{
     lcr::{
         self,
-        chunks::{chunked_values, is_chunk, piece_length},
+        chunks::{append, chunked_values, is_chunk},
     },
-    proto::{Lcr, RowLcr, column::Value, lcr::Kind},
+    proto::{Lcr, lcr::Kind},
 };
 
 /// A unit of the stream: a whole transaction, or what stands between two.
@@ -95,28 +95,10 @@ impl Assembler {
     }
 }
 
-/// Moves a piece to the end of its value in `row`, and gives its length.
-fn append(row: &mut RowLcr, write: &mut RowLcr) -> Option<u64> {
-    let piece = write.new_values.iter_mut().rfind(|column| column.name == write.lob_column)?.value.take()?;
-    let image = if write.old_value_chunk { &mut row.old_values } else { &mut row.new_values };
-    let whole = image.iter_mut().find(|column| column.name == write.lob_column)?.value.as_mut()?;
-    let length = piece_length(&piece).unwrap_or(0);
-    match (whole, piece) {
-        (whole @ Value::Chunked(_), piece) => *whole = piece,
-        _ if write.lob_offset == 1 => return None,
-        (Value::Text(whole), Value::Text(piece)) | (Value::Number(whole), Value::Number(piece)) => *whole += &piece,
-        (Value::Typed(whole), Value::Typed(piece)) => whole.text += &piece.text,
-        (Value::Raw(whole), Value::Raw(piece)) => whole.extend(piece),
-        (Value::UndecodableText(whole), Value::UndecodableText(piece)) => whole.data.extend(piece.data),
-        _ => return None,
-    }
-    Some(length)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::{Chunked, Column, CommandType, Commit, DdlLcr};
+    use crate::proto::{Chunked, Column, CommandType, Commit, DdlLcr, RowLcr, column::Value};
 
     fn row(value: Value) -> RowLcr {
         let new_values = vec![Column { name: "C".into(), value: Some(value) }];

@@ -41,7 +41,7 @@ fn decode(parts: &[&[u8]]) -> Result<usize> {
     let last_position = Position::parse("z").unwrap();
     // A capture, too, writes only what comes after the queue's end.
     if last_position > queue.end().position {
-        sink.write(&mut Chunk { run: run_of("z"), last_position, commit_scn: 99, sealed: true })?;
+        sink.write(&mut Chunk { run: run_of("z"), last_position, commit_scn: 99, sealed: true, only_rows: false })?;
     }
     drop(sink);
     syncer.finish()?;

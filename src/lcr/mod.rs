@@ -93,12 +93,22 @@ pub fn body(scn: Scn, kind: Kind) -> Vec<u8> {
     proto::Lcr { scn, kind: Some(kind), ..Default::default() }.encode_to_vec()
 }
 
+/// Whether a body is that of a row, from the key that follows its `scn`.
+#[inline(always)]
+pub fn is_row(body: &[u8]) -> bool {
+    const VARINT_GOES_ON: u8 = 0x80;
+    let [key, rest @ ..] = body else { return false };
+    let kind = rest.iter().skip_while(|byte| **byte >= VARINT_GOES_ON).nth(1);
+    *key == field::lcr::SCN << 3 && kind == Some(&wire::delimited_key(field::lcr::ROW))
+}
+
 pub fn notice(kind: proto::NoticeKind, owner: &str, table: &str, message: impl Into<String>) -> Kind {
     Kind::Notice(proto::Notice {
         kind: kind.into(),
         object_owner: owner.to_owned(),
         object_name: table.to_owned(),
         message: message.into(),
+        ..Default::default()
     })
 }
 

@@ -66,6 +66,22 @@ impl Position {
         Self(String::from_utf8_lossy(&digits).into_owned())
     }
 
+    /// The position of the same width that sorts right before this one.
+    #[must_use]
+    pub fn predecessor(&self) -> Self {
+        let mut digits = self.0.clone().into_bytes();
+        for digit in digits.iter_mut().rev() {
+            match DIGITS.iter().rfind(|lower| **lower < *digit) {
+                Some(lower) => {
+                    *digit = *lower;
+                    break;
+                }
+                None => *digit = HIGHEST_DIGIT,
+            }
+        }
+        Self(String::from_utf8_lossy(&digits).into_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -107,6 +123,7 @@ mod tests {
     fn a_successor_carries_and_keeps_the_width() {
         assert_eq!(Position::default().successor(4).as_str(), "...0");
         assert_eq!(Position::parse("A.9z").unwrap().successor(4).as_str(), "A.A.");
+        assert_eq!(Position::parse("A.A.").unwrap().predecessor().as_str(), "A.9z");
         assert_eq!(Position::parse("A-"), None);
     }
 }

@@ -29,6 +29,8 @@ pub struct Chunk {
     pub commit_scn: Scn,
     /// It ends between transactions. An unsealed chunk holds a part of one transaction and nothing else.
     pub sealed: bool,
+    /// It is known to hold only rows and commits, so a search for definitions can skip it.
+    pub only_rows: bool,
 }
 
 pub trait Sink: Send {
@@ -73,6 +75,8 @@ pub struct Output {
     /// Whole transactions up to `sealed_length`, then a part of the open one.
     run: Vec<u8>,
     sealed_length: usize,
+    /// From here on, `run` holds only rows and commits.
+    rows_from: usize,
     /// The end of the latest whole transaction or announcement.
     sealed_position: Vec<u8>,
     sealed_scn: Scn,
@@ -109,6 +113,7 @@ impl Output {
             database: database.to_owned(),
             run: Vec::new(),
             sealed_length: 0,
+            rows_from: 0,
             sealed_position: window.after.as_bytes().to_vec(),
             sealed_scn: window.after_scn,
             window,
@@ -209,6 +214,9 @@ impl Output {
         wire::put_varint(&mut self.run, (self.prefix.len() + body.len()) as u64);
         self.run.extend_from_slice(&self.prefix);
         self.run.extend_from_slice(body);
+        if !lcr::is_row(body) {
+            self.rows_from = self.run.len();
+        }
         Ok(())
     }
 
@@ -234,6 +242,7 @@ impl Output {
     /// Drops the open transaction, if there is one.
     pub fn abandon(&mut self) -> Result<()> {
         self.run.truncate(self.sealed_length);
+        self.rows_from = self.rows_from.min(self.sealed_length);
         match self.open.take() {
             Some(open) if open.partly_written => self.sink.discard_unsealed(),
             _ => Ok(()),
@@ -265,6 +274,7 @@ impl Output {
         let lcr = proto::Lcr { position, source_database, scn, kind: Some(kind), ..Default::default() };
         wire::put_bytes(&mut self.run, RUN_LCR, &lcr.encode_to_vec());
         self.sealed_length = self.run.len();
+        self.rows_from = self.run.len();
         self.counters.enqueued += 1;
         if self.run.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
@@ -292,6 +302,8 @@ impl Output {
     }
 
     fn hand_on(&mut self, length: usize) -> Result<()> {
+        self.spare.only_rows = self.rows_from == 0;
+        self.rows_from = self.rows_from.saturating_sub(length);
         self.spare.run.clear();
         self.spare.run.extend_from_slice(&self.run[length..]);
         self.run.truncate(length);

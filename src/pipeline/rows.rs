@@ -7,7 +7,11 @@ use prost::Message;
 
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::{self, Scn, Session, chunks::piece_length, field, position, wire},
+    lcr::{
+        self, Scn, Session,
+        chunks::{piece_length, size},
+        field, position, wire,
+    },
     proto::{Chunked, Column, CommandType, Counters, DdlLcr, RowLcr, TableDefinition, column::Value, lcr::Kind},
     rules::{TablePlan, Treatment},
 };
@@ -173,17 +177,6 @@ fn take_largest(row: &mut RowLcr, key: &[String]) -> Result<Vec<Held>> {
         );
     }
     Ok(held)
-}
-
-/// The bytes of a value that can be cut; 0 for any other.
-fn size(value: &Value) -> usize {
-    match value {
-        Value::Text(text) | Value::Number(text) => text.len(),
-        Value::Raw(bytes) => bytes.len(),
-        Value::Typed(typed) => typed.text.len(),
-        Value::UndecodableText(text) => text.data.len(),
-        _ => 0,
-    }
 }
 
 impl LargeValue for Held {

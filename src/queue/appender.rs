@@ -76,6 +76,7 @@ impl Appender {
             self.queue.delete_released();
         }
         self.scratch = scratch;
+        self.queue.note_frame(self.offset, chunk.only_rows);
         self.offset += frame.bytes();
         self.allowance = self.allowance.saturating_sub(frame.bytes());
         if frame.sealed {

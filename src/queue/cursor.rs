@@ -45,6 +45,11 @@ impl Cursor {
         Ok(cursor)
     }
 
+    /// Stands at an offset that an earlier cursor had, or at the queue's start if that is later.
+    pub fn at(queue: &Arc<Queue>, offset: u64) -> Result<Self> {
+        Ok(Self { queue: Arc::clone(queue), offset: offset.max(queue.first_base()?), passed_scn: 0, segment: None })
+    }
+
     pub fn offset(&self) -> u64 {
         self.offset
     }

@@ -18,8 +18,9 @@ mod syncer;
 pub mod tests;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     fmt, io,
+    ops::Range,
     path::Path,
     sync::{
         Arc,
@@ -79,6 +80,15 @@ pub struct Queue {
     /// Damage that a reader has met, and the segment that it is in.
     damage: Mutex<Option<(u64, Error)>>,
     has_writer: AtomicBool,
+    /// `None` until this process writes.
+    contents: Mutex<Option<Contents>>,
+}
+
+/// What this process knows of the frames that it has written.
+struct Contents {
+    first_offset: u64,
+    /// The offsets of those that may hold more than rows and commits.
+    mixed: BTreeSet<u64>,
 }
 
 impl Queue {
@@ -99,6 +109,7 @@ impl Queue {
             pause: Mutex::new(None),
             damage: Mutex::new(None),
             has_writer: AtomicBool::new(false),
+            contents: Mutex::new(None),
         });
         match recovery::load(&queue) {
             // Kept for those who use this queue, so that the service and its other captures still start.
@@ -167,6 +178,20 @@ impl Queue {
         let marks =
             bases.partition_point(|base| *base < end).saturating_sub(bases.partition_point(|base| *base < offset));
         end.saturating_sub(offset).saturating_sub((marks * format::MARK_BYTES) as u64)
+    }
+
+    /// Whether the frames that begin at these offsets are known to hold only rows and commits.
+    pub fn has_only_rows(&self, offsets: Range<u64>) -> bool {
+        let contents = self.contents.lock();
+        contents.as_ref().is_some_and(|it| it.first_offset <= offsets.start && it.mixed.range(offsets).next().is_none())
+    }
+
+    fn note_frame(&self, offset: u64, only_rows: bool) {
+        let mut contents = self.contents.lock();
+        let contents = contents.get_or_insert_with(|| Contents { first_offset: offset, mixed: BTreeSet::new() });
+        if !only_rows {
+            contents.mixed.insert(offset);
+        }
     }
 
     /// 0 is no limit.

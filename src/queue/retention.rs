@@ -35,6 +35,9 @@ impl Queue {
         let kept = self.bases.lock().iter().skip(1).copied().take_while(|base| *base <= offset).last();
         let Some(kept) = kept else { return Ok(()) };
         self.record_start(kept)?;
+        if let Some(contents) = &mut *self.contents.lock() {
+            contents.mixed = contents.mixed.split_off(&kept);
+        }
         loop {
             let Some(base) = self.bases.lock().pop_front_if(|base| *base < kept) else { return Ok(()) };
             let removed = match self.disk.remove(&format::segment_name(base)) {

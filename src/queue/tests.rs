@@ -23,7 +23,13 @@ fn position(number: u64) -> Position {
 }
 
 fn chunk(number: u64, bytes: usize, sealed: bool) -> Chunk {
-    Chunk { run: vec![number as u8; bytes], last_position: position(number), commit_scn: number, sealed }
+    Chunk {
+        run: vec![number as u8; bytes],
+        last_position: position(number),
+        commit_scn: number,
+        sealed,
+        only_rows: true,
+    }
 }
 
 fn start(queue: &Arc<Queue>) -> (Box<dyn Sink>, Syncer) {

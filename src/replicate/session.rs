@@ -152,6 +152,7 @@ impl<'a, D: Destination + 'a> Session<'a, D> {
             epoch,
             capture_id,
             instantiations,
+            ..Default::default()
         };
         let subscribed = self.options.connection.subscribe(request).await;
         // A server that is starting or standing by gives a reason, and is worth waiting for.

@@ -315,6 +315,16 @@ impl TablePlan {
         let (owner, name) = self.stream_name();
         lcr::notice(kind, owner, name, message)
     }
+
+    /// The notice that subscribers know the table by `new_name` from here on.
+    pub fn rename_notice(&self, new_name: (&str, &str), message: &str) -> Kind {
+        let mut kind = self.notice(NoticeKind::TableRenamed, message);
+        if let Kind::Notice(notice) = &mut kind {
+            new_name.0.clone_into(&mut notice.new_object_owner);
+            new_name.1.clone_into(&mut notice.new_object_name);
+        }
+        kind
+    }
 }
 
 fn verdict(rules: &[BoundRule], facts: &Facts<'_>) -> Truth {

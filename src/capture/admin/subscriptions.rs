@@ -1,6 +1,6 @@
 //! The calls that give a subscriber instantiation SCNs, which must not be below what the tables are prepared for.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     capture::{handle::Capture, state::Durable, subscribers::Stream},
@@ -27,7 +27,7 @@ pub fn update_subscriber(
     subscribers.update(name, etag, instantiations)
 }
 
-pub fn subscribe(capture: &Capture, request: &SubscribeRequest) -> Result<Stream> {
+pub fn subscribe(capture: &Arc<Capture>, request: &SubscribeRequest) -> Result<Stream> {
     let subscribers = capture.subscribers()?;
     let new = subscribers.newly_given_in(request)?;
     if !new.is_empty() {
@@ -36,6 +36,9 @@ pub fn subscribe(capture: &Capture, request: &SubscribeRequest) -> Result<Stream
     }
     let mut stream = subscribers.subscribe(request)?;
     stream.source = Some(capture.source.capabilities());
+    let capture = Arc::downgrade(capture);
+    let is_preparing = move || capture.upgrade().is_some_and(|it| it.durable().preparations.pending().next().is_some());
+    stream.watch_prepares(Box::new(is_preparing));
     Ok(stream)
 }
 

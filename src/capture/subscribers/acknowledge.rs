@@ -27,7 +27,9 @@ impl Subscribers {
         if position.as_str() <= before.position.as_str() {
             return Ok(before.position);
         }
-        let acknowledged = self.locate(&position, &before)?;
+        let mut acknowledged = self.locate(&position, &before)?;
+        self.definitions.lock().keep_below(acknowledged.offset)?;
+        acknowledged.definitions_stored = true;
         self.store.commit(acknowledged.put(&mut WriteBatch::default(), &self.capture_id, name))?;
         self.change_member(name, |member| member.acknowledged = acknowledged)?;
         self.release();
@@ -67,6 +69,13 @@ impl Subscribers {
             }
         }
         let time = Some(SystemTime::now().into());
-        Ok(Acknowledgement { epoch: self.epoch, position: position.to_string(), scn, offset, time })
+        Ok(Acknowledgement {
+            epoch: self.epoch,
+            position: position.to_string(),
+            scn,
+            offset,
+            time,
+            definitions_stored: false,
+        })
     }
 }

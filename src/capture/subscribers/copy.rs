@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 
-use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations, plan::Plan};
+use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations, joiner::Joiner, plan::Plan};
 use crate::{
     error::{Class, Error, IoContext, Reason, Result},
     lcr::{Scn, wire},
@@ -33,6 +33,7 @@ pub struct CopyStream {
     responses: mpsc::Receiver<Delivery<CopyTablesResponse>>,
     worker: Option<thread::JoinHandle<Result<CopyCompletion>>>,
     first: Option<Delivery<CopyTablesResponse>>,
+    joiner: Option<Joiner>,
 }
 
 impl CopyStream {
@@ -46,13 +47,25 @@ impl CopyStream {
         let output = CopySender { connection: Arc::clone(&connection), sender, runtime: runtime.clone() };
         let worker =
             thread::Builder::new().name("copy".to_owned()).spawn(|| work(output)).doing(|| "start a thread")?;
-        let mut stream = Self { connection, responses, worker: Some(worker), first: None };
+        let mut stream = Self { connection, responses, worker: Some(worker), first: None, joiner: None };
         stream.first = Some(runtime.block_on(stream.next())?);
         Ok(stream)
     }
 
     /// Waits for the next response. The completion or an error is the stream's end.
     pub async fn next(&mut self) -> Result<Delivery<CopyTablesResponse>> {
+        loop {
+            if let Some(response) = self.joiner.as_mut().and_then(Joiner::next_response) {
+                return Ok(Delivery::Lcrs(response));
+            }
+            match (self.receive().await?, &mut self.joiner) {
+                (Delivery::Lcrs(response), Some(joiner)) => joiner.add(&response[HEADROOM..])?,
+                (response, _) => return Ok(response),
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Delivery<CopyTablesResponse>> {
         let next = async {
             if let Some(first) = self.first.take() {
                 return Ok(first);
@@ -72,6 +85,17 @@ impl CopyStream {
 impl Subscribers {
     /// Starts a copy, a plan or a part of one, and waits for its first response.
     pub fn copy(
+        self: &Arc<Self>,
+        request: CopyTablesRequest,
+        source: Arc<dyn Source>,
+        rules: Arc<Rules>,
+        runtime: Handle,
+    ) -> Result<CopyStream> {
+        let joiner = Some(Joiner::new(request.max_joined_bytes)?).filter(Joiner::joins);
+        Ok(CopyStream { joiner, ..self.start_copy(request, source, rules, runtime)? })
+    }
+
+    fn start_copy(
         self: &Arc<Self>,
         request: CopyTablesRequest,
         source: Arc<dyn Source>,

@@ -125,7 +125,7 @@ pub struct LcrHeader<'a> {
 
 const DDL: u8 = 12;
 const NOTICE: u8 = 14;
-const TABLE: u8 = 15;
+pub const TABLE: u8 = 15;
 
 pub fn lcrs(run: &[u8]) -> impl Iterator<Item = Result<LcrHeader<'_>, Malformed>> {
     wire::fields(run).map(|lcr| {
@@ -159,7 +159,7 @@ pub fn lcrs(run: &[u8]) -> impl Iterator<Item = Result<LcrHeader<'_>, Malformed>
     })
 }
 
-type Names<'a> = (&'a [u8], &'a [u8]);
+pub type Names<'a> = (&'a [u8], &'a [u8]);
 
 impl<'a> LcrHeader<'a> {
     /// `None` for an LCR that everybody gets.

@@ -4,8 +4,11 @@ mod acknowledge;
 mod backlog;
 mod continuity;
 mod copy;
+mod definer;
+mod definitions;
 mod filter;
 mod hold;
+mod joiner;
 mod plan;
 mod record;
 mod report;
@@ -25,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::stream::{Delivery, HEADROOM, Stream};
 use self::{
+    definitions::Definitions,
     filter::Instantiations,
     record::{Acknowledgement, Registration},
 };
@@ -34,6 +38,7 @@ use crate::{
     proto::SubscriberReport,
     queue::Queue,
     store::{Store, WriteBatch},
+    threads,
 };
 
 #[derive(Clone, Debug)]
@@ -71,6 +76,7 @@ pub struct Subscribers {
     changing: RwLock<()>,
     /// Keeps an older minimum from being released after a newer one.
     releasing: Mutex<()>,
+    definitions: threads::Mutex<Definitions>,
     state: watch::Sender<RunState>,
     closed: OnceLock<Closing>,
 }
@@ -107,6 +113,11 @@ impl Subscribers {
             member.report = record::load_report(store, capture_id, &name)?.map(Arc::new);
             members.insert(name, member);
         }
+        let acknowledgements = || members.values().map(|member| &member.acknowledged);
+        let scanned = acknowledgements().filter(|it| it.definitions_stored).map(|it| it.offset).max();
+        let mut definitions = Definitions::new(store, &queue, capture_id, epoch, scanned.unwrap_or(0));
+        // Version 0.1.0 acknowledged without storing them.
+        definitions.keep_below(acknowledgements().map(|it| it.offset).max().unwrap_or(0))?;
         let subscribers = Self {
             store: store.clone(),
             capture_id: capture_id.to_owned(),
@@ -115,6 +126,7 @@ impl Subscribers {
             members: Mutex::new(members),
             changing: RwLock::new(()),
             releasing: Mutex::new(()),
+            definitions: threads::Mutex::new(definitions),
             state: watch::Sender::new(RunState::Stopped),
             closed: OnceLock::new(),
         };
@@ -125,6 +137,7 @@ impl Subscribers {
     /// Adds the removal of all of a capture's subscribers to `batch`.
     pub fn delete_records(batch: &mut WriteBatch, capture_id: &str) {
         record::delete_all(batch, capture_id);
+        Definitions::delete_all(batch, capture_id);
     }
 
     pub fn queue(&self) -> &Arc<Queue> {
@@ -153,6 +166,7 @@ impl Subscribers {
         let why = *self.closed.get_or_init(|| why);
         self.members.lock().values().for_each(|member| member.disconnect(why.error()));
         drop(self.changing.write());
+        drop(self.definitions.lock());
     }
 
     fn check_open(&self) -> Result<()> {

@@ -41,6 +41,9 @@ pub struct Acknowledgement {
     pub offset: u64,
     #[prost(message, optional, tag = "5")]
     pub time: Option<Timestamp>,
+    /// The store has the queue's definitions below `offset`.
+    #[prost(bool, tag = "6")]
+    pub definitions_stored: bool,
 }
 
 fn key(capture_id: &str, name: &str) -> String {

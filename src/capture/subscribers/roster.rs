@@ -43,7 +43,7 @@ impl Subscribers {
             let position = start.position.to_string();
             let scn = start.commit_scn;
             member.acknowledged =
-                Acknowledgement { epoch: self.epoch, position, scn, offset: start.offset, time: None };
+                Acknowledgement { epoch: self.epoch, position, scn, offset: start.offset, ..Default::default() };
             let mut batch = WriteBatch::default();
             member.registration.put(&mut batch, &self.capture_id, name);
             self.store.commit(member.acknowledged.put(&mut batch, &self.capture_id, name))?;

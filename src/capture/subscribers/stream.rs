@@ -12,8 +12,10 @@ use tokio::{
 
 use super::{
     Connection, RunState, Subscribers,
+    definer::{Definer, IsPreparing},
     filter::{Filter, Instantiations},
     hold,
+    joiner::Joiner,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -71,6 +73,9 @@ struct Reader {
     held_at: Option<Scn>,
     /// Met after LCRs that could still be sent.
     failure: Option<Error>,
+    definer: Option<Definer>,
+    /// Holds the responses of a stream that is not sent as it is stored.
+    joiner: Joiner,
 }
 
 impl Subscribers {
@@ -89,6 +94,7 @@ impl Subscribers {
         let name = &request.subscriber;
         let own = Instantiations::new(&request.instantiations)?;
         let after = self.parse_position(&request.after_position)?;
+        let joiner = Joiner::new(request.max_joined_bytes)?;
         self.with_subscriber(name, request.create_subscriber, || {
             let member = self.member(name)?;
             let acknowledged = Position::parse(&member.acknowledged.position).unwrap_or_default();
@@ -101,6 +107,8 @@ impl Subscribers {
                 name: name.clone(),
                 cursor,
                 position: after.clone().min(end.position),
+                definer: request.with_definitions.then(|| Definer::new(&after)),
+                joiner,
                 after,
                 between_transactions: true,
                 filter: Filter::default(),
@@ -126,6 +134,13 @@ impl Subscribers {
 }
 
 impl Stream {
+    /// Lets the stream tell a definition that is late from one that will never come.
+    pub fn watch_prepares(&mut self, is_preparing: IsPreparing) {
+        if let Some(definer) = self.reader.as_mut().and_then(|reader| reader.definer.as_mut()) {
+            definer.is_preparing = is_preparing;
+        }
+    }
+
     /// Waits for the next response. An error is the stream's end.
     pub async fn next(&mut self) -> Result<Delivery<Heartbeat>> {
         Arc::clone(&self.connection).unless_ended(self.produce()).await
@@ -133,6 +148,9 @@ impl Stream {
 
     async fn produce(&mut self) -> Result<Delivery<Heartbeat>> {
         loop {
+            if let Some(response) = self.reader.as_mut().and_then(|reader| reader.joiner.next_response()) {
+                return Ok(Delivery::Lcrs(response));
+            }
             // The state is read first: once it says that the run has ended, the end read after it is final.
             self.owes_state |= self.state.has_changed().unwrap_or(false);
             let state = self.state.borrow_and_update().clone();
@@ -183,6 +201,10 @@ impl Stream {
             let (_permit, mut response) = (permit, vec![0; HEADROOM]);
             reader.failure = reader.fill(&subscribers, end, stop_between_transactions, &mut response).err();
             reader.cursor.rest();
+            if reader.definer.is_some() || reader.joiner.joins() {
+                let run = response.split_off(HEADROOM);
+                reader.failure = reader.rewrite(&subscribers, run).err().or(reader.failure.take());
+            }
             (reader, response)
         });
         let (reader, response) = read.await.map_err(|_| Error::internal("reading the queue was interrupted"))?;
@@ -217,6 +239,19 @@ impl Reader {
             abort_message,
             ..Default::default()
         }
+    }
+
+    /// Hands a run to the joiner, with the definitions that it lacks.
+    fn rewrite(&mut self, subscribers: &Subscribers, run: Vec<u8>) -> Result<()> {
+        let Some(definer) = &mut self.definer else { return self.joiner.add(&run) };
+        let mut definitions = subscribers.definitions.lock();
+        subscribers.check_open()?;
+        // Under a hold, the run ends inside the frame at the cursor.
+        definitions.scan(self.cursor.offset() + u64::from(self.held_at.is_some()))?;
+        let mut defined = Vec::with_capacity(run.len());
+        let outcome = definer.copy(&run, &mut definitions, &mut defined);
+        drop(definitions);
+        self.joiner.add(&defined).and(outcome)
     }
 
     /// If a hold keeps a part of the frame back, appends what precedes that. The frame is then read again later.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     route::Effects,
-    stage::{At, Stage},
+    stage::{At, FIRST_NOTICE_PIECE, Stage},
 };
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -55,7 +55,16 @@ pub fn stage_ddl(stage: &mut Stage<'_>, effects: &Effects<'_>, filled: &[u32]) -
         if let Some((format, kind)) = old.as_ref().or(new.as_ref()).zip(notice_of(change, old.is_some(), own, effects))
         {
             let now = change.after.as_deref().map(Table::name).unwrap_or_default();
-            stage.add_notice(&notice_place, format, kind, &message(kind, &format.name(), &now))?;
+            let message = message(kind, &format.name(), &now);
+            match &change.after {
+                Some(after) if kind == NoticeKind::TableRenamed => {
+                    let in_source = (after.definition.object_owner.as_str(), after.definition.object_name.as_str());
+                    let new_name = new.as_ref().map_or(in_source, |new| new.plan.stream_name());
+                    let notice = lcr::body(scn, format.plan.rename_notice(new_name, &message));
+                    stage.add(&notice_place.key, FIRST_NOTICE_PIECE + kind as u64, &notice)?;
+                }
+                _ => stage.add_notice(&notice_place, format, kind, &message)?,
+            }
         }
         if let Some(new) = new
             && old.is_none_or(|old| old.table.definition != new.table.definition)

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Notices sort after all that their change gives, by kind.
-const FIRST_NOTICE_PIECE: u64 = (1 << (6 * PIECE_WIDTH)) - 64;
+pub const FIRST_NOTICE_PIECE: u64 = (1 << (6 * PIECE_WIDTH)) - 64;
 
 /// Where a change is in the log.
 #[derive(Clone, Copy)]

@@ -94,7 +94,9 @@ impl Definitions {
                 }
                 Some(now) if now.owner != old.table.owner || now.name != old.table.name => {
                     let fate = if new.is_some() { "" } else { ", which no rule captures" };
-                    old.notify(lcrs, Step::Renamed, NoticeKind::TableRenamed, &format!("the table is now {now}{fate}"));
+                    let new_name = new.map_or((now.owner.as_str(), now.name.as_str()), |new| new.plan.stream_name());
+                    let notice = old.plan.rename_notice(new_name, &format!("the table is now {now}{fate}"));
+                    lcrs.add(old.table.id, Step::Renamed, notice);
                 }
                 Some(_) => {}
             }

@@ -1,12 +1,10 @@
 //! Putting a row's chunked values together, as far as one message can hold them.
 
-use prost::Message;
-
 use super::failure::too_large;
 use crate::{
     error::Result,
-    lcr::chunks::chunked_values,
-    proto::{Lcr, RowLcr, column::Value},
+    lcr::chunks::{append, chunked_values, piece_bytes},
+    proto::{Lcr, RowLcr},
     replicate::failure::broken_stream,
 };
 
@@ -28,25 +26,13 @@ impl Gathering {
         self.unfinished == 0
     }
 
-    pub fn add(&mut self, write: RowLcr, limit: usize) -> Result<()> {
-        let image = if write.old_value_chunk { &mut self.row.old_values } else { &mut self.row.new_values };
-        let whole = image.iter_mut().find(|column| column.name == write.lob_column);
-        let piece = write.new_values.into_iter().rfind(|column| column.name == write.lob_column);
-        self.bytes += piece.as_ref().map_or(0, Message::encoded_len);
+    pub fn add(&mut self, mut write: RowLcr, limit: usize) -> Result<()> {
+        self.bytes += piece_bytes(&write);
         if self.bytes > limit {
             return Err(too_large(limit));
         }
-        let (whole, piece) = (whole.and_then(|column| column.value.as_mut()), piece.and_then(|column| column.value));
-        match (whole.zip(piece), write.lob_offset) {
-            (Some((whole @ Value::Chunked(_), first)), 1) => *whole = first,
-            (Some((Value::Text(text), Value::Text(more)) | (Value::Number(text), Value::Number(more))), 2..) => {
-                text.push_str(&more);
-            }
-            (Some((Value::Typed(typed), Value::Typed(more))), 2..) => typed.text.push_str(&more.text),
-            (Some((Value::Raw(bytes), Value::Raw(more))), 2..) => bytes.extend(more),
-            (Some((Value::UndecodableText(text), Value::UndecodableText(more))), 2..) => text.data.extend(more.data),
-            _ => return Err(broken_stream("a piece does not continue a value of its row")),
-        }
+        append(&mut self.row, &mut write)
+            .ok_or_else(|| broken_stream("a piece does not continue a value of its row"))?;
         self.unfinished -= usize::from(write.last_chunk);
         Ok(())
     }

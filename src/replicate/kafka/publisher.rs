@@ -344,6 +344,7 @@ impl<'a> Publisher<'a> {
             object_owner: name.0.clone(),
             object_name: name.1.clone(),
             message: message.into(),
+            ..Default::default()
         };
         let lcr = Lcr { kind: Some(Kind::Notice(notice)), ..definition.clone() };
         self.truncate(&lcr, kind, name).await.map_err(|error| self.blame(error, "truncate", name, &lcr))

@@ -90,7 +90,13 @@ pub fn piece(key: u32, (column, value): (&str, Value), lob_offset: u64, last_chu
 
 pub fn notice(kind: NoticeKind) -> Kind {
     let (object_owner, object_name) = ("APP".into(), "T".into());
-    Kind::Notice(Notice { kind: kind.into(), object_owner, object_name, message: "it happened".into() })
+    Kind::Notice(Notice {
+        kind: kind.into(),
+        object_owner,
+        object_name,
+        message: "it happened".into(),
+        ..Default::default()
+    })
 }
 
 pub fn id(number: u32) -> (&'static str, Value) {

@@ -77,6 +77,47 @@ fn a_copy_is_followed_by_the_later_changes_through_a_failover() {
 }
 
 #[test]
+fn a_late_subscriber_gets_the_definition_of_each_row_and_whole_values() {
+    let mut setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v text)");
+    setup.server.cli(&["capture", "alter", "shop", "--max-queue-bytes", "1MiB"]);
+    let subscribe = ["subscribe", "shop", "--subscriber"];
+    let mut early = Process::spawn(setup.server.command(&subscribe).arg("early"));
+    early.wait_for_line(r#""table":"#);
+    setup.source.sql("ALTER TABLE t ADD w int");
+    for id in 1..=4 {
+        setup.source.sql(&format!("INSERT INTO t VALUES ({id}, repeat('x', 600000))"));
+    }
+    early.wait_for_line(r#""number":"4""#);
+    early.terminate().succeeded();
+    setup.server.kill();
+    setup.server.restart();
+    setup.source.sql(
+        "INSERT INTO t VALUES (5, repeat('é', 3000000)); ALTER TABLE t DROP w; INSERT INTO t VALUES (6);
+         CREATE SCHEMA other; ALTER TABLE t SET SCHEMA other",
+    );
+    let read = |flags: &[&str]| {
+        let mut late = Process::spawn(setup.server.command(&subscribe).args(["late", "--no-ack"]).args(flags));
+        late.wait_for_line(r#""newObjectOwner":"other","newObjectName":"t""#);
+        late.terminate().succeeded().json_values()
+    };
+    let widths =
+        |lcrs: &[Value]| Vec::from_iter(lcrs.iter().filter_map(|lcr| Some(lcr["table"]["columns"].as_array()?.len())));
+    let length = |lcr: &Value| lcr["row"]["newValues"][1]["text"].as_str().map(str::len);
+
+    let plain = read(&[]);
+    assert!(widths(&plain)[0] == 2 && !plain.iter().any(|lcr| length(lcr) == Some(6_000_000)));
+    let lcrs = read(&["--with-definitions", "--join-values", "6MB"]);
+    assert_eq!(widths(&lcrs)[..2], [3, 2]);
+    assert!(lcrs.iter().take_while(|lcr| lcr["table"].is_null()).all(|lcr| lcr["row"].is_null()));
+    assert!(lcrs.iter().any(|lcr| length(lcr) == Some(6_000_000)));
+    assert!(lcrs.iter().all(|lcr| lcr["row"]["lobColumn"].is_null()));
+
+    let copy = ["copier", "--copy", "--join-values", "6MB", "--idle-exit", "0"];
+    let copied = run(setup.server.command(&subscribe).args(copy)).succeeded().json_values();
+    assert!(copied.iter().any(|lcr| lcr["initialCopy"] == true && length(lcr) == Some(6_000_000)));
+}
+
+#[test]
 fn the_python_example_prints_and_acknowledges() {
     let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v text)");
     setup.source.sql("INSERT INTO t VALUES (1, 'hello')");

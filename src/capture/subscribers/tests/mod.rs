@@ -1,5 +1,6 @@
 mod copies;
 mod faults;
+mod options;
 mod streams;
 
 use std::sync::{Arc, LazyLock};
@@ -43,7 +44,8 @@ fn chunk(lcrs: &[Lcr]) -> Chunk {
     lcrs.iter().for_each(|lcr| wire::put_bytes(&mut run, 1, &lcr.encode_to_vec()));
     let sealed = matches!(last.kind, Some(Kind::Commit(_))) || last.transaction_id.is_empty();
     let commit_scn = lcrs.iter().map(|lcr| lcr.commit_scn).max().unwrap();
-    Chunk { run, last_position: Position::parse(&last.position).unwrap(), commit_scn, sealed }
+    let only_rows = lcrs.iter().all(|lcr| matches!(lcr.kind, Some(Kind::Row(_) | Kind::Commit(_))));
+    Chunk { only_rows, run, last_position: Position::parse(&last.position).unwrap(), commit_scn, sealed }
 }
 
 fn enqueue(subscribers: &Subscribers, chunks: &[&[Lcr]]) {
