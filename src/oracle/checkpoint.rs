@@ -48,6 +48,13 @@ pub struct State {
     /// them. They stay apart there, so that none is lost or sent twice. `None` in that release's checkpoints.
     #[serde(default)]
     pub separate_children_scn: Option<Scn>,
+    /// The stream's last definitions may be those of release 0.1.0, which could capture less.
+    #[serde(default = "is_so_in_old_checkpoints")]
+    pub has_old_definitions: bool,
+}
+
+fn is_so_in_old_checkpoints() -> bool {
+    true
 }
 
 /// An object with committed rows that the dictionary does not list.

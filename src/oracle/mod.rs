@@ -11,14 +11,14 @@ mod context;
 pub mod dictionary;
 mod entry;
 mod fault;
-mod lob;
+pub mod lob;
 mod logs;
 pub mod mining;
 mod outcome;
 mod prepare;
 #[cfg(test)]
 mod real_bytes;
-mod redo;
+pub mod redo;
 mod row;
 mod settings;
 mod source;

@@ -125,10 +125,16 @@ impl Output {
         }
     }
 
+    /// Whether a commit lies above the start SCN and after all that is in the stream.
+    #[inline]
+    pub fn is_due(&self, commit_key: &[u8], commit_scn: Scn) -> bool {
+        commit_scn >= self.window.start_scn && commit_key > self.sealed_position.as_slice()
+    }
+
     /// Opens a transaction, unless it does not belong in the stream: then the result is false, and the source
     /// skips its changes, and any error in them. Sources call this in commit order.
     pub fn begin(&mut self, header: &Header<'_>) -> Result<bool> {
-        if header.commit_scn < self.window.start_scn || header.commit_key <= self.sealed_position.as_slice() {
+        if !self.is_due(header.commit_key, header.commit_scn) {
             return Ok(false);
         }
         self.check_limits(header.commit_scn)?;

@@ -14,6 +14,7 @@ use super::{
     survey::{Survey, cannot_follow},
     transaction::{Commit, Transaction, timestamp},
     unknown::UnknownObjects,
+    upgrade::announce_newly_captured,
     versions::Versions,
 };
 use crate::{
@@ -65,10 +66,17 @@ pub struct Committer {
     transaction_id: String,
     pub left_out: LeftOut,
     pub unknown: UnknownObjects,
+    pub has_old_definitions: bool,
 }
 
 impl Committer {
-    pub fn new(bounds: Bounds, partial: bool, unknown: UnknownObjects, budget: Arc<Budget>) -> Self {
+    pub fn new(
+        bounds: Bounds,
+        partial: bool,
+        unknown: UnknownObjects,
+        has_old_definitions: bool,
+        budget: Arc<Budget>,
+    ) -> Self {
         Self {
             bounds,
             partial,
@@ -76,6 +84,7 @@ impl Committer {
             transaction_id: String::new(),
             left_out: LeftOut::default(),
             unknown,
+            has_old_definitions,
         }
     }
 
@@ -111,6 +120,10 @@ impl Committer {
             return Ok(Disposition::Unwanted(Outcome::OutsideStream));
         }
 
+        if self.has_old_definitions && parts.output.is_due(&parts.versions.commit_key(key), key.scn) {
+            announce_newly_captured(parts.versions, key.scn, parts.output)?;
+            self.has_old_definitions = false;
+        }
         let disposition = self.open(members, commit, parts)?;
         match members {
             [only] if only.contexts.is_empty() => {

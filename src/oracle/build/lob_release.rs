@@ -14,7 +14,6 @@ use crate::{
         dictionary::{Dictionary, Object},
         entry::{Kind, Walk},
         lob::{Locator, possible_ids},
-        value::ValueType,
     },
 };
 
@@ -46,10 +45,10 @@ fn release_named(transaction: &Transaction, pending: &mut Pending, now: &Diction
             None => now.object(object),
         };
         let Object::Table(table) = table else { continue };
-        if !table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))) {
+        if !table.columns.iter().any(|column| column.value_type.has_locator()) {
             continue;
         }
-        let joined = pieces.add(&entry, table, &mut |_, assembled| {
+        let joined = pieces.add(&entry, offset, table, &mut |_, assembled| {
             let Assembled::Change(change) = assembled else { return Ok(()) };
             let ids = change.new.cells.iter().filter_map(|cell| Locator::id_of(cell.value));
             ids.for_each(|id| loose.release(scratch, &id));

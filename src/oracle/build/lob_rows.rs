@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use prost::Message;
-
 use super::{
+    lob_values::{LobValues, Rest},
     pieces::Assembled,
     piecewise,
     stage::{At, Stage, at_change},
@@ -12,17 +11,17 @@ use super::{
 };
 use crate::{
     error::{Reason, Result},
-    lcr::{Operation, field::column, wire},
+    lcr::Operation,
     oracle::{
         dictionary::Dictionary,
-        lob::{Content, LobId, LobIndex, LobValue, Locator, Spools, Storage, possible_ids},
+        lob::{LobId, LobIndex, Locator, Spools, possible_ids},
         outcome::Outcome,
         redo::{Flaw, key::ChangeKey},
-        row::{self, Cell, Format, RowChange, Special},
-        value::{Charset, RowId, ValueType},
+        row::{self, Cell, Format, LargeLong, RowChange},
+        value::RowId,
     },
-    pipeline::{LargeValue, MAX_ROW_BYTES, PIECE_BYTES},
-    proto::{NoticeKind, Unavailable},
+    pipeline::{LargeValue, MAX_ROW_BYTES},
+    proto::NoticeKind,
     rules::Truth,
 };
 
@@ -36,6 +35,7 @@ struct Waiting {
     row_id: RowId,
     /// Old and new: SEGCOL#, stored bytes, and whether the added default stands for them.
     images: [Vec<(u16, Vec<u8>, bool)>; 2],
+    long: LargeLong,
 }
 
 pub struct LobRows<'a> {
@@ -128,60 +128,10 @@ impl<'a> LobRows<'a> {
         let spools = self.spools;
         let length = stage.length();
         let operations = piecewise::take(self.lobs, spools, format, change, &at.key, last_key)?;
-        let mut large = Vec::new();
-        let mut unavailable = None;
-        let mut unsupported = None;
+        let mut values = LobValues::new(spools, self.lobs, format, last_key);
         self.row.clear();
-        let is_visible = format.write(change, &mut self.row, |Special { column, is_old, stored, number }, out| {
-            let (stored, charset) = match (stored, &column.value_type) {
-                (Some(stored), ValueType::Lob(charset)) => (stored, *charset),
-                (stored, _) => {
-                    let reason = column.place.and_then(|place| format.table.definition.columns.get(usize::from(place)));
-                    let reason = match reason.filter(|_| stored.is_some()) {
-                        Some(definition) => definition.unsupported_reason.as_str(),
-                        None => "the dictionary snapshot lacks the default that it was added with",
-                    };
-                    if !is_old {
-                        unsupported.get_or_insert_with(|| format!("column {} is not supported: {reason}", column.name));
-                    }
-                    return put_unavailable(out, reason);
-                }
-            };
-            // A default is stored as the value itself, not as a locator.
-            if [&change.new, &change.old][usize::from(is_old)].get(number).is_some_and(|cell| cell.is_default) {
-                return put_value(out, stored, charset);
-            }
-            let locator = match Locator::parse(stored) {
-                Ok(locator) => locator,
-                Err(flaw) => {
-                    if !is_old {
-                        unsupported.get_or_insert_with(|| format!("column {}: {}", column.name, flaw.0));
-                    }
-                    return put_unavailable(out, flaw.0);
-                }
-            };
-            let charset = locator.charset(charset);
-            match locator.storage {
-                Storage::InRow(data) => put_value(out, data, charset),
-                _ if is_old => {
-                    put_unavailable(out, "Oracle does not log the old value of a LOB that is stored outside its row")
-                }
-                _ => match self.lobs.content(spools, stored, format.table.lob_block_size(number), last_key)? {
-                    Some(content) if content.length() <= PIECE_BYTES as u64 => {
-                        put_value(out, &spools.read_all(&content)?, charset)
-                    }
-                    Some(Content::Spans(id, spans)) => {
-                        large.push(LobValue::new(&column.name, spools, Content::Spans(id, spans), charset));
-                        wire::put_bytes(out, column::CHUNKED, &[]);
-                        Ok(())
-                    }
-                    _ => {
-                        unavailable.get_or_insert_with(|| column.name.clone());
-                        put_unavailable(out, "the redo holds only a part of this LOB")
-                    }
-                },
-            }
-        })?;
+        let is_visible = format.write(change, &mut self.row, |value, out| values.write(change, &value, out))?;
+        let Rest { mut large, unavailable, unsupported } = values.rest;
         if let Some(why) = &unsupported {
             stage.tolerate(format, Reason::UnsupportedColumn, why)?;
         }
@@ -267,6 +217,7 @@ impl Waiting {
             operation: change.operation,
             row_id: change.row_id,
             images: [own(&change.old.cells), own(&change.new.cells)],
+            long: change.long.clone(),
         }
     }
 
@@ -274,6 +225,7 @@ impl Waiting {
         let mut change = RowChange::default();
         change.operation = self.operation;
         change.row_id = self.row_id;
+        change.long = self.long.clone();
         for (image, owned) in [&mut change.old, &mut change.new].into_iter().zip(&self.images) {
             image.cells.extend(
                 owned.iter().map(|(column, value, is_default)| Cell::new(*column, value).or_default(*is_default)),
@@ -286,6 +238,10 @@ impl Waiting {
     fn absorb(&mut self, at: &At, format: &Format, update: &RowChange<'_>) -> bool {
         let is_same_row = self.row_id == update.row_id && self.format.table.object_id == format.table.object_id;
         if !is_same_row || self.operation == Operation::Delete || update.operation != Operation::Update {
+            return false;
+        }
+        // The cells of two large LONG values look alike.
+        if update.long.is_old_omitted || !update.long.new.is_empty() {
             return false;
         }
         let is_changed = |cell: &&Cell<'_>| update.old.get(cell.column).is_none_or(|old| old.value != cell.value);
@@ -306,17 +262,4 @@ impl Waiting {
         self.last_key = at.key;
         true
     }
-}
-
-fn put_value(out: &mut Vec<u8>, data: &[u8], charset: Option<Charset>) -> Result<()> {
-    match charset {
-        Some(charset) => charset.write(data, out),
-        None => wire::put_bytes(out, column::RAW, data),
-    }
-    Ok(())
-}
-
-fn put_unavailable(out: &mut Vec<u8>, reason: &str) -> Result<()> {
-    wire::put_bytes(out, column::UNAVAILABLE, &Unavailable { message: reason.to_owned() }.encode_to_vec());
-    Ok(())
 }

@@ -6,6 +6,8 @@ mod ddl;
 mod faults;
 mod lob_release;
 mod lob_rows;
+mod lob_values;
+mod long;
 mod parallel;
 mod pending;
 mod pieces;
@@ -20,6 +22,7 @@ mod survey;
 mod transaction;
 mod transactions;
 mod unknown;
+mod upgrade;
 mod versions;
 
 use std::sync::Arc;
@@ -103,7 +106,7 @@ impl Builder {
             sessions: Sessions::restore(state.sessions),
             faults: Faults::restore(state.orphans, bounds),
             container: ContainerWatch::new(&facts, state.container_uid),
-            committer: Committer::new(bounds, partial, unknown, Arc::clone(&run.budget)),
+            committer: Committer::new(bounds, partial, unknown, state.has_old_definitions, Arc::clone(&run.budget)),
             filed_since_end: 0,
             rebuild_sequences: Vec::new(),
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::stage::At;
+use super::{long::LongPieces, stage::At};
 use crate::{
     error::Result,
     lcr::Scn,
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// No row is this large, so the pieces cannot be those of one change.
+/// Apart from its LONG, no row is this large, so the pieces cannot be those of one change.
 const MAX_CHANGE_BYTES: usize = 64 << 20;
 const UNFINISHED: Flaw = Flaw("a change in several row pieces lacks its last one");
 
@@ -51,6 +51,7 @@ struct Unfinished {
     scn: Scn,
     /// Otherwise it is only a lock so far, which may be all that there is.
     has_columns: bool,
+    long: LongPieces,
 }
 
 #[derive(Default)]
@@ -68,8 +69,8 @@ type Receiver<'r> = &'r mut dyn FnMut(&At, Assembled<'_, '_>) -> Result<()>;
 
 impl Pieces {
     /// Takes a `Piece` or `Fragment`, and calls `receive` once for each change that the entry stands for. A row change
-    /// has the SCN of its first piece and the key of its last.
-    pub fn add(&mut self, entry: &Entry<'_>, table: &Table, receive: Receiver<'_>) -> Result<()> {
+    /// has the SCN of its first piece and the key of its last. `offset` is the entry's, in its spool.
+    pub fn add(&mut self, entry: &Entry<'_>, offset: u64, table: &Table, receive: Receiver<'_>) -> Result<()> {
         let (undo, redo) = entry.vectors()?;
         let mut at = At { scn: entry.scn(), key: *entry.key() };
         if entry.kind() == Kind::Fragment {
@@ -83,6 +84,7 @@ impl Pieces {
         self.append(&undo, redo.as_ref())?;
 
         let mut arena = Vec::new();
+        let mut long_arena = Vec::new();
         let mut change = std::mem::take(&mut self.spare).recycle();
         let piece = match parse(&self.bytes[start..], undo.layout) {
             // It changed no block, whatever it holds.
@@ -102,12 +104,30 @@ impl Pieces {
         } else if let Some(is_last) =
             join_on(&mut self.unfinished, &mut self.gathered, &piece, &mut change, table, at.scn)?
         {
-            self.gathered.push((start..self.bytes.len(), undo.layout));
-            if is_last {
-                at.scn = self.unfinished.take().map_or(at.scn, |unfinished| unfinished.scn);
+            let mut is_needed = true;
+            if let Some(column) = table.long_column
+                && let Some(unfinished) = &mut self.unfinished
+            {
+                // The copy in `bytes` ends with the redo, as the entry does.
+                let end = entry.offset_of(entry.payload, offset) + entry.payload.len() as u64;
+                let offset_of =
+                    |part: &[u8]| end - (self.bytes.as_ptr_range().end.addr() - part.as_ptr().addr()) as u64;
+                change.clear();
+                piece.add_to(&mut change, table.cluster_columns)?;
+                let is_spent = unfinished.long.add(column, &piece, &change, offset_of)?;
+                is_needed = !is_spent || self.gathered.is_empty();
+            }
+            if is_needed {
+                self.gathered.push((start..self.bytes.len(), undo.layout));
+            }
+            if let Some(finished) = self.unfinished.take_if(|_| is_last) {
+                at.scn = finished.scn;
                 change.clear();
                 for (range, layout) in &self.gathered {
                     parse(&self.bytes[range.clone()], *layout)?.add_to(&mut change, table.cluster_columns)?;
+                }
+                if let Some(column) = table.long_column {
+                    finished.long.finish(column, &mut change, &mut long_arena)?;
                 }
                 if self.gathered.len() > 1 {
                     change.join(&mut arena)?;
@@ -180,7 +200,7 @@ fn join_on<'a>(
         _ => return Err(Flaw("a change in several row pieces lacks its first one")),
     }
     gathered.clear();
-    *unfinished = Some(Unfinished { object_id: table.object_id, scn, has_columns });
+    *unfinished = Some(Unfinished { object_id: table.object_id, scn, has_columns, long: LongPieces::default() });
     Ok(Some(last))
 }
 

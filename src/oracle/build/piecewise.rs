@@ -22,7 +22,7 @@ pub struct Step {
     command: CommandType,
     offset: u64,
     size: u64,
-    data: Option<(Content<'static>, Option<Charset>)>,
+    data: Option<(Content, Option<Charset>)>,
 }
 
 /// One LOB of an update.
@@ -62,8 +62,10 @@ pub fn take(
         } else if old.and_then(Locator::id_of) != Some(locator.id) || column.place.is_none() {
             continue;
         }
+        // A part of a document, or of compressed data, means nothing by itself.
+        let (ValueType::Lob(declared), None) = (&column.value_type, locator.compression) else { continue };
         lobs.claim(spools, locator.id)?;
-        let charset = if let ValueType::Lob(charset) = column.value_type { locator.charset(charset) } else { None };
+        let charset = locator.charset(*declared);
         let lob = Lob {
             column: cell.column,
             locator: &locator,
@@ -125,10 +127,8 @@ pub fn stage(
     plain.operation = Operation::Update;
     plain.row_id = change.row_id;
     let mut encoded = Vec::new();
-    let is_plain = |cell: &&row::Cell<'_>| {
-        row::stored(&format.table, cell.column)
-            .is_some_and(|it| !matches!(it.value_type, ValueType::Lob(_) | ValueType::Unsupported))
-    };
+    let is_plain =
+        |cell: &&row::Cell<'_>| row::stored(&format.table, cell.column).is_some_and(|it| it.value_type.is_scalar());
     let current = change.old.cells.iter().map(|old| change.new.get(old.column).unwrap_or(old));
     plain.old.cells.extend(current.filter(is_plain).filter(|cell| !cell.is_default));
     format.write(&plain, &mut encoded, |_, _| Ok(()))?;

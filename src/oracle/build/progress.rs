@@ -114,6 +114,7 @@ impl Progress for Builder {
             container_uid: self.container.uid,
             unknown_objects: self.committer.unknown.0.clone(),
             separate_children_scn: Some(self.pending.parallel.separate_children_scn),
+            has_old_definitions: self.committer.has_old_definitions,
         };
         let oldest_begin_scn = state.open.first().map_or(Scn::MAX, |begun| begun.scn);
         Some(Checkpoint {

@@ -62,7 +62,7 @@ pub fn stage_rows(
             };
         }
         match &latest_format {
-            Ok(format) => stage_entry(stage, &entry, format, &mut pieces, &mut rows).map_err(|error| {
+            Ok(format) => stage_entry(stage, &entry, offset, format, &mut pieces, &mut rows).map_err(|error| {
                 if error.cause().contains(&format.name()) { error } else { at_change(error, format, entry.scn()) }
             })?,
             Err(Outcome::UnknownObject) if pieces::has_no_columns(&entry) => {
@@ -85,6 +85,7 @@ pub fn stage_rows(
 fn stage_entry(
     stage: &mut Stage<'_>,
     entry: &Entry<'_>,
+    offset: u64,
     format: &Arc<Format>,
     pieces: &mut Pieces,
     rows: &mut LobRows<'_>,
@@ -92,7 +93,7 @@ fn stage_entry(
     let at = At { scn: entry.scn(), key: *entry.key() };
     let is_decoded = stage.decodes(format);
     if is_decoded && matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
-        return pieces.add(entry, &format.table, &mut |at, assembled| rows.add(stage, at, format, assembled));
+        return pieces.add(entry, offset, &format.table, &mut |at, assembled| rows.add(stage, at, format, assembled));
     } else if is_decoded && entry.kind() == Kind::Image {
         return stage_image(stage, entry, at, format, rows);
     } else if entry.kind() == Kind::Fragment || pieces::has_no_columns(entry) {

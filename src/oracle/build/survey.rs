@@ -59,7 +59,7 @@ impl Survey {
                 && let Some(context) = transaction.context_at(offset)
                 && let Object::System(table) = entry.object_key().look_up(&context.dictionary)
             {
-                let added = self.add_system_entry(&entry, table, &mut pieces, &mut lobs, spools);
+                let added = self.add_system_entry(&entry, offset, table, &mut pieces, &mut lobs, spools);
                 added.map_err(|error| cannot_follow(&table.name(), error.cause()))?;
             }
         }
@@ -81,6 +81,7 @@ impl Survey {
     fn add_system_entry(
         &mut self,
         entry: &Entry<'_>,
+        offset: u64,
         table: &Arc<Table>,
         pieces: &mut Pieces,
         lobs: &mut LobIndex,
@@ -88,7 +89,7 @@ impl Survey {
     ) -> Result<()> {
         let unreadable = match entry.kind() {
             Kind::Piece | Kind::Fragment => {
-                let added = pieces.add(entry, table, &mut |at, assembled| match assembled {
+                let added = pieces.add(entry, offset, table, &mut |at, assembled| match assembled {
                     Assembled::Change(change) => self.add_system_change(table, at, change, lobs, spools),
                     Assembled::Unsupported(flaw) => Err(flaw.into()),
                     Assembled::NoChange => Ok(()),
@@ -119,7 +120,9 @@ impl Survey {
             let value = match row::stored(table, cell.column).map(|column| &column.value_type) {
                 Some(ValueType::Lob(_)) if !cell.value.is_empty() => {
                     match lobs.content(spools, cell.value, table.lob_block_size(cell.column), &at.key) {
-                        Ok(Some(content)) if content.length() <= MAX_DEFAULT_BYTES => spools.read_all(&content)?,
+                        Ok(Some(content)) if content.length() <= MAX_DEFAULT_BYTES => {
+                            spools.read_all(content)?.unwrap_or_default()
+                        }
                         // The default is then not known, and rows that have it are refused.
                         _ => Vec::new(),
                     }

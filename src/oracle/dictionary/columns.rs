@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     lcr::{field::column, wire},
-    oracle::value::{Charset, ValueType},
+    oracle::value::{Charset, Document, ValueType},
     proto::{Column, ColumnDefinition, ValueKind},
 };
 
@@ -27,6 +27,11 @@ const LENGTH_IN_CHARACTERS: u32 = 23;
 const ENCRYPTED: u32 = 26;
 const ADDED_WITH_DEFAULT: u32 = 30;
 const GUARD: u32 = 39;
+
+/// Values of COL$.TYPE#. XMLType is one of the opaque types.
+const OPAQUE: u16 = 58;
+const CLOB: u16 = 112;
+const BLOB: u16 = 113;
 
 /// Oracle allows 4,096.
 const MAX_COLUMNS: u16 = 8191;
@@ -51,7 +56,7 @@ pub fn build(rows: &Rows, settings: &Settings, table: u32) -> Columns {
     let (mut definitions, mut places) = (Vec::new(), FxHashMap::default());
     for row in all.iter().filter(|row| is_carried(row)).take(MAX_COLUMNS.into()) {
         places.insert(internal_number(row), definitions.len() as u16);
-        definitions.push(define(row, settings));
+        definitions.push(define(row, &all, settings));
     }
 
     let mut stored: Vec<Option<StoredColumn>> = Vec::new();
@@ -66,7 +71,7 @@ pub fn build(rows: &Rows, settings: &Settings, table: u32) -> Columns {
             name: row.name().to_owned(),
             place: place_of_row(row, &places),
             internal_number: internal_number(row),
-            value_type: type_of(row, settings).1,
+            value_type: type_of(row, &all, settings).1,
             added_default: None,
         };
         if let Some(definition) = column.place.and_then(|place| definitions.get_mut(usize::from(place))) {
@@ -77,7 +82,7 @@ pub fn build(rows: &Rows, settings: &Settings, table: u32) -> Columns {
             // A change to one part of an object or XMLType is a change to that column.
             column.name = whole.name().to_owned();
             column.place = place_of_row(whole, &places);
-            column.value_type = ValueType::Unsupported;
+            column.value_type = type_of(whole, &all, settings).1;
         }
         stored.resize_with(stored.len().max(index + 1), || None);
         complete &= stored[index].replace(column).is_none();
@@ -108,7 +113,7 @@ pub fn lasting_id(row: &Row) -> u32 {
 
 /// XMLType and other opaque types, REF, objects, nested tables and arrays.
 fn is_composite(row: &Row) -> bool {
-    matches!(row.get(col::TYPE), Some(58u16 | 111 | 121..=123))
+    matches!(row.get(col::TYPE), Some(OPAQUE | 111 | 121..=123))
 }
 
 fn is_hidden(row: &Row) -> bool {
@@ -126,6 +131,12 @@ fn is_carried(row: &Row) -> bool {
 
 fn is_stored_in(whole: &Row, part: &Row) -> bool {
     is_composite(whole) && is_carried(whole) && whole.id(col::COL).is_some() && whole.id(col::COL) == part.id(col::COL)
+}
+
+/// The hidden column that holds all of an opaque one. An object-relational XMLType has several.
+fn only_part<'r, 'a>(whole: &Row, all: &'r [Row<'a>]) -> Option<&'r Row<'a>> {
+    let mut parts = all.iter().filter(|part| segment_number(part).is_some() && is_stored_in(whole, part));
+    parts.next().filter(|_| parts.next().is_none())
 }
 
 fn guard_column(all: &[Row]) -> Option<u16> {
@@ -148,7 +159,7 @@ fn added_default(row: &Row, kind: &ValueType, default: Option<&Row>, guard: Opti
         Some([]) | None => None,
         // Without the guard, a row's own NULL could be taken for the default.
         Some(_) if guard.zip(bit).is_none() && !refuses_null(row) => None,
-        Some(_) if matches!(kind, ValueType::Lob(_)) => None,
+        Some(_) if kind.is_large() => None,
         Some(stored) => Some(stored.to_vec()),
     };
     Some(AddedDefault { stored, guard: guard.zip(bit) })
@@ -179,7 +190,7 @@ fn charset(row: &Row, settings: &Settings) -> Charset {
     }
 }
 
-fn type_of(row: &Row, settings: &Settings) -> (&'static str, ValueType) {
+fn type_of(row: &Row, all: &[Row], settings: &Settings) -> (&'static str, ValueType) {
     let either = |ordinary, national| if is_national(row) { national } else { ordinary };
     let in_lob = row.bit(col::PROPERTY, STORED_IN_LOB);
     let (name, value_type) = match row.get::<u16>(col::TYPE).unwrap_or(0) {
@@ -188,15 +199,23 @@ fn type_of(row: &Row, settings: &Settings) -> (&'static str, ValueType) {
         96 => (either("CHAR", "NCHAR"), ValueType::Text(charset(row, settings))),
         2 if row.id(col::PRECISION).is_some() && row.is_null(col::SCALE) => ("FLOAT", ValueType::Number),
         2 => ("NUMBER", ValueType::Number),
+        8 => ("LONG", ValueType::Long(Some(charset(row, settings)))),
         12 => ("DATE", ValueType::Date),
         23 if in_lob => ("RAW", ValueType::Lob(None)),
         23 => ("RAW", ValueType::Raw),
+        24 => ("LONG RAW", ValueType::Long(None)),
+        OPAQUE => match only_part(row, all).filter(|part| part.get(col::TYPE) == Some(CLOB)) {
+            Some(part) if !part.bit(col::PROPERTY, ENCRYPTED) => ("XMLTYPE", ValueType::Xml(charset(part, settings))),
+            _ => ("XMLTYPE", ValueType::Unsupported),
+        },
         69 => ("ROWID", ValueType::RowId),
         208 => ("UROWID", ValueType::UniversalRowId),
         100 => ("BINARY_FLOAT", ValueType::BinaryFloat),
         101 => ("BINARY_DOUBLE", ValueType::BinaryDouble),
-        112 => (either("CLOB", "NCLOB"), ValueType::Lob(Some(charset(row, settings)))),
-        113 => ("BLOB", ValueType::Lob(None)),
+        CLOB => (either("CLOB", "NCLOB"), ValueType::Lob(Some(charset(row, settings)))),
+        BLOB => ("BLOB", ValueType::Lob(None)),
+        119 => ("JSON", ValueType::Document(Document::Json)),
+        127 => ("VECTOR", ValueType::Document(Document::Vector)),
         180 => ("TIMESTAMP", ValueType::Timestamp),
         181 => ("TIMESTAMP WITH TIME ZONE", ValueType::ZonedTimestamp),
         231 => ("TIMESTAMP WITH LOCAL TIME ZONE", ValueType::LocalTimestamp(settings.zone.clone())),
@@ -210,41 +229,43 @@ fn type_of(row: &Row, settings: &Settings) -> (&'static str, ValueType) {
 
 fn unsupported_type_name(code: u16) -> &'static str {
     match code {
-        8 => "LONG",
-        24 => "LONG RAW",
-        58 => "XMLTYPE",
         111 => "REF",
         114 => "BFILE",
-        119 => "JSON",
         121 => "OBJECT",
         122 => "NESTED TABLE",
         123 => "VARRAY",
-        127 => "VECTOR",
         _ => "UNDEFINED",
     }
 }
 
-fn define(row: &Row, settings: &Settings) -> ColumnDefinition {
+fn define(row: &Row, all: &[Row], settings: &Settings) -> ColumnDefinition {
     use ValueType::*;
-    let (type_name, value_type) = type_of(row, settings);
+    let (type_name, value_type) = type_of(row, all, settings);
     let kind = match value_type {
         Number => ValueKind::Number,
-        Text(_) | Lob(Some(_)) => ValueKind::Text,
-        Raw | Lob(None) => ValueKind::Raw,
+        Text(_) | Lob(Some(_)) | Xml(_) | Long(Some(_)) => ValueKind::Text,
+        Raw | Lob(None) | Long(None) => ValueKind::Raw,
         Date | Timestamp => ValueKind::Timestamp,
         ZonedTimestamp | LocalTimestamp(_) => ValueKind::ZonedTimestamp,
         YearToMonth | DayToSecond => ValueKind::Interval,
         BinaryFloat => ValueKind::BinaryFloat,
         BinaryDouble => ValueKind::BinaryDouble,
         Boolean => ValueKind::Boolean,
-        RowId | UniversalRowId => ValueKind::Typed,
+        RowId | UniversalRowId | Document(_) => ValueKind::Typed,
         Unsupported => ValueKind::Unspecified,
     };
     let code = row.get::<u16>(col::TYPE).unwrap_or(0);
     let unsupported_reason = match (kind, type_name) {
         _ if row.bit(col::PROPERTY, ENCRYPTED) => "it is encrypted".to_owned(),
         (ValueKind::Unspecified, "UNDEFINED") => format!("its type, number {code}, is not supported"),
-        (ValueKind::Unspecified, "XMLTYPE") => "XMLType and other opaque types are not supported".to_owned(),
+        (ValueKind::Unspecified, "XMLTYPE") => match only_part(row, all) {
+            Some(part) if part.bit(col::PROPERTY, ENCRYPTED) => "it is encrypted",
+            Some(part) if part.get(col::TYPE) == Some(BLOB) => {
+                "it is binary XML, and only XMLType stored as a CLOB is read"
+            }
+            _ => "it is an opaque type other than XMLType stored as a CLOB",
+        }
+        .to_owned(),
         (ValueKind::Unspecified, _) => format!("the type {type_name} is not supported"),
         _ => String::new(),
     };
@@ -257,7 +278,7 @@ fn define(row: &Row, settings: &Settings) -> ColumnDefinition {
         precision: row.get(col::PRECISION).filter(|_| matches!(value_type, Number | YearToMonth | DayToSecond)),
         scale: row.get(col::SCALE).filter(|_| scaled),
         not_null: refuses_null(row),
-        lob: matches!(value_type, Lob(_)),
+        lob: value_type.is_large(),
         column_id: lasting_id(row),
         added_default: None,
         unsupported_reason,

@@ -119,6 +119,8 @@ pub struct Table {
     pub is_compressed: bool,
     /// The block size of each LOB column's tablespace, by SEGCOL#.
     pub lob_block_sizes: Vec<(u16, u32)>,
+    /// The SEGCOL# of its LONG or LONG RAW column, of which a table has at most one.
+    pub long_column: Option<u16>,
 }
 
 impl Table {
@@ -137,7 +139,7 @@ impl Table {
 pub struct StoredColumn {
     pub name: String,
     /// Its index in the definition's columns. `None` if LCRs never carry it: unused, guard and other hidden columns.
-    /// The parts of an object or XMLType column, which are `Unsupported`, all have that column's place and name.
+    /// The parts of an object or XMLType column all have that column's place, name and type.
     pub place: Option<u16>,
     pub internal_number: u16,
     pub value_type: ValueType,

@@ -95,7 +95,7 @@ impl Dictionary {
         if let Some(sys) = sys {
             columns.stored.first()?;
             definition.unsupported_reason.clear();
-            // Nothing is gained by assembling a LOB, or refusing a LONG, that is not kept.
+            // Nothing is gained by assembling a LOB or a LONG that is not kept.
             for column in columns.stored.iter_mut().filter(|column| !sys.keeps(&column.name)) {
                 (column.value_type, column.added_default) = (ValueType::Raw, None);
             }
@@ -107,6 +107,7 @@ impl Dictionary {
         };
         let mut lob_block_sizes: Vec<_> = self.rows.of(Sys::Lob, id).filter_map(block_size).collect();
         lob_block_sizes.sort_unstable();
+        let long_index = columns.stored.iter().position(|column| matches!(column.value_type, ValueType::Long(_)));
         let table = Arc::new(Table {
             object_id: id,
             definition: Arc::new(definition),
@@ -115,6 +116,7 @@ impl Dictionary {
             cluster_columns: storage.and_then(|row| row.get(tab::CLUCOLS)).unwrap_or(0),
             is_compressed: self.is_compressed(id),
             lob_block_sizes,
+            long_column: long_index.map(|index| index as u16 + 1),
         });
         Some(if sys.is_some() { Built::System(table) } else { Built::User(table) })
     }

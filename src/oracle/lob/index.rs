@@ -132,16 +132,16 @@ impl LobIndex {
     }
 
     /// The value that a stored locator stands for as of `key`; `None` if the transaction has not logged all of it.
-    pub fn content<'s>(
+    pub fn content(
         &mut self,
         spools: Spools<'_>,
-        stored: &'s [u8],
+        stored: &[u8],
         block_size: Option<u32>,
         key: &ChangeKey,
-    ) -> Result<Option<Content<'s>>> {
+    ) -> Result<Option<Content>> {
         let locator = Locator::parse(stored)?;
         self.claim(spools, locator.id)?;
-        Ok(self.whole(&locator, block_size, key))
+        Ok(self.whole(&locator, block_size, key).map(|content| content.stored_with(locator.compression)))
     }
 
     /// The operations on a LOB before `key` that no row has taken yet.
@@ -150,9 +150,9 @@ impl LobIndex {
         all.drain(..all.partition_point(|operation| operation.key < *key)).collect()
     }
 
-    fn whole<'a>(&self, locator: &Locator<'a>, block_size: Option<u32>, key: &ChangeKey) -> Option<Content<'a>> {
+    fn whole(&self, locator: &Locator<'_>, block_size: Option<u32>, key: &ChangeKey) -> Option<Content> {
         if let Storage::InRow(data) = locator.storage {
-            return Some(Content::InRow(data));
+            return Some(Content::InRow(data.to_vec()));
         }
         // Data may also follow the row that names it.
         let spans = [(None, Some(key)), (None, None)].into_iter().find_map(|period| match &locator.storage {

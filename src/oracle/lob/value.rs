@@ -1,9 +1,16 @@
 //! Reads a LOB's value back from the spools, a piece at a time.
 
-use super::{locator::LobId, loose::LooseLobs};
+use super::{
+    inflate::{Inflater, Progress},
+    locator::{Compression, LobId},
+    loose::LooseLobs,
+};
 use crate::{
     error::{Error, Result},
-    oracle::value::Charset,
+    oracle::{
+        redo::{Parsed, bytes::TOO_SHORT},
+        value::Charset,
+    },
     pipeline::{LargeValue, PIECE_BYTES, Scratch, Spool},
     proto::{UndecodableText, column::Value},
 };
@@ -24,6 +31,10 @@ pub struct Span {
 }
 
 impl Span {
+    pub fn own(offset: u64, length: u32) -> Self {
+        Self { place: Place::Own(offset), length }
+    }
+
     pub fn part(self, skip: u32, length: u32) -> Self {
         let place = match self.place {
             Place::Own(offset) => Place::Own(offset + u64::from(skip)),
@@ -34,16 +45,26 @@ impl Span {
     }
 }
 
-pub enum Content<'a> {
-    InRow(&'a [u8]),
+pub enum Content {
+    InRow(Vec<u8>),
     Spans(LobId, Vec<Span>),
+    Compressed(Compression, Box<Content>),
 }
 
-impl Content<'_> {
+impl Content {
+    pub fn stored_with(self, compression: Option<Compression>) -> Self {
+        match compression {
+            Some(compression) => Self::Compressed(compression, Box::new(self)),
+            None => self,
+        }
+    }
+
+    /// Once it is inflated.
     pub fn length(&self) -> u64 {
         match self {
             Self::InRow(data) => data.len() as u64,
             Self::Spans(_, spans) => spans.iter().map(|span| u64::from(span.length)).sum(),
+            Self::Compressed(compression, _) => compression.plain_length,
         }
     }
 
@@ -69,26 +90,51 @@ pub struct Spools<'a> {
 }
 
 impl Spools<'_> {
-    /// For a value that is known to be small.
-    pub fn read_all(self, content: &Content<'_>) -> Result<Vec<u8>> {
+    /// For a value that is known to be small. The inner error says why it cannot be inflated.
+    pub fn read_all(self, content: Content) -> Result<Parsed<Vec<u8>>> {
         let mut bytes = Vec::new();
-        self.read(content, &mut (0, 0), usize::MAX, &mut bytes)?;
-        Ok(bytes)
+        let read = self.read(&content, &mut Cursor::default(), usize::MAX, &mut bytes)?;
+        Ok(read.map(|_| bytes))
     }
 
-    /// Appends from `cursor`, a span and an offset in it, until `out` has `length` bytes. Returns true at the end.
-    fn read(self, content: &Content<'_>, cursor: &mut (usize, u32), length: usize, out: &mut Vec<u8>) -> Result<bool> {
-        let (id, spans) = match content {
+    /// Appends from `cursor` until `out` has `length` bytes. Returns true at the end.
+    fn read(self, content: &Content, cursor: &mut Cursor, length: usize, out: &mut Vec<u8>) -> Result<Parsed<bool>> {
+        let (compression, stored) = match content {
             Content::InRow(data) => {
                 out.extend_from_slice(data);
-                return Ok(true);
+                return Ok(Ok(true));
             }
-            Content::Spans(id, spans) => (id, spans),
+            Content::Spans(id, spans) => return self.read_spans(id, spans, cursor, length, out).map(Ok),
+            Content::Compressed(compression, stored) => (compression, stored),
         };
-        while let Some(span) = spans.get(cursor.0).filter(|_| out.len() < length) {
-            let (start, taken) = (out.len(), ((span.length - cursor.1) as usize).min(length - out.len()));
+        let mut inflater = cursor.inflater.take().unwrap_or_else(|| Inflater::new(*compression, stored.length()));
+        let is_last = loop {
+            match inflater.inflate(length, out) {
+                Ok(Progress::NeedsInput) if !cursor.is_at_end => {
+                    let input = inflater.input();
+                    cursor.is_at_end = self.read(stored, cursor, input.len() + PIECE_BYTES, input)? != Ok(false);
+                }
+                Ok(Progress::NeedsInput) => break Err(TOO_SHORT),
+                progress => break progress.map(|progress| progress == Progress::Done),
+            }
+        };
+        cursor.inflater = Some(inflater);
+        Ok(is_last)
+    }
+
+    fn read_spans(
+        self,
+        id: &LobId,
+        spans: &[Span],
+        cursor: &mut Cursor,
+        length: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
+        while let Some(span) = spans.get(cursor.span).filter(|_| out.len() < length) {
+            let start = out.len();
+            let taken = ((span.length - cursor.offset) as usize).min(length - start);
             out.resize(start + taken, 0);
-            match span.part(cursor.1, 0).place {
+            match span.part(cursor.offset, 0).place {
                 Place::Own(offset) => self.scratch.read(self.own, offset, &mut out[start..])?,
                 Place::Loose(offset) => {
                     let loose = self.loose.0.get(id).ok_or_else(|| Error::internal("a LOB's pages have gone"))?;
@@ -96,59 +142,69 @@ impl Spools<'_> {
                 }
                 Place::Zeros => {}
             }
-            cursor.1 += taken as u32;
-            if cursor.1 == span.length {
-                *cursor = (cursor.0 + 1, 0);
+            cursor.offset += taken as u32;
+            if cursor.offset == span.length {
+                cursor.span += 1;
+                cursor.offset = 0;
             }
         }
-        Ok(cursor.0 == spans.len())
+        Ok(cursor.span == spans.len())
     }
+}
+
+/// How far a value has been read.
+#[derive(Default)]
+struct Cursor {
+    span: usize,
+    offset: u32,
+    inflater: Option<Inflater>,
+    /// The inflater has been given all stored bytes.
+    is_at_end: bool,
+    /// The start of a character that the last piece cut.
+    carried: Vec<u8>,
 }
 
 pub struct LobValue<'a> {
     column: String,
     spools: Spools<'a>,
-    content: Content<'a>,
+    content: Content,
     charset: Option<Charset>,
     /// Every piece has the kind of the whole, so text is checked to its end before the first piece is given.
     is_valid: Option<bool>,
-    cursor: (usize, u32),
-    /// The start of a character that the last piece cut.
-    carried: Vec<u8>,
+    cursor: Cursor,
 }
 
 impl<'a> LobValue<'a> {
-    pub fn new(column: &str, spools: Spools<'a>, content: Content<'a>, charset: Option<Charset>) -> Self {
-        Self {
-            column: column.to_owned(),
-            spools,
-            content,
-            charset,
-            is_valid: None,
-            cursor: (0, 0),
-            carried: Vec::new(),
-        }
+    pub fn new(column: &str, spools: Spools<'a>, content: Content, charset: Option<Charset>) -> Self {
+        Self { column: column.to_owned(), spools, content, charset, is_valid: None, cursor: Cursor::default() }
     }
 
-    fn next_bytes(&mut self) -> Result<(Vec<u8>, bool)> {
-        let mut bytes = std::mem::take(&mut self.carried);
+    /// Reads the value through, if that can show it to be invalid text or, as the inner error, not to inflate.
+    pub fn verify(&mut self) -> Result<Parsed<()>> {
+        let is_compressed = matches!(self.content, Content::Compressed(..));
+        let mut is_valid = true;
+        let mut is_last = false;
+        while !is_last && (is_compressed || (is_valid && self.charset.is_some())) {
+            let bytes;
+            (bytes, is_last) = match self.next_bytes()? {
+                Ok(piece) => piece,
+                Err(flaw) => return Ok(Err(flaw)),
+            };
+            is_valid = is_valid && self.charset.is_none_or(|charset| charset.decode(&bytes).is_some());
+            self.is_valid = Some(is_valid);
+        }
+        self.is_valid = Some(is_valid);
+        self.cursor = Cursor::default();
+        Ok(Ok(()))
+    }
+
+    fn next_bytes(&mut self) -> Result<Parsed<(Vec<u8>, bool)>> {
+        let mut bytes = std::mem::take(&mut self.cursor.carried);
         let is_last = self.spools.read(&self.content, &mut self.cursor, PIECE_BYTES, &mut bytes)?;
-        if let Some(charset) = self.charset.filter(|_| !is_last && self.is_valid != Some(false)) {
-            self.carried = bytes.split_off(charset.whole_characters(&bytes).max(1));
+        if let Some(charset) = self.charset.filter(|_| is_last == Ok(false) && self.is_valid != Some(false)) {
+            self.cursor.carried = bytes.split_off(charset.whole_characters(&bytes).max(1));
         }
-        Ok((bytes, is_last))
-    }
-
-    fn check(&mut self, charset: Charset) -> Result<bool> {
-        let is_valid = loop {
-            let (bytes, is_last) = self.next_bytes()?;
-            let is_valid = charset.decode(&bytes).is_some();
-            if is_last || !is_valid {
-                break is_valid;
-            }
-        };
-        (self.cursor, self.carried) = ((0, 0), Vec::new());
-        Ok(is_valid)
+        Ok(is_last.map(|is_last| (bytes, is_last)))
     }
 }
 
@@ -158,10 +214,10 @@ impl LargeValue for LobValue<'_> {
     }
 
     fn next_piece(&mut self) -> Result<(Value, bool)> {
-        if let Some(charset) = self.charset.filter(|_| self.is_valid.is_none()) {
-            self.is_valid = Some(self.check(charset)?);
+        if self.is_valid.is_none() {
+            self.verify()??;
         }
-        let (data, is_last) = self.next_bytes()?;
+        let (data, is_last) = self.next_bytes()??;
         let value = match self.charset {
             None => Value::Raw(data),
             Some(charset) => match charset.decode(&data).filter(|_| self.is_valid == Some(true)) {

@@ -33,6 +33,14 @@ impl<'a> Cell<'a> {
     pub fn or_default(self, is_default: bool) -> Self {
         Self { is_default, ..self }
     }
+
+    pub fn continues_previous(&self) -> bool {
+        self.split & CONTINUED != 0
+    }
+
+    pub fn continues_in_next(&self) -> bool {
+        self.split & CONTINUES != 0
+    }
 }
 
 /// The pieces of one value lie in a few neighbouring blocks, so 16 bits tell them apart. Where they do not, the
@@ -49,19 +57,35 @@ pub struct Image<'a> {
     pub(super) compressed: bool,
 }
 
+/// The values of a LONG column that are too large for its cells. Only the builder sets them.
+#[derive(Clone, Default)]
+pub struct LargeLong {
+    pub is_old_omitted: bool,
+    /// Offsets and lengths in the transaction's spool. Empty if the cell has the value.
+    pub new: Vec<(u64, u32)>,
+}
+
 pub struct RowChange<'a> {
     pub operation: Operation,
     pub row_id: RowId,
     pub old: Image<'a>,
     pub new: Image<'a>,
+    pub long: LargeLong,
     pub(super) supplemental: Vec<Cell<'a>>,
     pub(super) pieces: u32,
 }
 
 impl Default for RowChange<'_> {
     fn default() -> Self {
-        let (old, new) = Default::default();
-        Self { operation: Operation::Insert, row_id: RowId::default(), old, new, supplemental: Vec::new(), pieces: 0 }
+        Self {
+            operation: Operation::Insert,
+            row_id: RowId::default(),
+            old: Image::default(),
+            new: Image::default(),
+            long: LargeLong::default(),
+            supplemental: Vec::new(),
+            pieces: 0,
+        }
     }
 }
 
@@ -79,6 +103,10 @@ impl<'a> RowChange<'a> {
         }
         self.supplemental.clear();
         self.pieces = 0;
+    }
+
+    pub fn has_supplemental(&self) -> bool {
+        !self.supplemental.is_empty()
     }
 
     /// An empty change that keeps this one's allocations, and borrows nothing.

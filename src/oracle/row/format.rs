@@ -52,7 +52,7 @@ pub struct Special<'a> {
     pub column: &'a StoredColumn,
     pub number: u16,
     pub is_old: bool,
-    /// A locator, or a value of an unsupported type. `None` for a default that the dictionary lacks.
+    /// A locator, a LONG, or a value of an unsupported type. `None` for a default that the dictionary lacks.
     pub stored: Option<&'a [u8]>,
 }
 
@@ -76,7 +76,7 @@ impl Format {
         Self {
             plan: rules.plan(&table.definition),
             has_defaults: table.columns.iter().any(|column| column.added_default.is_some()),
-            has_lobs: table.columns.iter().any(|column| matches!(column.value_type, ValueType::Lob(_))),
+            has_lobs: table.columns.iter().any(|column| column.value_type.has_locator()),
             head,
             templates: table.columns.iter().map(template).collect(),
             table: Arc::clone(table),
@@ -89,7 +89,7 @@ impl Format {
     }
 
     pub fn is_lob(&self, column: u16) -> bool {
-        stored(&self.table, column).is_some_and(|column| matches!(column.value_type, ValueType::Lob(_)))
+        stored(&self.table, column).is_some_and(|column| column.value_type.has_locator())
     }
 
     /// `special` appends the value field of what needs more than its stored bytes. Returns false if the change
@@ -177,10 +177,10 @@ impl Format {
         };
         match (stored, &column.value_type) {
             (Some([]), _) => wire::put_uint(out, column::NULL, 1),
-            (None, _) | (_, ValueType::Lob(_) | ValueType::Unsupported) => {
-                special(Special { column, number: cell.column, is_old: field == row::OLD_VALUES, stored }, out)?;
+            (Some(stored), value_type) if value_type.is_scalar() => {
+                value_type.write(stored, out).map_err(|error| in_column(error, column))?;
             }
-            (Some(stored), value_type) => value_type.write(stored, out).map_err(|error| in_column(error, column))?,
+            _ => special(Special { column, number: cell.column, is_old: field == row::OLD_VALUES, stored }, out)?,
         }
         wire::close(out, start);
         Ok(())

@@ -48,9 +48,22 @@ mod array {
 }
 
 const DELETE_OR_LOCK_SLOT: usize = 16;
+const FORWARD_NEXT_BLOCK: usize = 16;
+const FORWARD_NEXT_SLOT: usize = 20;
 const FORWARD_SLOT: usize = 24;
 /// The least that a supplemental header has.
 pub const SUPPLEMENT_BYTES: usize = 20;
+
+/// A block and a slot.
+pub type Address = (u32, u16);
+
+/// A piece's place in its row.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub own: Address,
+    /// `None` unless the operation logs it.
+    pub next: Option<Address>,
+}
 
 /// The field that says what is done to which row.
 #[derive(Clone, Copy)]
@@ -102,6 +115,17 @@ impl<'a> Kdo<'a> {
             _ => 0,
         };
         Ok((self.block()?, slot))
+    }
+
+    pub fn link(&self) -> Parsed<Link> {
+        let next = match self.code() {
+            row::INSERT | row::OVERWRITE => {
+                Some((self.bytes.u32(whole::NEXT_BLOCK)?, self.bytes.u16(whole::NEXT_SLOT)?))
+            }
+            row::FORWARD => Some((self.bytes.u32(FORWARD_NEXT_BLOCK)?, self.bytes.u16(FORWARD_NEXT_SLOT)?)),
+            _ => None,
+        };
+        Ok(Link { own: self.address()?, next })
     }
 
     #[inline(always)]
@@ -184,12 +208,8 @@ impl<'a> Kdo<'a> {
         let Some(base) = base else { return if cells.is_empty() { Ok(None) } else { Err(UNPLACED) } };
         let flags = self.flags();
         if flags & (flag::CONTINUED | flag::CONTINUES) != 0 {
-            let next = if self.code() == row::UPDATE {
-                (0, 0)
-            } else {
-                (self.bytes.u32(whole::NEXT_BLOCK)?, self.bytes.u16(whole::NEXT_SLOT)?)
-            };
-            let link = change::link(self.address()?, next);
+            let Link { own, next } = self.link()?;
+            let link = change::link(own, next.unwrap_or_default());
             for cell in cells.iter_mut() {
                 let (is_first, is_last) = (cell.column == 0, Some(cell.column.saturating_add(1)) == columns.stored);
                 cell.split = flags & ((u8::from(is_first) * flag::CONTINUED) | (u8::from(is_last) * flag::CONTINUES));

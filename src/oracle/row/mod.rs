@@ -9,9 +9,9 @@ mod packed;
 mod piece;
 
 pub use self::{
-    change::{COMPRESSED, Cell, RowChange, stored},
+    change::{COMPRESSED, Cell, Image, LargeLong, RowChange, stored},
     format::{Format, Formats, Special},
-    kdo::{address, array_rows},
+    kdo::{Address, Link, address, array_rows},
     packed::{COMPRESSED_BLOCK, PackedRow, PackedRows},
     piece::{Piece, Role},
 };

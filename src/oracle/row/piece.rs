@@ -3,7 +3,7 @@
 use super::{
     change::{Cell, Image, RowChange},
     flag,
-    kdo::{Columns, Kdo, SUPPLEMENT_BYTES, take_cells},
+    kdo::{Columns, Kdo, Link, SUPPLEMENT_BYTES, take_cells},
     packed::{Directory, PackedRows},
 };
 use crate::{
@@ -119,6 +119,21 @@ impl<'a> Piece<'a> {
         operation == Operation::Delete
             && self.undo.code() == row::INSERT
             && self.undo.flags() & ALL_COLUMNS == ALL_COLUMNS
+    }
+
+    /// Before the change, and after it.
+    pub fn links(&self) -> Parsed<[Link; 2]> {
+        Ok([self.undo.link()?, self.redo.unwrap_or(self.undo).link()?])
+    }
+
+    /// Whether it only points the piece at another next one.
+    pub fn is_forward(&self) -> bool {
+        self.undo.code() == row::FORWARD
+    }
+
+    /// Whether the piece keeps no column but those that the redo has.
+    pub fn replaces_columns(&self) -> bool {
+        self.redo.is_some_and(|redo| matches!(redo.code(), row::INSERT | row::OVERWRITE | row::DELETE))
     }
 
     /// The rows of an array insert or delete.

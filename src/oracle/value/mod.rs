@@ -1,17 +1,21 @@
 //! Stored column values as the value field of a `Column`.
 
 mod charset;
+mod document;
 mod interval;
 mod number;
+mod oson;
 mod row_id;
 mod short;
 #[cfg(test)]
 mod tests;
 mod time;
+mod vector;
 mod zone;
 
 pub use self::{
     charset::Charset,
+    document::{DOCUMENT_TOO_LARGE, Document, MAX_DOCUMENT_BYTES},
     number::integer,
     row_id::RowId,
     short::{ROOM, Short},
@@ -42,11 +46,33 @@ pub enum ValueType {
     UniversalRowId,
     /// The stored bytes are a locator. The character set is the one that the column declares; `None` for binary data.
     Lob(Option<Charset>),
+    /// XMLType: the locator of a CLOB with the document's text.
+    Xml(Charset),
+    /// The locator of a BLOB.
+    Document(Document),
+    /// LONG, or without a character set LONG RAW. A value can fill any number of row pieces.
+    Long(Option<Charset>),
     /// Its values cannot be captured.
     Unsupported,
 }
 
 impl ValueType {
+    pub fn has_locator(&self) -> bool {
+        matches!(self, Self::Lob(_) | Self::Xml(_) | Self::Document(_))
+    }
+
+    /// Whether a value can be far larger than a row piece. No supplemental log group holds such a column.
+    #[inline]
+    pub fn is_large(&self) -> bool {
+        self.has_locator() || matches!(self, Self::Long(_))
+    }
+
+    /// Whether [`Self::write`] gives its values.
+    #[inline]
+    pub fn is_scalar(&self) -> bool {
+        !self.is_large() && !matches!(self, Self::Unsupported)
+    }
+
     pub fn short(&self) -> Short {
         match self {
             Self::Number => Short::Number,
@@ -57,7 +83,7 @@ impl ValueType {
         }
     }
 
-    /// Appends the value field of a `Column` for stored bytes, which are not empty. Not for `Lob` or `Unsupported`.
+    /// Appends the value field of a `Column` for stored bytes, which are not empty. Only for scalars.
     /// After an error `out` is as it was.
     #[inline]
     pub fn write(&self, stored: &[u8], out: &mut Vec<u8>) -> Result<()> {
@@ -107,14 +133,15 @@ impl ValueType {
             Self::Boolean => "BOOLEAN",
             Self::RowId => "ROWID",
             Self::UniversalRowId => "UROWID",
-            Self::Lob(_) => "LOB",
+            Self::Lob(_) | Self::Xml(_) | Self::Document(_) => "LOB",
+            Self::Long(_) => "LONG",
             Self::Unsupported => "unsupported",
         }
     }
 
     #[cold]
     fn malformed(&self, length: usize) -> Error {
-        if matches!(self, Self::Lob(_) | Self::Unsupported) {
+        if !self.is_scalar() {
             return Error::internal(format!("a value of the kind {} cannot be formatted from its row", self.name()));
         }
         let cause = format!("a stored value of {length} bytes is not a valid {}", self.name());

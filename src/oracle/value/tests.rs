@@ -86,7 +86,7 @@ fn values_that_oracle_stored_read_as_it_meant_them() {
                 assert_eq!(RowId::parse(text("value").as_bytes()), Some(row_id));
                 continue;
             }
-            // Locators are the redo decoder's, and JSON and VECTOR columns are not supported.
+            // `real_bytes` has the tests of LOBs and of what they hold.
             other if other.contains("LOB_") || other == "OSON" || other == "VECTOR" => continue,
             other => panic!("no test for {other}"),
         };

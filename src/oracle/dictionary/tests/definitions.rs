@@ -2,7 +2,7 @@ use super::{columns, database::Database, show};
 use crate::{
     oracle::{
         dictionary::{AddedDefault, sys::Sys::*},
-        value::{Charset, ValueType},
+        value::{Charset, Document, ValueType},
     },
     proto::{Column, column::Value},
 };
@@ -29,6 +29,28 @@ fn only_columns_that_hold_user_data_are_carried() {
 }
 
 #[test]
+fn xmltype_is_captured_only_where_one_plain_clob_holds_it() {
+    for (parts, reason) in [
+        (&["TYPE#=112 PROPERTY=424"][..], ""),
+        (&["TYPE#=113 PROPERTY=424"], "binary XML"),
+        (&["TYPE#=112 PROPERTY=67109288"], "encrypted"),
+        (&["TYPE#=112 PROPERTY=424", "TYPE#=1 PROPERTY=424"], "opaque type"),
+    ] {
+        let mut db = Database::new();
+        db.column(1000, 4, "DOC", "SEGCOL#=0 TYPE#=58");
+        for (number, part) in (5..).zip(parts) {
+            db.column(1000, number, &format!("SYS_NC0000{number}$"), &format!("COL#=4 SEGCOL#={} {part}", number - 1));
+        }
+        db.commit();
+        let table = db.table(1000);
+        let found = &table.definition.columns[3].unsupported_reason;
+        assert!(found.contains(reason) && found.is_empty() == reason.is_empty(), "{found}");
+        assert_eq!(matches!(table.columns[3].value_type, ValueType::Xml(_)), reason.is_empty());
+        assert_eq!((table.columns[3].name.as_str(), table.columns[3].place), ("DOC", Some(3)));
+    }
+}
+
+#[test]
 fn types_have_their_names_sizes_and_limits() {
     let utf8 = Charset::from_name("AL32UTF8");
     let cases = [
@@ -40,8 +62,12 @@ fn types_have_their_names_sizes_and_limits() {
         ("TYPE#=23 LENGTH=9000 PROPERTY=128", "RAW Some(9000) None None", ValueType::Lob(None)),
         ("TYPE#=180 LENGTH=11 SCALE=9", "TIMESTAMP None None Some(9)", ValueType::Timestamp),
         ("TYPE#=2 PROPERTY=67108864", "NUMBER None None None", ValueType::Unsupported),
-        ("TYPE#=8", "LONG None None None", ValueType::Unsupported),
-        ("TYPE#=119 PROPERTY=128", "JSON None None None", ValueType::Unsupported),
+        ("TYPE#=8", "LONG None None None", ValueType::Long(Some(utf8))),
+        ("TYPE#=24", "LONG RAW None None None", ValueType::Long(None)),
+        ("TYPE#=127 PROPERTY=128", "VECTOR None None None", ValueType::Document(Document::Vector)),
+        ("TYPE#=119 PROPERTY=67108992", "JSON None None None", ValueType::Unsupported),
+        ("TYPE#=58", "XMLTYPE None None None", ValueType::Unsupported),
+        ("TYPE#=119 PROPERTY=128", "JSON None None None", ValueType::Document(Document::Json)),
         ("TYPE#=999", "UNDEFINED None None None", ValueType::Unsupported),
     ];
     let mut db = Database::new();
