@@ -18,6 +18,7 @@ mod statement;
 mod target;
 mod types;
 mod value;
+mod vector;
 pub mod verify;
 mod watch;
 

@@ -7,6 +7,7 @@ use super::{
     target::{Index, Target, is_captured, source_keys},
     types,
     value::{Parameter, Storage, Substitutes},
+    vector::is_vector,
 };
 use crate::{
     dialect::quote,
@@ -122,7 +123,10 @@ pub async fn alter(
         match (target.find(&column.name), earlier) {
             (Some(place), Some((earlier, _))) => change_column(database, &target, place, new, earlier, column).await?,
             (Some(_), None) => {}
-            (None, None) if !old.columns.is_empty() => add_column(database, &target, new, column, substitutes).await?,
+            // Rows that are there already have values in a column that the source could not capture until now.
+            (None, None) if !old.columns.is_empty() && !was_uncaptured(old, column) => {
+                add_column(database, &target, new, column, substitutes).await?
+            }
             (None, _) if target.is_empty(database).await? => {
                 add_column(database, &target, new, column, substitutes).await?
             }
@@ -134,6 +138,10 @@ pub async fn alter(
     if keys_changed && !old.columns.is_empty() { add_keys(database, new).await } else { Ok(()) }
 }
 
+fn was_uncaptured(old: &TableDefinition, column: &ColumnDefinition) -> bool {
+    old.columns.iter().any(|earlier| earlier.name == column.name && !is_captured(earlier))
+}
+
 /// As [`alter`], for a change that the destination may have made first: it only adds the new columns that are missing.
 pub async fn extend(
     database: &mut Database,
@@ -143,7 +151,7 @@ pub async fn extend(
     let (pairs, target) = (pair_columns(old, new), Target::require(database, new).await?);
     for column in new.columns.iter().filter(|column| is_captured(column) && target.find(&column.name).is_none()) {
         let is_old = pairs.iter().any(|(_, later)| later.is_some_and(|later| later.name == column.name));
-        if is_old || old.columns.is_empty() {
+        if is_old || old.columns.is_empty() || was_uncaptured(old, column) {
             target.place(&column.name)?;
         } else {
             add_column(database, &target, new, column, substitutes).await?;
@@ -270,12 +278,17 @@ async fn add_column(
 
 async fn choose_type(database: &mut Database, table: &TableDefinition, column: &ColumnDefinition) -> Result<String> {
     const EXISTS: &str = "SELECT to_regtype($1) IS NOT NULL";
+    const PGVECTOR: &str = "SELECT extnamespace::regnamespace || '.vector' FROM pg_extension WHERE extname = 'vector'";
     let (preferred, name) = (types::preferred(table.dialect(), column), TableName::of(table));
     if types::loses_digits(column) {
         let digits = types::MOST_FRACTIONAL_DIGITS;
         tracing::warn!("column {:?} of {name} is cut to {digits} fractional digits; as text it keeps all", column.name);
     }
-    if !table.dialect().spec().tables.has_postgres_types {
+    if is_vector(column)
+        && let Some(row) = database.query(PGVECTOR, &[]).await?.pop()
+    {
+        return row.try_get(0).map_err(refused);
+    } else if !table.dialect().spec().tables.has_postgres_types {
         return Ok(preferred);
     }
     let exists = database.query(EXISTS, &[&preferred]).await?.pop().map_or(Ok(false), |row| row.try_get(0));

@@ -13,6 +13,7 @@ use super::{
     names::{TableName, column_name, fold, lower_case},
     statement::Sql,
     value::{Parameter, Storage},
+    vector::{VectorType, is_vector},
 };
 use crate::{
     dialect::quote,
@@ -240,7 +241,7 @@ impl Target {
         target.unusual_places = target.find_unusual_names(definition);
         for column in &definition.columns {
             if let Some(place) = target.find(&column.name) {
-                target.columns[place].source = Some(column.clone());
+                target.columns[place].set_source(column);
             }
         }
         let of_source = source_keys(definition).map(|key| key.iter().map(|name| target.find(name)).collect());
@@ -323,6 +324,13 @@ impl TargetColumn {
             quoted,
             base_type,
         })
+    }
+
+    fn set_source(&mut self, source: &ColumnDefinition) {
+        if let Some(vector_type) = VectorType::of(&self.base_type).filter(|_| is_vector(source)) {
+            self.storage = Storage::Vector(vector_type);
+        }
+        self.source = Some(source.clone());
     }
 
     /// A condition that an index serves. `table` is empty, or an alias and a dot.

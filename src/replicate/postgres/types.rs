@@ -1,5 +1,6 @@
 //! The destination's type for a source's column.
 
+use super::vector::is_vector;
 use crate::proto::{ColumnDefinition, Dialect, ValueKind};
 
 /// PostgreSQL keeps microseconds.
@@ -24,6 +25,9 @@ pub fn preferred(dialect: Dialect, column: &ColumnDefinition) -> String {
         (ValueKind::Text, ..) if !column.lob && matches!(column.length, Some(1..=LONGEST_VARCHAR)) => {
             format!("character varying({})", column.length.unwrap_or_default())
         }
+        (ValueKind::Text, ..) if column.type_name == "XMLTYPE" => "xml".to_owned(),
+        (ValueKind::Typed, ..) if column.type_name == "JSON" => "jsonb".to_owned(),
+        (ValueKind::Typed, ..) if is_vector(column) => "double precision[]".to_owned(),
         (ValueKind::Timestamp, ..) if column.type_name == "DATE" => "timestamp(0) without time zone".to_owned(),
         // An `interval` ends at 178 million years.
         (ValueKind::Interval, Some(9..), _) if column.type_name == "INTERVAL YEAR TO MONTH" => "text".to_owned(),

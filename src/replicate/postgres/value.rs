@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::BytesMut;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
-use super::types::MOST_FRACTIONAL_DIGITS;
+use super::{types::MOST_FRACTIONAL_DIGITS, vector::VectorType};
 use crate::{
     error::{Class, Error, Reason, Result},
     proto::column::Value,
@@ -28,6 +28,8 @@ pub enum Storage {
     Parsed,
     /// Parses text, and takes 16 bytes as they are, which is how Oracle keeps a GUID.
     Uuid,
+    /// Takes Oracle's VECTOR in a spelling of its own.
+    Vector(VectorType),
 }
 
 /// Text is read by the input function of whatever type the statement gives the parameter.
@@ -53,7 +55,10 @@ impl Parameter {
             Value::Interval(text) if parsed => interval(&to_microseconds(text)),
             Value::Number(text) | Value::Text(text) => text.clone(),
             Value::Timestamp(text) | Value::ZonedTimestamp(text) | Value::Interval(text) => text.clone(),
-            Value::Typed(typed) => typed.text.clone(),
+            Value::Typed(typed) => match storage {
+                Storage::Vector(vector_type) => vector_type.input(&typed.text)?,
+                _ => typed.text.clone(),
+            },
             Value::BinaryFloat(number) => format!("{number:?}").replace("inf", "Infinity"),
             Value::BinaryDouble(number) => format!("{number:?}").replace("inf", "Infinity"),
             Value::Boolean(truth) => truth.to_string(),
@@ -158,7 +163,7 @@ impl ToSql for Parameter {
     to_sql_checked!();
 }
 
-fn unusable(problem: &str, remedy: &str) -> Error {
+pub fn unusable(problem: &str, remedy: &str) -> Error {
     Error::new(Class::FailedPrecondition, Reason::ValueUnusable, format!("the value {problem}")).remedy(remedy)
 }
 

@@ -81,6 +81,7 @@ impl Buffer {
                 write!(self.0, "{:?}", f64::from_bits(value.bits)).ok()?;
                 return Some(Cell { start: start as u32, length: (self.0.len() - start) as u32 });
             }
+            (kind::TYPED, Storage::Vector(_)) => false,
             (kind::TYPED, _) => match value.typed_text().filter(|text| !text.contains(&0)) {
                 Some(text) => return Some(self.push(text)),
                 None => false,

@@ -105,7 +105,7 @@ impl<'a> Loader<'a> {
         let value = parameter(column.target, piece(&write)?, SUBSTITUTES)?;
         match column.target.storage {
             Storage::Bytes => self.buffer.extend_from_slice(hex::encode(value.bytes()).as_bytes()),
-            Storage::Text | Storage::Parsed | Storage::Uuid => value.write_field(&mut self.buffer),
+            Storage::Text | Storage::Parsed | Storage::Uuid | Storage::Vector(_) => value.write_field(&mut self.buffer),
         }
         if write.last_chunk {
             self.buffer.extend_from_slice(rest);
