@@ -12,10 +12,13 @@ mod queue;
 mod redo;
 #[cfg(test)]
 mod tests;
+mod value;
 
 use fastrand::Rng;
 
-pub use self::{condition::CONDITION, dictionary::DICTIONARY, pgoutput::PGOUTPUT, queue::QUEUE, redo::REDO};
+pub use self::{
+    condition::CONDITION, dictionary::DICTIONARY, pgoutput::PGOUTPUT, queue::QUEUE, redo::REDO, value::VALUE,
+};
 use crate::error::{Class, Result};
 
 type Parts = Vec<Vec<u8>>;

@@ -6,7 +6,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::{CONDITION, DICTIONARY, PGOUTPUT, QUEUE, REDO, Target, split};
+use super::{CONDITION, DICTIONARY, PGOUTPUT, QUEUE, REDO, Target, VALUE, split};
 use crate::error::Reason;
 
 fn edit(rng: &mut Rng, bytes: &mut Vec<u8>) {
@@ -61,6 +61,11 @@ fn mutated_conditions() {
     survives(&CONDITION, 2000);
 }
 
+#[test]
+fn mutated_values() {
+    survives(&VALUE, 5000);
+}
+
 /// Otherwise the rows of the first would be delivered without their commit.
 #[test]
 fn a_transaction_inside_another_is_refused() {
@@ -86,7 +91,7 @@ fn findings_stay_fixed() {
     let findings = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/fuzzing/findings")).unwrap();
     let failing = findings.map(|entry| entry.unwrap().path()).filter(|path| {
         let name = path.file_name().unwrap().to_str().unwrap();
-        let targets = [REDO, DICTIONARY, PGOUTPUT, QUEUE, CONDITION];
+        let targets = [REDO, DICTIONARY, PGOUTPUT, QUEUE, CONDITION, VALUE];
         let target = targets.iter().find(|target| name.starts_with(target.name)).unwrap();
         let input = miniz_oxide::inflate::decompress_to_vec_zlib(&fs::read(path).unwrap()).unwrap();
         catch_unwind(AssertUnwindSafe(|| target.run(&input))).is_err()

@@ -19,7 +19,8 @@ impl Table {
     /// Whether any row of the table is one whole piece that needs no supplemental column.
     pub fn takes_bulk(&self) -> bool {
         let largest: usize = self.columns.iter().map(|column| usize::from(column.domain.declaration().1) + 3).sum();
-        let simple = self.cluster_number.is_none() && !self.compressed && !self.has_lobs();
+        let simple =
+            self.cluster_number.is_none() && !self.compressed && !self.has_lobs() && self.long_column().is_none();
         simple && self.columns.len() <= MAX_PIECE_COLUMNS && largest + 20 < self.room()
     }
 }

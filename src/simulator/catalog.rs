@@ -302,6 +302,7 @@ impl Description {
         facts.extend(precision.map(|digits| ("PRECISION#", Fact::Number(digits.into()))));
         facts.extend(scale.map(|digits| ("SCALE", Fact::Number(digits.into()))));
 
+        let position = if domain.is_xml() { self.hide_xml_data(table, key) } else { position };
         if domain.is_lob() {
             let (key, lob) = ((Sys::Lob, object, column.id), column.lob_object);
             self.add(key, [("OBJ#", object.into()), ("COL#", shown), ("INTCOL#", position), ("LOBJ#", lob.into())]);
@@ -314,6 +315,20 @@ impl Description {
             facts.insert("BINARYDEFVAL", Fact::Blob(column.default.stored().to_vec()));
             facts.extend((column.null_percent > 0).then_some(("GUARD_ID", Fact::Number(0))));
         }
+    }
+
+    /// Makes a LOB column the hidden one behind an XMLType, and returns its INTCOL#.
+    fn hide_xml_data(&mut self, table: &Table, key: RowKey) -> u64 {
+        const OPAQUE: u64 = 58;
+        let (sys, object, id) = key;
+        let hidden_key = (sys, object, u32::MAX - id);
+        let number = table.columns.len() as u64 + 1;
+        let mut hidden = self.add(key, []).clone();
+        hidden.insert("NAME", Fact::Text(format!("SYS_NC{number:05}$")));
+        self.0.insert(hidden_key, hidden);
+        self.add(hidden_key, [("INTCOL#", number), ("PROPERTY", bits(&[(true, 5), (true, 7), (true, 8)]))]);
+        self.add(key, [("SEGCOL#", 0), ("TYPE#", OPAQUE), ("PROPERTY", 0), ("CHARSETID", 0), ("CHARSETFORM", 0)]);
+        number
     }
 
     fn add_constraints(&mut self, table: &Table) {

@@ -7,7 +7,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::charset::Charset;
+use super::{charset::Charset, document::Document};
 
 const CHUNK: usize = 16 << 10;
 const WORDS: [&str; 32] = [
@@ -54,6 +54,7 @@ enum Source {
     Seed(u64),
     Text(Arc<str>),
     Bytes(Arc<[u8]>),
+    Document(Arc<Document>),
 }
 
 impl Content {
@@ -70,6 +71,10 @@ impl Content {
         Self { charset: None, size: bytes.len(), source: Source::Bytes(bytes.into()) }
     }
 
+    pub fn document(document: Document) -> Self {
+        Self { charset: None, size: document.stored.len(), source: Source::Document(Arc::new(document)) }
+    }
+
     /// The content in order: stored bytes, and for text what they spell.
     fn chunks(&self) -> impl Iterator<Item = (Vec<u8>, String)> {
         let mut rng = Rng::with_seed(if let Source::Seed(seed) = self.source { seed } else { 0 });
@@ -78,6 +83,7 @@ impl Content {
             let size = Some(left.min(CHUNK)).filter(|&size| size > 0)?;
             let chunk = match (&self.source, self.charset) {
                 (Source::Bytes(bytes), _) => (bytes.to_vec(), String::new()),
+                (Source::Document(document), _) => (document.stored.clone(), String::new()),
                 (Source::Text(text), Some(charset)) => (charset.encode(text), text.to_string()),
                 (_, Some(charset)) => {
                     let mut text = prose(&mut rng, charset, size);
@@ -114,6 +120,9 @@ impl Content {
     }
 
     pub fn write_truth(&self, out: &mut impl Write) -> io::Result<()> {
+        if let Source::Document(document) = &self.source {
+            return write!(out, "{}", serde_json::json!({document.kind: document.text}));
+        }
         write!(out, r#"{{"{}":""#, if self.charset.is_some() { "text" } else { "raw" })?;
         for (stored, text) in self.chunks() {
             if self.charset.is_some() {

@@ -51,9 +51,15 @@ pub enum Domain {
     Rowid,
     Urowid,
     Long,
+    LongRaw,
     Clob,
     Nclob,
     Blob,
+    Json,
+    Vector,
+    /// XMLType stored as a CLOB.
+    Xml,
+    BinaryXml,
 }
 
 /// What a made-up value may depend on.
@@ -89,6 +95,12 @@ impl Domain {
             Self::Rowid => (69, 10, "ROWID"),
             Self::Urowid => (208, 4000, "UROWID"),
             Self::Long => (8, 0, "LONG"),
+            Self::LongRaw => (24, 0, "LONG RAW"),
+            Self::Json => (119, 8200, "JSON"),
+            Self::Vector => (127, 8200, "VECTOR"),
+            // These are the types of the hidden column that holds the data.
+            Self::Xml => (112, 4000, "XMLTYPE"),
+            Self::BinaryXml => (113, 4000, "XMLTYPE"),
             Self::Clob => (112, 4000, "CLOB"),
             Self::Nclob => (112, 4000, "NCLOB"),
             Self::Blob => (113, 4000, "BLOB"),
@@ -111,7 +123,25 @@ impl Domain {
     }
 
     pub fn is_lob(self) -> bool {
-        matches!(self, Self::Clob | Self::Nclob | Self::Blob)
+        matches!(self, Self::Clob | Self::Nclob | Self::Blob | Self::Json | Self::Vector) || self.is_xml()
+    }
+
+    pub fn is_xml(self) -> bool {
+        matches!(self, Self::Xml | Self::BinaryXml)
+    }
+
+    pub fn is_long(self) -> bool {
+        matches!(self, Self::Long | Self::LongRaw)
+    }
+
+    /// A LONG or LONG RAW value of about `size` bytes.
+    pub fn make_long(self, rng: &mut Rng, charset: Charset, size: usize) -> Value {
+        if self == Self::Long {
+            return Value::text(prose(rng, charset, size), charset);
+        }
+        let mut bytes = vec![0; size];
+        rng.fill(&mut bytes);
+        Value::raw(bytes)
     }
 
     /// A LOB comes out as NULL, because making one takes redo of its own.
@@ -137,7 +167,11 @@ impl Domain {
                 let spaces = (usize::from(length) - charset.encode(&text).len()) / charset.encode(" ").len();
                 Value::text(text + &" ".repeat(spaces), charset)
             }
-            Self::Long => Value::text(prose(rng, charset, 20_000), charset),
+            Self::Long | Self::LongRaw => {
+                let most = pick(rng, &[10, 2000, 20_000, 60_000]);
+                let size = rng.usize(1..most);
+                self.make_long(rng, charset, size)
+            }
             Self::Raw(length) => {
                 let mut bytes = vec![0; if length <= 16 { length } else { rng.u16(1..=length) }.into()];
                 rng.fill(&mut bytes);
@@ -166,7 +200,9 @@ impl Domain {
             Self::Boolean => Value::boolean(rng.bool()),
             Self::Rowid => Value::rowid(rng.u32(1..), rng.u32(..), rng.u16(..)),
             Self::Urowid => Value::urowid(rng.u32(1..), rng.u32(..), rng.u16(..)),
-            Self::Clob | Self::Nclob | Self::Blob => Value::NULL,
+            Self::Clob | Self::Nclob | Self::Blob | Self::Json | Self::Vector | Self::Xml | Self::BinaryXml => {
+                Value::NULL
+            }
         }
     }
 }
@@ -180,7 +216,7 @@ fn extreme_or(rng: &mut Rng, largest: i64, usual: i64) -> i64 {
     pick(rng, &[0, largest, usual, usual, usual])
 }
 
-fn any_number(rng: &mut Rng) -> String {
+pub fn any_number(rng: &mut Rng) -> String {
     let count = pick(rng, &[1, 3, 9, 19, 37, 38]);
     let digits: String = (0..count).map(|place| rng.char(if place == 0 { '1'..='9' } else { '0'..='9' })).collect();
     let magnitude = match rng.u8(..8) {

@@ -13,7 +13,7 @@ impl Fault {
             Self::Nologging => schema::people("STAGING"),
             Self::Encrypted | Self::EncryptedDictionary => schema::people("SECRETS"),
             Self::Iot => Table { index_organized: true, ..two_columns("LOOKUP", Domain::Count(9)) },
-            Self::Long => two_columns("LEGACY", Domain::Long),
+            Self::BinaryXml => two_columns("LEGACY", Domain::BinaryXml),
             Self::CompressedArray | Self::CompressedLoad => Table { compressed: true, ..schema::people("PACKED") },
             Self::ChainedLoad => schema::people("SPANNING"),
             Self::ReplacedContainer | Self::Resetlogs => schema::people("LOST"),
@@ -26,7 +26,7 @@ impl Fault {
             Self::Nologging => &["NOLOGGING"],
             Self::Encrypted | Self::EncryptedDictionary => &["encrypt"],
             Self::Iot => &["index-organi", "index organi"],
-            Self::Long => &["LONG"],
+            Self::BinaryXml => &["binary XML"],
             Self::CompressedArray | Self::CompressedLoad => &["compress"],
             Self::ChainedLoad => &["chained", "pieces"],
             Self::ReplacedContainer => &["container", "pluggable"],
@@ -53,6 +53,10 @@ impl Database {
         match fault {
             Fault::Nologging => self.load_unlogged(&mut transaction, table)?,
             Fault::Iot => self.insert_index_organized(&mut transaction, table, &values)?,
+            Fault::BinaryXml => {
+                let tokens = vec![(1, self.content_for(&table.columns[1], 100))];
+                self.insert_with_lobs(&mut transaction, table, values, tokens, false)?;
+            }
             Fault::CompressedArray => drop(self.insert_array(&mut transaction, table, vec![values; 2])?),
             Fault::CompressedLoad => drop(self.load(&mut transaction, table, vec![values; 2])?),
             Fault::ChainedLoad => self.load_chained(&mut transaction, table, &values)?,

@@ -2,8 +2,9 @@
 
 use super::{
     bulk::BLOCK_IMAGE,
-    content::Content,
+    content::{Content, prose},
     database::Database,
+    document,
     domain::{Domain, pick},
     index::Entry,
     options::Shape,
@@ -19,7 +20,7 @@ use crate::error::Result;
 const BASICFILE_PAGE: usize = 8132;
 const SECUREFILE_PAGE: usize = 8060;
 const PAGES_IN_INODE: usize = 12;
-const MAX_IN_ROW: usize = 3900;
+pub const MAX_IN_ROW: usize = 3900;
 
 pub type LobId = [u8; 10];
 
@@ -48,7 +49,13 @@ impl Database {
 
     pub fn content_for(&mut self, column: &Column, size: usize) -> Content {
         let charset = match column.domain {
-            Domain::Clob => Some(self.settings.charset.of_clobs()),
+            Domain::Json if size > 0 => return Content::document(document::json(&mut self.rng, size)),
+            Domain::Vector if size > 0 => return Content::document(document::vector(&mut self.rng, size)),
+            Domain::Xml if size > 0 => {
+                let charset = self.settings.charset.of_clobs();
+                return Content::text(&format!("<note>{}</note>", prose(&mut self.rng, charset, size)), charset);
+            }
+            Domain::Clob | Domain::Xml => Some(self.settings.charset.of_clobs()),
             Domain::Nclob => Some(super::charset::Charset::Al16Utf16),
             _ => None,
         };
@@ -60,10 +67,12 @@ impl Database {
         if self.chance(column.null_percent) {
             return None;
         }
-        let large = self.has(if table.securefile { Shape::SecurefileLobs } else { Shape::BasicfileLobs });
+        let is_document = !matches!(column.domain, Domain::Clob | Domain::Nclob | Domain::Blob);
+        let shape = if table.securefile { Shape::SecurefileLobs } else { Shape::BasicfileLobs };
+        let large = self.has(shape) || table.compressed_lobs || is_document;
         let (page, small, medium) = (table.lob_page(), self.rng.usize(2..1200), self.rng.usize(MAX_IN_ROW + 2..30_000));
         let size = match self.rng.u8(..20) {
-            0 => 0,
+            0 if !is_document => 0,
             1 => MAX_IN_ROW,
             2 | 3 if large => pick(&mut self.rng, &[page - 2, page, page + 2, 2 * page]),
             4 if large => self.rng.usize(11 * page..24 * page),
@@ -99,7 +108,9 @@ impl Database {
         id: LobId,
         content: Content,
     ) -> Result<Value> {
-        if content.size <= MAX_IN_ROW {
+        if table.compressed_lobs {
+            return self.fill_compressed_lob(transaction, table, column, id, content);
+        } else if content.size <= MAX_IN_ROW {
             return Ok(self.inline_lob(table, &table.columns[column], id, content));
         }
         let lob = self.write_pages(transaction, table, column, id, &content)?;
@@ -263,19 +274,26 @@ impl Lob<'_> {
         self.table.columns[self.column].lob_object
     }
 
+    /// The extents of a compressed value also say how many of its `plain_size` bytes each covers.
+    pub fn extent_list(&self, plain_size: Option<usize>) -> Vec<u8> {
+        let runs = self.blocks.chunk_by(|block, next| block + 1 == *next);
+        let extents: Vec<_> = runs.flat_map(|run| run.chunks(u16::MAX.into())).collect();
+        let mut list = vec![(extents.len() - 1) as u8];
+        for extent in extents {
+            let wide = extent.len() > u8::MAX.into();
+            let covered = plain_size.map_or(Vec::new(), |size| shortest(size / self.blocks.len() * extent.len()));
+            list.push(u8::from(wide) << 5 | covered.len().checked_sub(1).unwrap_or(1) as u8);
+            list.extend(extent[0].to_be_bytes());
+            list.extend(&(extent.len() as u16).to_be_bytes()[usize::from(!wide)..]);
+            list.extend(covered);
+        }
+        list
+    }
+
     /// The column's value when the blocks hold `content`.
     pub fn value(&self, content: Content) -> Value {
         let inode = if self.table.securefile {
-            let runs = self.blocks.chunk_by(|block, next| block + 1 == *next);
-            let extents: Vec<_> = runs.flat_map(|run| run.chunks(u16::MAX.into())).collect();
-            let mut list = vec![(extents.len() - 1) as u8];
-            for extent in extents {
-                let wide = extent.len() > u8::MAX.into();
-                list.push(if wide { 0x21 } else { 0x01 });
-                list.extend(extent[0].to_be_bytes());
-                list.extend(&(extent.len() as u16).to_be_bytes()[usize::from(!wide)..]);
-            }
-            securefile_inode(0x40, 0x20, content.size, self.version, &list)
+            securefile_inode(0x40, 0x20, content.size, self.version, &self.extent_list(None))
         } else {
             let listed = &self.blocks[..self.blocks.len().min(PAGES_IN_INODE)];
             basicfile_inode(0x05, content.size, self.version, &addresses(listed))
@@ -292,10 +310,10 @@ fn addresses(blocks: &[u32]) -> Vec<u8> {
     blocks.iter().flat_map(|block| block.to_be_bytes()).collect()
 }
 
-fn locator(table: &Table, column: &Column, id: LobId, content: &Content, inode: &[u8]) -> Vec<u8> {
+pub fn locator(table: &Table, column: &Column, id: LobId, content: &Content, inode: &[u8]) -> Vec<u8> {
     let wide = content.charset == Some(super::charset::Charset::Al16Utf16);
     let kind = match column.domain {
-        Domain::Clob => 2,
+        Domain::Clob | Domain::Xml => 2,
         Domain::Nclob => 4,
         _ => 1,
     };
@@ -310,9 +328,14 @@ fn basicfile_inode(flags: u8, size: usize, version: u8, rest: &[u8]) -> Vec<u8> 
     [&length[..], &[flags, 0], &pages.to_be_bytes(), &remainder.to_be_bytes(), &[0, 0, 0, 0, 0, version], rest].concat()
 }
 
+/// A length in as few bytes as hold it.
+pub fn shortest(size: usize) -> Vec<u8> {
+    let bytes = (size as u32).to_be_bytes();
+    bytes[bytes.iter().position(|&byte| byte != 0).unwrap_or(3)..].to_vec()
+}
+
 fn securefile_inode(flags: u8, form: u8, size: usize, version: u8, rest: &[u8]) -> Vec<u8> {
-    let size = (size as u32).to_be_bytes();
-    let size = &size[size.iter().position(|&byte| byte != 0).unwrap_or(3)..];
+    let size = &shortest(size)[..];
     let body = [&[form | (size.len() as u8 - 1), 0], size, &[version], rest].concat();
     [&(6 + body.len() as u16).to_be_bytes()[..], &[flags, 0x90], &(body.len() as u16).to_be_bytes(), &body].concat()
 }

@@ -10,15 +10,18 @@ mod background;
 mod bulk;
 mod catalog;
 mod charset;
+mod compress;
 mod content;
 mod database;
 mod ddl;
+mod document;
 mod domain;
 mod evolve;
 mod fault;
 mod index;
 mod kdo;
 mod lob;
+mod long;
 mod options;
 mod pace;
 mod parallel;
@@ -45,6 +48,15 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     thread::{self, JoinHandle},
 };
+
+/// Single values, as seeds for a fuzzer.
+#[cfg(any(test, fuzzing))]
+pub mod samples {
+    pub use super::{
+        compress::compressed,
+        document::{json, vector},
+    };
+}
 
 pub use options::Options;
 #[cfg(any(test, fuzzing))]

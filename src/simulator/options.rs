@@ -208,6 +208,12 @@ pub enum Shape {
     AddedDefaults,
     /// With ddl: changes to IND$
     IndexDictionary,
+    /// JSON, VECTOR and XMLType columns
+    Documents,
+    /// LONG and LONG RAW columns. With huge-lob, also values of --lob-size
+    Longs,
+    /// SecureFiles with COMPRESS. With huge-lob, also one of --lob-size
+    CompressedLobs,
 }
 
 impl Shape {
@@ -227,8 +233,9 @@ pub enum Fault {
     Encrypted,
     /// An insert into an index-organized table
     Iot,
-    /// An insert into a table with a LONG column
-    Long,
+    /// An insert of binary XML
+    #[value(alias = "long")]
+    BinaryXml,
     /// An array insert of compressed rows
     CompressedArray,
     /// A direct-path load of a compressed block

@@ -91,7 +91,9 @@ impl Database {
             let step = Step::new(kdo.store(kdo::INSERT, &row, index), kdo.at_slot(kdo::DELETE, piece.address));
             step.log_unstored(table, &row, index)
         });
-        let scn = self.log_steps(transaction, table, &row, Statement::Insert, steps.collect())?;
+        let is_streamed = table.long_column().is_some() && row.pieces.len() > 1 && self.chance(50);
+        let steps = if is_streamed { self.steps_head_first(table, &row) } else { steps.collect() };
+        let scn = self.log_steps(transaction, table, &row, Statement::Insert, steps)?;
         Ok((row, scn))
     }
 

@@ -58,6 +58,26 @@ pub fn documents(name: &str, securefile: bool) -> Table {
     Table { securefile, ..table(name, &columns) }
 }
 
+/// JSON and VECTOR are always SecureFiles.
+fn typed_documents() -> Table {
+    let columns =
+        [("ID", Key, 0), ("TITLE", Text(60), 10), ("DOC", Json, 20), ("EMBEDDING", Vector, 30), ("FEED", Xml, 50)];
+    Table { securefile: true, ..table("CATALOG", &columns) }
+}
+
+pub fn compressed_documents(name: &str) -> Table {
+    let mut table = Table { compressed_lobs: true, ..documents(name, true) };
+    table.columns.push(Column::new("DOC", Json, 50));
+    table
+}
+
+/// A LONG is stored last, but for the columns that were added after it.
+pub fn longs(prefix: &str) -> [Table; 2] {
+    let text = [("ID", Key, 0), ("NAME", Person, 10), ("BODY", Long, 15), ("SCORE", Count(1000), 50)];
+    let raw = [("ID", Key, 0), ("THUMBNAIL", Blob, 70), ("NAME", Person, 10), ("IMAGE", LongRaw, 15)];
+    [table(&format!("{prefix}LETTERS"), &text), table(&format!("{prefix}IMAGES"), &raw)]
+}
+
 fn wide() -> Table {
     let domains = [Count(100_000), OneOf(STATUSES), Money, Today, Text(16)];
     let rest = (2..=300).map(|number| Column::new(format!("C{number}"), domains[number % domains.len()], 25));
@@ -114,6 +134,9 @@ impl Database {
                 Shape::Compressed => tables.push(Table { compressed: true, ..people("HISTORY") }),
                 Shape::SymbolRows => tables.push(Table { compressed: true, symbol_rows: true, ..people("SYMBOLS") }),
                 Shape::ScalarTypes => tables.push(scalar_types(self.layout.release)),
+                Shape::Documents => tables.push(typed_documents()),
+                Shape::Longs => tables.extend(longs("")),
+                Shape::CompressedLobs => tables.push(compressed_documents("ARCHIVE")),
                 _ => {}
             }
         }

@@ -82,6 +82,8 @@ pub struct Table {
     pub unreported: bool,
     pub index_organized: bool,
     pub securefile: bool,
+    /// Its SecureFiles have COMPRESS.
+    pub compressed_lobs: bool,
     /// Cuts rows into pieces smaller than a block.
     pub piece_room: Option<usize>,
 }
@@ -116,7 +118,7 @@ impl Table {
         let Column { domain, visibility, .. } = self.columns[index];
         index < self.first_stored()
             || match self.logging {
-                Logging::All => !domain.is_lob() && domain != Domain::Long && visibility != Visibility::Unused,
+                Logging::All => !domain.is_lob() && !domain.is_long() && visibility != Visibility::Unused,
                 Logging::Key => domain == Domain::Key,
                 Logging::Minimal => false,
             }

@@ -61,13 +61,23 @@ impl Database {
             let (row, scn) = self.log_rewrite(transaction, table, old, new.values, migrate)?;
             return Ok(Updated { row, scn, rewritten: true });
         }
-        let steps = self.steps_in_place(table, old, &new, &columns);
+        // The piece in which a LONG begins is logged whole, and so with a part of that value.
+        let is_long_cut = table.long_column().is_some_and(|column| old.pieces[0].continues_in_next(column));
+        let overwrites = is_long_cut && self.chance(50);
+        let steps = self.steps_in_place(table, old, &new, &columns, overwrites);
         let scn = self.log_steps(transaction, table, old, Statement::Update, steps)?;
-        Ok(Updated { row: new, scn, rewritten: false })
+        Ok(Updated { row: new, scn, rewritten: overwrites })
     }
 
     /// An 11.5 for each piece that changes, and an 11.16 for each other one that has columns to log.
-    fn steps_in_place<'a>(&mut self, table: &'a Table, old: &'a Row, new: &Row, columns: &[usize]) -> Vec<Step<'a>> {
+    fn steps_in_place<'a>(
+        &mut self,
+        table: &'a Table,
+        old: &'a Row,
+        new: &Row,
+        columns: &[usize],
+        overwrites_first: bool,
+    ) -> Vec<Step<'a>> {
         let kdo = self.kdo(table);
         let mut steps = Vec::new();
         let head_changes = old.forward.is_none() && (old.pieces.len() == 1 || columns[0] < old.pieces[0].columns().end);
@@ -80,6 +90,8 @@ impl Database {
             let changed: Vec<_> = columns.iter().copied().filter(|column| span.contains(column)).collect();
             let mut step = if changed.is_empty() {
                 Step::new(kdo.supplement(piece.address), kdo.supplement(piece.address))
+            } else if index == 0 && overwrites_first {
+                Step::new(kdo.store(kdo::OVERWRITE, new, 0), kdo.store(kdo::OVERWRITE, old, 0))
             } else {
                 // Oracle leaves columns past the row's old end out of the undo, and does not count those past its new.
                 let past = |end: usize| changed.iter().filter(|&&column| column >= end).count();

@@ -9,6 +9,9 @@ use jiff::{SignedDuration, civil::DateTime};
 
 use super::{charset::Charset, content::Content};
 
+/// Tailrace sends no old value of a LONG above this.
+const MAX_OLD_LONG_BYTES: usize = 1 << 20;
+
 /// A value, or NULL. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Value(Option<Arc<Known>>);
@@ -45,8 +48,10 @@ impl Value {
         self.0.is_none()
     }
 
+    /// Or a LONG that is treated so.
     pub fn is_out_of_row(&self) -> bool {
-        self.0.as_ref().is_some_and(|known| matches!(known.meaning, Meaning::Lob { in_row: false, .. }))
+        let is_huge = self.stored().len() > MAX_OLD_LONG_BYTES;
+        is_huge || self.0.as_ref().is_some_and(|known| matches!(known.meaning, Meaning::Lob { in_row: false, .. }))
     }
 
     pub fn integer(value: impl Into<i128>) -> Self {
@@ -138,6 +143,7 @@ impl Value {
     pub fn write_truth(&self, out: &mut impl Write, old: bool) -> io::Result<()> {
         let Some(known) = &self.0 else { return out.write_all(b"null") };
         match &known.meaning {
+            _ if old && self.is_out_of_row() => out.write_all(br#"{"unavailable":true}"#),
             Meaning::Scalar(kind, text) => {
                 write!(out, r#"{{"{kind}":"#)?;
                 serde_json::to_writer(&mut *out, text)?;
@@ -145,7 +151,6 @@ impl Value {
             }
             Meaning::Boolean(value) => write!(out, r#"{{"boolean":{value}}}"#),
             Meaning::Raw => write!(out, r#"{{"raw":"{}"}}"#, hex::encode(&known.stored)),
-            Meaning::Lob { in_row: false, .. } if old => out.write_all(br#"{"unavailable":true}"#),
             Meaning::Lob { content, .. } => content.write_truth(out),
         }
     }

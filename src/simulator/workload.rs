@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     background::Background,
     database::Database,
+    domain::Domain,
     options::{Fault, Shape, Workload},
     pace::Pace,
     parallel::ParallelDml,
@@ -18,7 +19,7 @@ pub struct Mix {
     pools: Vec<Pool>,
     /// The pools from here on are those whose tables DDL changes.
     first_evolving: usize,
-    /// A BasicFile and a SecureFile table for the LOB shapes that are scripted.
+    /// The tables for the LOB shapes that are scripted.
     scripted: Vec<Arc<Table>>,
     faulty: Option<(Fault, Arc<Table>)>,
     sessions: Vec<Session>,
@@ -40,6 +41,12 @@ impl Mix {
         if database.has(Shape::HugeLob) || database.has(Shape::PiecewiseLobs) {
             let both = [schema::documents("BASIC_FILES", false), schema::documents("SECURE_FILES", true)];
             scripted.extend(both.map(|table| database.identify(table)));
+        }
+        if database.has(Shape::HugeLob) && database.has(Shape::CompressedLobs) {
+            scripted.push(database.identify(schema::compressed_documents("COMPRESSED_FILES")));
+        }
+        if database.has(Shape::HugeLob) && database.has(Shape::Longs) {
+            scripted.extend(schema::longs("HUGE_").map(|table| database.identify(table)));
         }
         if database.has(Shape::Interleaved) {
             database.bystander = Some(database.with_traits(schema::people("VISITORS")));
@@ -105,17 +112,23 @@ impl Mix {
 
     fn run_scripted_lobs(&self, database: &mut Database) -> Result<()> {
         for table in &self.scripted {
+            let size = database.settings.options.lob_size.as_u64() as usize;
+            if table.long_column().is_some() {
+                database.edit_huge_long(table, size)?;
+                continue;
+            }
             if database.has(Shape::HugeLob) && database.budget > 0 {
                 database.budget -= 1;
                 // Text in one kind of LOB and bytes in the other, by turns with the seed.
                 let column = 2 + usize::from(table.securefile == database.settings.options.seed.is_multiple_of(2));
-                let size = database.settings.options.lob_size.as_u64() as usize;
                 let (mut transaction, values) = (database.begin(), database.make_row(table));
-                let content = database.content_for(&table.columns[column], size);
-                database.insert_with_lobs(&mut transaction, table, values, vec![(column, content)], true)?;
+                let json = table.columns.iter().position(|column| column.domain == Domain::Json);
+                let columns = [column].into_iter().chain(json);
+                let lobs = columns.map(|column| (column, database.content_for(&table.columns[column], size))).collect();
+                database.insert_with_lobs(&mut transaction, table, values, lobs, true)?;
                 database.commit(transaction)?;
             }
-            if database.has(Shape::PiecewiseLobs) {
+            if database.has(Shape::PiecewiseLobs) && !table.compressed_lobs {
                 database.edit_lob(table, 3)?;
             }
         }

@@ -194,6 +194,9 @@ fn read_columns(columns: &Value) -> Verdict<Map<String, Value>> {
         if let Some(raw) = value.get_mut("raw") {
             *raw = hex::encode(STANDARD.decode(text(raw)).unwrap()).into();
         }
+        if let Some(typed) = value.get("typed").filter(|typed| matches!(text(&typed["typeName"]), "JSON" | "VECTOR")) {
+            value = Map::from_iter([(text(&typed["typeName"]).to_lowercase(), typed["text"].clone())]);
+        }
         if value.len() != 1 || image.insert(name, value.into()).is_some() {
             return Err(format!("a column must appear once, with one value: {}", brief(column)));
         }

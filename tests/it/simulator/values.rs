@@ -12,7 +12,7 @@ pub fn same_value(want: &Value, got: Option<&Value>) -> bool {
     match (kind, got_kind) {
         ("any_of", _) => wanted.as_array().unwrap().iter().any(|choice| same_value(choice, got)),
         ("unavailable", "unavailable" | "absent") => true,
-        ("text", "text") | ("boolean", "boolean") => wanted == found,
+        ("text", "text") | ("json", "json") | ("vector", "vector") | ("boolean", "boolean") => wanted == found,
         ("raw", "raw") => wanted_text.eq_ignore_ascii_case(found_text),
         ("number", "number") => decimal(wanted_text) == decimal(found_text),
         ("timestamp", "timestamp") => same(clock(wanted_text), clock(found_text)),

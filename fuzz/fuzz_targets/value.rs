@@ -1,0 +1,3 @@
+#![no_main]
+
+tailrace_fuzz::fuzz!(tailrace::fuzzing::VALUE);
