@@ -15,13 +15,13 @@ use super::{
     guard::{Admin, AdminLock},
     live::{Control, Live, Retention},
     source::SourceEntry,
-    state::{CAPTURES, CaptureRecord, Durable},
+    state::{CAPTURES, CaptureRecord, Durable, parameters},
     subscribers::{Closing, RunState, Subscribers},
 };
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    pipeline::{RuleHistory, Source},
+    pipeline::{CopyRequest, RuleHistory, Source},
     proto::{CaptureError, CaptureStatus},
     rules::Rules,
     store::WriteBatch,
@@ -81,6 +81,22 @@ impl Capture {
     /// The latest version of its rules.
     pub fn rules(&self) -> Result<Arc<Rules>> {
         Ok(Arc::clone(self.durable().rules.compiled()))
+    }
+
+    /// For a copy that begins now, and has yet to choose its tables.
+    pub fn copy_request(&self) -> CopyRequest {
+        let durable = self.durable();
+        // A dictionary that follows the log is stored with each checkpoint, and the queue runs ahead of that.
+        let stored_scn = durable.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.scanned_scn);
+        CopyRequest {
+            capture_id: self.id.clone(),
+            rules: Arc::clone(durable.rules.compiled()),
+            tables: Vec::new(),
+            tolerance: parameters::tolerance(&durable.record.parameters),
+            start_scn: durable.record.start_scn,
+            rules_scn: durable.record.rules_above_scn,
+            dictionary_scn: if self.source.dialect().spec().logging.is_read_live { Scn::MAX } else { stored_scn },
+        }
     }
 
     pub fn durable(&self) -> Arc<Durable> {

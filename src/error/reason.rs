@@ -12,6 +12,7 @@ pub enum Reason {
     BrokenStream,
     CaptureReplaced,
     CopyUnsupported,
+    CrosscheckUnsupported,
     DiskFull,
     EpochChanged,
     FileNotFound,

@@ -1,12 +1,15 @@
 //! `CaptureService`: runs each of the [`calls`] on a thread that may block.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{blocking::blocking, calls};
 use crate::{
-    capture::Service,
+    capture::{Service, admin::crosscheck::crosscheck},
     error::Result,
     proto::{self, capture_service_server},
 };
@@ -33,6 +36,21 @@ impl CaptureService {
         }
         Ok(self.call(|service| service.uploads.finish(upload)).await?)
     }
+
+    async fn crosscheck(&self, request: proto::CrosscheckCaptureRequest) -> Result<proto::CrosscheckCaptureResponse> {
+        let caller = StopOnDrop(Arc::default());
+        let stop = Arc::clone(&caller.0);
+        self.call(move |service| crosscheck(&*service.registry.capture(&request.name)?, &request, stop)).await
+    }
+}
+
+/// Tells a call's work that its caller has hung up.
+struct StopOnDrop(Arc<AtomicBool>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 macro_rules! forward {
@@ -44,6 +62,13 @@ macro_rules! forward {
                 request: Request<Streaming<proto::UploadDictionaryRequest>>,
             ) -> Result<Response<proto::UploadDictionaryResponse>, Status> {
                 self.upload(request.into_inner()).await.map(Response::new)
+            }
+
+            async fn crosscheck_capture(
+                &self,
+                request: Request<proto::CrosscheckCaptureRequest>,
+            ) -> Result<Response<proto::CrosscheckCaptureResponse>, Status> {
+                Ok(Response::new(self.crosscheck(request.into_inner()).await?))
             }
 
             $(async fn $method(&self, request: Request<proto::$request>) -> Result<Response<proto::$response>, Status> {

@@ -1,16 +1,18 @@
 //! What a capture asks of a source, and what it gives one.
 
 use std::{
+    collections::HashMap,
     io::Read,
     sync::{Arc, atomic::AtomicBool},
 };
 
 use super::{Budget, Output, RuleHistory};
 use crate::{
-    error::Result,
+    error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{
-        Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress, SchemaOverview, SequenceValue, TableSchema,
+        CrosscheckCaptureResponse, Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress, SchemaOverview,
+        SequenceValue, TableSchema,
     },
     rules::{Catalog, Rules},
 };
@@ -46,6 +48,11 @@ pub trait Source: Send + Sync {
     /// Captures until told to stop (`Class::Halted`) or until it fails.
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()>;
 
+    /// Reads a range of the log, has the database read it too, and compares the two.
+    fn crosscheck(&self, _: Crosscheck) -> Result<CrosscheckCaptureResponse> {
+        Err(Crosscheck::unsupported())
+    }
+
     fn copier(&self) -> Option<&dyn Copier> {
         None
     }
@@ -65,17 +72,35 @@ pub trait Source: Send + Sync {
 
 /// A source that can make an initial copy.
 pub trait Copier {
-    /// Sends tables as they are at one SCN, and returns that SCN: the copy holds exactly the commits up to it.
+    /// Sends tables as they are at an SCN, and returns that SCN: the copy holds exactly the commits up to it.
     /// `send` gets runs of LCRs marked `initial_copy`, without positions: each table's definition, then its rows.
-    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn>;
+    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<CopyScns>;
 
     /// Fixes an SCN as of which the tables can then be read one by one. It locks none of them.
     fn snapshot(&self, request: &CopyRequest) -> Result<Box<dyn CopySnapshot>>;
 }
 
-/// Tables as they are at one SCN, for several threads to read.
+/// The SCNs as of which tables were copied.
+pub struct CopyScns {
+    pub first: Scn,
+    /// The tables that could no longer be read as of `first`. Those with one name in the stream have one SCN.
+    pub later: HashMap<(String, String), Scn>,
+}
+
+impl From<Scn> for CopyScns {
+    fn from(first: Scn) -> Self {
+        Self { first, later: HashMap::new() }
+    }
+}
+
+/// Tables as they are at an SCN, for several threads to read.
 pub trait CopySnapshot: Send + Sync {
     fn scn(&self) -> Scn;
+
+    /// The SCN of tables that have been read together. It is later if the source cannot keep a snapshot open.
+    fn scn_of(&self, _tables: &[(String, String)]) -> Scn {
+        self.scn()
+    }
 
     /// The tables of the request, in its order.
     fn sizes(&self) -> &[TableSize];
@@ -119,8 +144,9 @@ pub trait Inspector {
     /// Each sequence, with the tables whose defaults draw from it.
     fn sequences(&self) -> Result<Vec<UsedSequence>>;
 
-    /// The tables that `rules` capture, or those of them that have these object ids, before transformations.
-    fn describe(&self, rules: &Rules, object_ids: &[u64]) -> Result<(SchemaOverview, Vec<TableSchema>)>;
+    /// The tables that `rules` capture, or those of them that have these object ids, before transformations. `None`
+    /// if the dictionary has all that the source can tell of them.
+    fn describe(&self, rules: &Rules, object_ids: &[u64]) -> Result<Option<(SchemaOverview, Vec<TableSchema>)>>;
 }
 
 /// A source that keeps state in the database for each capture: a replication slot, and the tables to log for it.
@@ -169,6 +195,33 @@ pub struct CopyRequest {
     pub rules: Arc<Rules>,
     /// Owners and names in the source.
     pub tables: Vec<(String, String)>,
+    pub tolerance: Tolerance,
+    /// The capture's.
+    pub start_scn: Scn,
+    /// The [`RuleVersion::above_scn`](super::RuleVersion) of `rules`.
+    pub rules_scn: Scn,
+    /// The source's dictionary has every table that was created up to here.
+    pub dictionary_scn: Scn,
+}
+
+pub struct Crosscheck {
+    /// They choose the tables.
+    pub rules: Arc<Rules>,
+    pub capture_start_scn: Scn,
+    /// The first and the last commit SCN, unless the source is to choose.
+    pub start_scn: Option<Scn>,
+    pub end_scn: Option<Scn>,
+    pub max_differences: usize,
+    pub budget: Arc<Budget>,
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Crosscheck {
+    pub fn unsupported() -> Error {
+        let cause = "a crosscheck asks LogMiner, so it needs an Oracle source with a connection";
+        Error::new(Class::FailedPrecondition, Reason::CrosscheckUnsupported, cause)
+            .remedy("Create the capture with --oracle")
+    }
 }
 
 /// A value to store under a key of a source's own state, or `None` to remove the key.

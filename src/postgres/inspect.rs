@@ -50,8 +50,8 @@ const SEQUENCES: &str = "
 const SEQUENCES_AT_ONCE: usize = 100;
 
 impl Inspector for Server {
-    fn describe(&self, rules: &Rules, object_ids: &[u64]) -> Result<(SchemaOverview, Vec<TableSchema>)> {
-        super::describe::describe(self, rules, object_ids)
+    fn describe(&self, rules: &Rules, object_ids: &[u64]) -> Result<Option<(SchemaOverview, Vec<TableSchema>)>> {
+        super::describe::describe(self, rules, object_ids).map(Some)
     }
 
     fn commit_point(&self) -> Result<Scn> {

@@ -20,7 +20,8 @@ use crate::{
     lcr::Scn,
     pgclient::connection::{Mode, spell_lsn},
     pipeline::{
-        Copier, CopyRequest, CopySnapshot, Database, Output, RetainedLog, Run, Slots, Source, Supervisor, Tolerance,
+        Copier, CopyRequest, CopyScns, CopySnapshot, Database, Output, RetainedLog, Run, Slots, Source, Supervisor,
+        Tolerance,
     },
     proto::{Dialect, DictionaryVersion, Finding},
     rules::{Catalog, Rules},
@@ -165,10 +166,10 @@ impl Slots for Postgres {
 }
 
 impl Copier for Postgres {
-    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
+    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<CopyScns> {
         let scn = copy::copy(&self.server, request, send)?;
         self.stored.note_copy(&request.capture_id, scn)?;
-        Ok(scn)
+        Ok(scn.into())
     }
 
     fn snapshot(&self, request: &CopyRequest) -> Result<Box<dyn CopySnapshot>> {

@@ -28,6 +28,7 @@ const START_TIME: Timestamp = Timestamp::constant(1_773_046_800, 0);
 const START_SCN: u64 = 2_400_000;
 /// Just below a carry into the high half.
 const HIGH_START_SCN: u64 = 0x0D05_FFFF_FFC0;
+const CURRENT_SCN_FILE: &str = "current-scn";
 const SLOTS_PER_UNDO_SEGMENT: u32 = 32;
 
 pub struct Database {
@@ -183,7 +184,15 @@ impl Database {
             }
             self.flush(thread)?;
         }
-        Ok(())
+        if heartbeat && self.truth.is_some() { self.write_current_scn() } else { Ok(()) }
+    }
+
+    /// Only at a heartbeat is the SCN sure to have moved past the last commit.
+    fn write_current_scn(&self) -> Result<()> {
+        let path = self.directory.join(CURRENT_SCN_FILE);
+        let unfinished = path.with_extension("new");
+        let written = fs::write(&unfinished, (self.scn() - 1).to_string());
+        written.and_then(|()| fs::rename(unfinished, &path)).doing(|| format!("write {}", path.display()))
     }
 
     /// Archives every thread's log at one SCN, so that no commit so far has to wait for a thread.

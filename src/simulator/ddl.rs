@@ -83,7 +83,8 @@ impl Database {
         let mut transaction = self.begin();
         transaction.flags = DDL_FLAG;
         transaction.unreported = table.unreported;
-        transaction.expect_ddl(table, command.name(), text)?;
+        let described = after.map(|table| Description::of(table, self.settings.charset).0);
+        transaction.expect_ddl(table, command.name(), text, Description(described.unwrap_or_default()))?;
         self.ensure_begun(&mut transaction)?;
 
         let catalog_first = self.chance(50);

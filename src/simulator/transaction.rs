@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use tempfile::SpooledTempFile;
 
 use super::{
+    catalog::Description,
     database::Database,
     options::{Release, Shape},
     redo::{Container, Fields, Record, Target, Xid},
@@ -118,9 +119,9 @@ impl Transaction {
         self.changes.as_mut().map_or(Ok(()), |changes| changes.add_row(&change())).doing(spooling)
     }
 
-    pub fn expect_ddl(&mut self, table: &Table, command: &str, text: &str) -> Result<()> {
+    pub fn expect_ddl(&mut self, table: &Table, command: &str, text: &str, after: Description) -> Result<()> {
         self.statements += 1;
-        self.changes.as_mut().map_or(Ok(()), |changes| changes.add_ddl(table, command, text)).doing(spooling)
+        self.changes.as_mut().map_or(Ok(()), |changes| changes.add_ddl(table, command, text, after)).doing(spooling)
     }
 
     /// Trades the changes that are expected of two transactions.

@@ -9,6 +9,7 @@ use std::{
 use tempfile::SpooledTempFile;
 
 use super::{
+    catalog::{Description, Fact, Facts, Sys},
     table::{OWNER, Row, Table},
     value::Value,
 };
@@ -93,12 +94,14 @@ impl Changes {
         out.flush()
     }
 
-    pub fn add_ddl(&mut self, table: &Table, command: &str, text: &str) -> io::Result<()> {
+    pub fn add_ddl(&mut self, table: &Table, command: &str, text: &str, after: Description) -> io::Result<()> {
         let name = &table.name;
         let mut ddl = serde_json::json!({"op": "DDL", "owner": OWNER, "table": name, "command": command, "ddl": text});
         if table.references.is_some() {
             ddl["base_table"] = name.as_str().into();
         }
+        ddl["object"] = table.segment.object.into();
+        ddl["dictionary"] = after.0.into_iter().map(|((sys, ..), facts)| sys_row(sys, facts)).collect();
         writeln!(self.0, "{}", &ddl.to_string()[1..])
     }
 
@@ -110,6 +113,19 @@ impl Changes {
         self.0.set_len(mark)?;
         self.0.seek(SeekFrom::Start(mark)).map(drop)
     }
+}
+
+/// The name of a SYS table, and the columns of one of its rows.
+fn sys_row(sys: Sys, facts: Facts) -> serde_json::Value {
+    let columns = facts.into_iter().map(|(name, fact)| {
+        let value = match fact {
+            Fact::Number(number) => serde_json::Value::from(number as i64),
+            Fact::Text(text) => text.into(),
+            Fact::Blob(bytes) => hex::encode(bytes).into(),
+        };
+        (name, value)
+    });
+    serde_json::json!([sys.table().name, columns.collect::<serde_json::Value>()])
 }
 
 pub struct Truth(BufWriter<File>);

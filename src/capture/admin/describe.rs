@@ -10,8 +10,9 @@ use crate::{
 pub fn describe_tables(capture: &Capture, object_ids: &[u64]) -> Result<(SchemaOverview, Vec<TableSchema>)> {
     let source = capture.source()?;
     let rules = capture.rules()?;
-    let (overview, tables) = match source.inspector() {
-        Some(inspector) => inspector.describe(&rules, object_ids)?,
+    let described = source.inspector().map_or(Ok(None), |inspector| inspector.describe(&rules, object_ids))?;
+    let (overview, tables) = match described {
+        Some(described) => described,
         None => {
             let catalog = source.catalog(None)?;
             let wanted: std::collections::HashSet<_> = object_ids.iter().collect();

@@ -7,6 +7,7 @@
 pub mod alter;
 pub mod check;
 pub mod create;
+pub mod crosscheck;
 pub mod describe;
 pub mod inspection;
 pub mod instantiation;

@@ -13,7 +13,7 @@ use super::{Connection, Delivery, HEADROOM, Subscribers, filter::Instantiations,
 use crate::{
     error::{Class, Error, IoContext, Reason, Result},
     lcr::{Scn, wire},
-    pipeline::{CopyRequest, Source},
+    pipeline::{CopyRequest, CopyScns, Source},
     proto::{CopyCompletion, CopyTablesRequest, CopyTablesResponse, Instantiation, TableName},
     rules::{Catalog, Rules},
 };
@@ -83,12 +83,12 @@ impl CopyStream {
 }
 
 impl Subscribers {
-    /// Starts a copy, a plan or a part of one, and waits for its first response.
+    /// Starts a copy, a plan or a part of one, and waits for its first response. It chooses the tables of `copy`.
     pub fn copy(
         self: &Arc<Self>,
         request: CopyTablesRequest,
         source: Arc<dyn Source>,
-        rules: Arc<Rules>,
+        mut copy: CopyRequest,
         runtime: Handle,
     ) -> Result<CopyStream> {
         let joiner = Some(Joiner::new(request.max_joined_bytes)?).filter(Joiner::joins);
@@ -110,10 +110,10 @@ impl Subscribers {
         }
         // Taken before the tables are listed: whatever has a commit up to here is either listed or gone.
         let scanned_scn = if request.tables.is_empty() { self.queue.watch().borrow().scanned_scn } else { 0 };
-        let chosen = choose_tables(&*source.catalog(None)?, &rules, &request.tables)?;
-        Instantiations::new(&instantiations(&chosen, scanned_scn, Scn::MAX))?;
-        let tables = chosen.values().flatten().cloned().collect();
-        let copy = CopyRequest { capture_id: self.capture_id.clone(), rules, tables };
+        let scanned_scn = scanned_scn.min(copy.dictionary_scn);
+        let chosen = choose_tables(&*source.catalog(None)?, &copy.rules, &request.tables)?;
+        Instantiations::new(&instantiations(&chosen, scanned_scn, &Scn::MAX.into()))?;
+        copy.tables = chosen.values().flatten().cloned().collect();
 
         let (name, creates, is_detached) = (request.subscriber.clone(), request.create_subscriber, request.detached);
         let subscribers = Arc::clone(self);
@@ -121,15 +121,16 @@ impl Subscribers {
             let copier = source.copier().ok_or_else(|| cannot_copy(&*source))?;
             if request.plan {
                 let snapshot = copier.snapshot(&copy)?;
-                subscribers.remember(&request.subscriber, &instantiations(&chosen, scanned_scn, snapshot.scn()))?;
+                let planned = instantiations(&chosen, scanned_scn, &snapshot.scn().into());
+                subscribers.remember(&request.subscriber, &planned)?;
                 return Err(Plan::new(snapshot, chosen).hold(scanned_scn, &output));
             }
-            let scn = copier.copy(&copy, &mut |run| output.send(&run))?;
-            let instantiations = instantiations(&chosen, scanned_scn, scn);
+            let scns = copier.copy(&copy, &mut |run| output.send(&run))?;
+            let instantiations = instantiations(&chosen, scanned_scn, &scns);
             if !request.detached {
                 subscribers.record_copy(&request, &instantiations, &output)?;
             }
-            Ok(subscribers.completion(scn, instantiations))
+            Ok(subscribers.completion(scns.first, instantiations))
         };
         if is_detached {
             self.check_open()?;
@@ -156,10 +157,14 @@ impl Subscribers {
     }
 }
 
-/// What makes the stream go on from a copy as of `scn`. A `scanned_scn` other than 0 is for all other tables.
-fn instantiations(chosen: &Chosen, scanned_scn: Scn, scn: Scn) -> Vec<Instantiation> {
-    let others = (scanned_scn > 0).then(|| instantiation(Name::default(), scanned_scn.min(scn)));
-    others.into_iter().chain(chosen.keys().map(|name| instantiation(name.clone(), scn))).collect()
+/// What makes the stream go on from a copy. A `scanned_scn` other than 0 is for all other tables.
+fn instantiations(chosen: &Chosen, scanned_scn: Scn, scns: &CopyScns) -> Vec<Instantiation> {
+    let others = (scanned_scn > 0).then(|| instantiation(Name::default(), scanned_scn.min(scns.first)));
+    let scn_of = |sources: &[Name]| *sources.iter().find_map(|name| scns.later.get(name)).unwrap_or(&scns.first);
+    others
+        .into_iter()
+        .chain(chosen.iter().map(|(name, sources)| instantiation(name.clone(), scn_of(sources))))
+        .collect()
 }
 
 pub(super) fn instantiation((object_owner, object_name): Name, scn: Scn) -> Instantiation {

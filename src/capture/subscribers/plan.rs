@@ -108,13 +108,19 @@ impl Subscribers {
         let plan = plan.filter(|plan| plan.id == part.plan_id).ok_or_else(not_open)?;
         let (range, permit) = plan.admit(part)?;
         let (subscribers, index) = (Arc::clone(self), part.table as usize);
+        let subscriber = name.to_owned();
         CopyStream::start(connection, runtime, move |output| {
             let (table, sources) = &plan.tables[index];
             let read = plan.snapshot.read(sources, range, &mut |run| output.send(&run));
             *plan.last_read.lock() = Instant::now();
             drop(permit);
-            let (scn, name) = (plan.snapshot.scn(), (table.object_owner.clone(), table.object_name.clone()));
-            read.map(|()| subscribers.completion(scn, vec![instantiation(name, scn)]))
+            read?;
+            let scn = plan.snapshot.scn_of(sources);
+            let copied = vec![instantiation((table.object_owner.clone(), table.object_name.clone()), scn)];
+            if scn != plan.snapshot.scn() {
+                subscribers.remember(&subscriber, &copied)?;
+            }
+            Ok(subscribers.completion(scn, copied))
         })
     }
 }

@@ -3,6 +3,7 @@
 mod capture;
 mod capture_view;
 mod check;
+mod crosscheck;
 mod dictionary;
 mod prepare;
 mod rule;
@@ -54,6 +55,9 @@ pub enum Command {
     /// Say what the source lacks, each with the SQL that fixes it
     #[command(after_help = "Example:\n  tailrace check orders --parallel --substitute-key shop.orders=order_no")]
     Check(Single<check::Args>),
+    /// Compare what Tailrace reads from Oracle's redo with what LogMiner reads there
+    #[command(after_help = "Example:\n  tailrace crosscheck orders --start-scn 2400000")]
+    Crosscheck(Single<crosscheck::Args>),
     /// Show the server, or switch its restricted mode
     #[command(after_help = "Example:\n  tailrace server show")]
     Server(Group<server::Command>),
@@ -85,6 +89,7 @@ pub fn run(command: Command) -> Result<()> {
             Command::Subscriber(group) => subscriber::run(group.command, Admin::connect(&group.client).await?).await,
             Command::Prepare(single) => prepare::run(single.args, Admin::connect(&single.client).await?).await,
             Command::Check(single) => check::run(single.args, Admin::connect(&single.client).await?).await,
+            Command::Crosscheck(single) => crosscheck::run(single.args, Admin::connect(&single.client).await?).await,
             Command::Server(group) => server::run(group.command, Admin::connect(&group.client).await?).await,
         }
     })

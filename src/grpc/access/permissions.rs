@@ -54,6 +54,7 @@ impl Audience {
                 | "StartCapture"
                 | "StopCapture"
                 | "DeleteCapture"
+                | "CrosscheckCapture"
                 | "AddRules"
                 | "RemoveRules"
                 | "PrepareInstantiation" => Self::Admins,

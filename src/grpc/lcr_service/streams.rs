@@ -48,7 +48,8 @@ impl LcrService {
         let permit = request.part.is_none().then(|| admit(&self.copies, MAX_COPIES, "copies")).transpose()?;
         let capture = self.service.registry.capture(&request.capture)?;
         let runtime = Handle::current();
-        let copy = blocking(move || capture.subscribers()?.copy(request, capture.source()?, capture.rules()?, runtime));
+        let copy =
+            blocking(move || capture.subscribers()?.copy(request, capture.source()?, capture.copy_request(), runtime));
         Ok(replies(try_unfold(Some((copy.await?, permit)), |unfinished| async {
             let Some((mut copy, permit)) = unfinished else { return Ok(None) };
             Ok(Some(match copy.next().await? {

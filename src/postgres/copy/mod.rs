@@ -11,12 +11,12 @@ use std::{
 };
 
 pub use self::shared::SharedSnapshot;
-use self::{snapshot::Snapshot, table::Runs};
+use self::snapshot::Snapshot;
 use super::server::Server;
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    pipeline::CopyRequest,
+    pipeline::{CopyRequest, CopyRuns},
 };
 
 /// How long to go on trying while DDL gets in the way.
@@ -44,7 +44,7 @@ pub fn copy(server: &Server, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>
         }
         thread::sleep(Duration::from_millis(100));
     };
-    let mut runs = Runs::new(server, snapshot.scn, send);
+    let mut runs = CopyRuns::new(&server.identity.database, snapshot.scn, send);
     for table in request.tables.chunks(1) {
         snapshot.read(&mut connection, table, &ranges::Pages::ALL, &mut runs)?;
     }

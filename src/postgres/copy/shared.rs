@@ -8,7 +8,6 @@ use postgres_protocol::escape::escape_literal;
 use super::{
     ranges::{Pages, Sizes},
     snapshot::Snapshot,
-    table::Runs,
 };
 use crate::{
     error::{Reason, Result},
@@ -17,7 +16,7 @@ use crate::{
         connection::{Connection, Mode},
         failure::unavailable,
     },
-    pipeline::{CopyRange, CopyRequest, CopySnapshot, TableSize},
+    pipeline::{CopyRange, CopyRequest, CopyRuns, CopySnapshot, TableSize},
     postgres::server::Server,
 };
 
@@ -105,7 +104,7 @@ impl CopySnapshot for SharedSnapshot {
             [root] => self.sizes.pages(root, &self.snapshot.dictionary, range),
             _ => Pages::ALL,
         };
-        let mut runs = Runs::new(&self.server, self.snapshot.scn, send);
+        let mut runs = CopyRuns::new(&self.server.identity.database, self.snapshot.scn, send);
         let mut reader = self.borrow_reader()?;
         let read = self.snapshot.read(&mut reader, tables, &pages, &mut runs);
         // After a failure the session may be in the middle of a result.

@@ -7,13 +7,13 @@ use postgres_protocol::escape::escape_literal;
 
 use super::{
     ranges::Pages,
-    table::{Runs, Table, target},
+    table::{Table, target},
 };
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     pgclient::connection::{Connection, Mode},
-    pipeline::CopyRequest,
+    pipeline::{CopyRequest, CopyRuns},
     postgres::{
         charset::Charset,
         check,
@@ -79,7 +79,13 @@ impl Snapshot {
     }
 
     /// Locks tables, sends their rows, and lets go of the locks that this has taken.
-    pub fn read(&self, connection: &mut Connection, tables: &[Name], pages: &Pages, runs: &mut Runs<'_>) -> Result<()> {
+    pub fn read(
+        &self,
+        connection: &mut Connection,
+        tables: &[Name],
+        pages: &Pages,
+        runs: &mut CopyRuns<'_>,
+    ) -> Result<()> {
         connection.query("SAVEPOINT unlocked")?;
         self.lock(connection, tables)?;
         for root in self.roots(tables)? {

@@ -3,24 +3,21 @@
 use std::sync::Arc;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
-use prost::Message;
 
 use super::{ranges::Pages, snapshot::Snapshot};
 use crate::{
     error::{Error, Reason, Result},
-    lcr::{self, Operation, Scn, Session, field::RUN_LCR, wire},
+    lcr::{self, Operation, Session},
     pgclient::connection::Connection,
+    pipeline::CopyRuns,
     postgres::{
         gap::Gap,
         relation::Relation,
         row::{Form, Formatter, Layout, Row, Shape},
-        server::Server,
     },
-    proto::{self, Counters, NoticeKind, lcr::Kind},
+    proto::{Counters, NoticeKind, lcr::Kind},
     rules::Truth,
 };
-
-const RUN_BYTES: usize = 256 << 10;
 
 /// Tables that merely inherit from another are captured under their own names.
 pub fn target(table: &Relation) -> String {
@@ -33,7 +30,7 @@ pub struct Table<'a> {
 }
 
 impl Table<'_> {
-    pub fn copy(&self, connection: &mut Connection, pages: &Pages, runs: &mut Runs<'_>) -> Result<()> {
+    pub fn copy(&self, connection: &mut Connection, pages: &Pages, runs: &mut CopyRuns<'_>) -> Result<()> {
         let (root, Snapshot { scn, dictionary, charset, rules, .. }) = (self.root, self.snapshot);
         let (scn, definition) = (*scn, dictionary.definition(root));
         let plan = rules.plan(&definition);
@@ -113,36 +110,5 @@ impl Table<'_> {
 
     fn leaves(&self) -> impl Iterator<Item = &Relation> {
         self.snapshot.dictionary.leaves(self.root.id)
-    }
-}
-
-pub struct Runs<'a> {
-    /// The fields that every LCR of the copy has.
-    header: Vec<u8>,
-    run: Vec<u8>,
-    send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>,
-}
-
-impl<'a> Runs<'a> {
-    pub fn new(server: &Server, scn: Scn, send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>) -> Self {
-        let source_database = server.identity.database.clone();
-        let header = proto::Lcr { source_database, commit_scn: scn, initial_copy: true, ..Default::default() };
-        Self { header: header.encode_to_vec(), run: Vec::new(), send }
-    }
-
-    fn push(&mut self, body: &[u8]) -> Result<()> {
-        if self.run.len() + body.len() > RUN_BYTES {
-            self.flush()?;
-            self.run.reserve(RUN_BYTES + self.header.len());
-        }
-        self.run.push(wire::delimited_key(RUN_LCR));
-        wire::put_varint(&mut self.run, (self.header.len() + body.len()) as u64);
-        self.run.extend_from_slice(&self.header);
-        self.run.extend_from_slice(body);
-        Ok(())
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        if self.run.is_empty() { Ok(()) } else { (self.send)(std::mem::take(&mut self.run)) }
     }
 }

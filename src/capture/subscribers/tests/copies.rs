@@ -2,7 +2,9 @@ use super::*;
 use crate::{
     capture::subscribers::copy::CopyStream,
     error::Reason,
-    pipeline::{Copier, CopyRange, CopyRequest, CopySnapshot, Database, Output, Run, Source, Supervisor, TableSize},
+    pipeline::{
+        Copier, CopyRange, CopyRequest, CopyScns, CopySnapshot, Database, Output, Run, Source, Supervisor, TableSize,
+    },
     proto::{CopyCompletion, CopyPart, CopyTablesRequest, DictionaryVersion, Finding, TableDefinition, TableName},
     rules::{Catalog, Rules},
 };
@@ -30,14 +32,14 @@ impl Catalog for TwoTables {
 }
 
 impl Copier for TwoTables {
-    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Scn> {
+    fn copy(&self, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<CopyScns> {
         for (_, name) in &request.tables {
             send(chunk(&transaction(1, vec![row(&name.repeat(900_000)); 5])[..5]).run)?;
         }
         if self.fails_at_the_end {
             Err(Error::new(Class::Unavailable, Reason::PostgresUnavailable, ""))
         } else {
-            Ok(COPY_SCN)
+            Ok(COPY_SCN.into())
         }
     }
 
@@ -62,8 +64,7 @@ impl CopySnapshot for TwoTables {
         _: CopyRange,
         send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let rules = Arc::new(Rules::everything());
-        self.copy(&CopyRequest { capture_id: String::new(), rules, tables: tables.to_vec() }, send).map(drop)
+        self.copy(&copy_of(tables), send).map(drop)
     }
 }
 
@@ -83,10 +84,21 @@ impl Source for TwoTables {
     fn run(&self, _: Run, _: &mut Output, _: &mut dyn Supervisor) -> Result<()> { unreachable!() }
 }
 
+fn copy_of(tables: &[(String, String)]) -> CopyRequest {
+    CopyRequest {
+        capture_id: String::new(),
+        rules: Arc::new(Rules::everything()),
+        tables: tables.to_vec(),
+        tolerance: Default::default(),
+        start_scn: 0,
+        rules_scn: 0,
+        dictionary_scn: Scn::MAX,
+    }
+}
+
 fn start(subscribers: &Arc<Subscribers>, request: CopyTablesRequest, fails_at_the_end: bool) -> Result<CopyStream> {
     let request = CopyTablesRequest { subscriber: "s".into(), create_subscriber: true, ..request };
-    let (source, rules) = (Arc::new(TwoTables { fails_at_the_end }), Arc::new(Rules::everything()));
-    subscribers.copy(request, source, rules, RUNTIME.handle().clone())
+    subscribers.copy(request, Arc::new(TwoTables { fails_at_the_end }), copy_of(&[]), RUNTIME.handle().clone())
 }
 
 fn finish(mut copy: CopyStream) -> Result<(usize, CopyCompletion)> {

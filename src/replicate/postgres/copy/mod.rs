@@ -140,9 +140,12 @@ impl Loader for Applier<'_> {
 
     async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
         self.end_table().await?;
+        let scns = completion.instantiations.iter().map(|it| ((&it.object_owner, &it.object_name), it.scn));
+        let scns: std::collections::HashMap<_, _> = scns.collect();
         for (definition, target) in std::mem::take(&mut self.copy.loaded).into_values() {
             self.build_indexes(&definition, &target).await.map_err(|error| error.at(copying(&definition)))?;
-            self.state.put(Table { copy_scn: completion.scn, ..Table::new(definition, Phase::Following) });
+            let copy_scn = scns.get(&(&definition.object_owner, &definition.object_name)).unwrap_or(&completion.scn);
+            self.state.put(Table { copy_scn: *copy_scn, ..Table::new(definition, Phase::Following) });
         }
         let Some(foreign_keys) = self.copy.foreign_keys.take() else { return Ok(()) };
         foreign_keys.restore(&mut self.database).await
