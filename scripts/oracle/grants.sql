@@ -1,9 +1,9 @@
--- Lets an existing user run snapshot.sql. Tailrace itself never connects to Oracle.
+-- Lets an existing user run snapshot.sql, and be the user of `tailrace capture create --oracle`.
 --
 --   sqlplus sys@//host/service AS SYSDBA @grants.sql TAILRACE
 --
 -- In a container database, connect to the pluggable one. SYS.USER$ also holds password hashes, and Oracle cannot grant
--- SELECT on only some columns: lock the account between snapshots, or have a DBA run snapshot.sql instead.
+-- SELECT on only some columns: revoke that grant between snapshots, or have a DBA run snapshot.sql instead.
 
 WHENEVER SQLERROR EXIT FAILURE
 SET VERIFY OFF
@@ -37,6 +37,17 @@ GRANT SELECT ON sys.v_$instance TO &grantee;
 GRANT SELECT ON sys.v_$parameter TO &grantee;
 GRANT SELECT ON sys.v_$thread TO &grantee;
 GRANT SELECT ON sys.gv_$transaction TO &grantee;
+
+-- Only for a connection: finding the logs, and `tailrace check`.
+GRANT SELECT ON sys.v_$log TO &grantee;
+GRANT SELECT ON sys.v_$logfile TO &grantee;
+GRANT SELECT ON sys.v_$archived_log TO &grantee;
+GRANT SELECT ON sys.dba_tables TO &grantee;
+GRANT SELECT ON sys.dba_tab_partitions TO &grantee;
+GRANT SELECT ON sys.dba_tab_subpartitions TO &grantee;
+GRANT SELECT ON sys.dba_lobs TO &grantee;
+GRANT SELECT ON sys.dba_tablespaces TO &grantee;
+GRANT SELECT ON sys.dba_encrypted_columns TO &grantee;
 
 -- Release 11 neither has nor needs these views, so ORA-00942 is expected there.
 WHENEVER SQLERROR CONTINUE

@@ -1,23 +1,37 @@
-//! What an Oracle database lacks for capture, as far as its snapshot and its logs show.
+//! What an Oracle database lacks for capture, as far as its settings and its logs show.
 
 use std::collections::BTreeSet;
 
 use super::{
-    dictionary::{Dictionary, Facts, Table},
+    dictionary::{Dictionary, Facts},
     logs::{Finder, Locations},
 };
 use crate::{
     dialect::quote,
     error::Reason,
-    proto::{Finding, Severity},
+    proto::{Finding, Severity, TableDefinition},
     rules::Rules,
 };
 
+/// One cause, such as a missing directory object, can hide thousands of logs.
+const MAX_UNREADABLE: usize = 10;
+
+pub fn finding(severity: Severity, reason: Reason, message: &str, sql: &str) -> Finding {
+    let message = message.to_owned();
+    Finding {
+        severity: severity.into(),
+        reason: reason.to_string(),
+        message,
+        sql: sql.to_owned(),
+        ..Finding::default()
+    }
+}
+
+/// `facts` are the database's present ones if `finder` has its catalog, and otherwise a snapshot's.
 pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut add = |severity: Severity, reason: Reason, message: &str, sql: &str| {
-        let (reason, message, sql) = (reason.to_string(), message.to_owned(), sql.to_owned());
-        found.push(Finding { severity: severity.into(), reason, message, sql, ..Finding::default() });
+        found.push(finding(severity, reason, message, sql));
     };
     let archivelog_sql = archivelog_sql(facts);
     let settings = [
@@ -46,8 +60,9 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
             "ALTER SYSTEM SET db_block_checksum = TYPICAL;",
         ),
     ];
+    let as_of = if finder.catalog().is_some() { "" } else { " (as of the latest dictionary snapshot)" };
     for (_, reason, message, sql) in settings.iter().filter(|(is_on, ..)| *is_on == Some(false)) {
-        add(Severity::Error, *reason, &format!("{message} (as of the latest dictionary snapshot)"), sql);
+        add(Severity::Error, *reason, &format!("{message}{as_of}"), sql);
     }
     if settings.iter().any(|(is_on, ..)| is_on.is_none()) {
         let message = "this snapshot format does not record ARCHIVELOG, FORCE LOGGING or minimal supplemental logging: see that all are on";
@@ -65,7 +80,7 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
     }
 
     finder.refresh();
-    for error in finder.check_foreign_logs().err().iter().chain(finder.unreadable()) {
+    for error in finder.check_foreign_logs().err().iter().chain(finder.unreadable().take(MAX_UNREADABLE)) {
         add(Severity::Error, error.reason(), &error.to_string(), "");
     }
     let logs: BTreeSet<(u16, u32)> = finder.logs().map(|log| (log.thread, log.sequence)).collect();
@@ -87,7 +102,11 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
     }
     let is_rac = facts.threads.as_ref().is_some_and(|threads| threads.len() > 1)
         || logs.first().map(|log| log.0) != logs.last().map(|log| log.0);
-    if locations.online.is_empty() && facts.archive_lag_target.map_or(is_rac, |seconds| seconds == 0) {
+    let lists_online_logs = finder.catalog().is_some_and(|catalog| !catalog.online_logs().is_empty());
+    if locations.online.is_empty()
+        && !lists_online_logs
+        && facts.archive_lag_target.map_or(is_rac, |seconds| seconds == 0)
+    {
         let (severity, effect) = if is_rac {
             (Severity::Warning, "a quiet thread holds all others back")
         } else {
@@ -116,21 +135,32 @@ fn archivelog_sql(facts: &Facts) -> String {
     lines.join("\n")
 }
 
+/// Turning minimal supplemental logging on does not make the redo before that readable.
+pub fn logging_began_late(snapshot: &Facts, now: &Facts) -> Option<Finding> {
+    let message = format!(
+        "minimal supplemental logging was off at the latest snapshot, at SCN {}, and changes from that time cannot be \
+         decoded: run `tailrace dictionary load`, and start the capture at the SCN that it prints",
+        snapshot.scn
+    );
+    let began_late =
+        snapshot.minimal_supplemental_logging == Some(false) && now.minimal_supplemental_logging == Some(true);
+    began_late.then(|| finding(Severity::Warning, Reason::NoSupplementalLogging, &message, ""))
+}
+
 /// A warning for each captured table that the snapshot marks as compressed.
 pub fn compressed_tables(dictionary: &Dictionary, rules: &Rules) -> Vec<Finding> {
     let captured = dictionary.compressed_tables().filter(|table| rules.plan(&table.definition).captures());
-    captured.map(|table| warn_of_compression(table)).collect()
+    captured.map(|table| warn_of_compression(&table.definition)).collect()
 }
 
-fn warn_of_compression(table: &Table) -> Finding {
-    let definition = &table.definition;
+pub fn warn_of_compression(definition: &TableDefinition) -> Finding {
     let loggable =
         definition.columns.iter().filter(|column| !column.lob && column.unsupported_reason.is_empty()).count();
     let logs_all = definition.log_groups.iter().any(|group| group.always && group.columns.len() >= loggable);
     let mut message = format!(
-        "{} is compressed, so a direct-path load or an array operation on it can abort the capture, or with \
+        "{}.{} is compressed, so a direct-path load or an array operation on it can abort the capture, or with \
          skip_unsupported be left out",
-        table.name()
+        definition.object_owner, definition.object_name
     );
     let mut sql = String::new();
     if !logs_all {

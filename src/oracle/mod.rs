@@ -7,6 +7,8 @@ mod build;
 pub mod census;
 mod check;
 mod checkpoint;
+#[cfg_attr(not(feature = "oracle-connection"), path = "no_connection.rs")]
+mod connection;
 mod context;
 pub mod dictionary;
 mod entry;

@@ -1,17 +1,22 @@
 //! An Oracle database as its captures see it.
 
-use std::{collections::BTreeMap, io::Read, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader, Read},
+    sync::Arc,
+};
 
 use super::{
     build::{Builder, Start},
     check,
     checkpoint::{self, MARK_PREFIX, Restart, State},
+    connection::Connection,
     dictionary::{Facts, History},
     logs::{Finder, Identity, Locations, LogReader, Origin, ReaderSettings},
     redo::key::{POSITION_WIDTH, RecordKey},
 };
 use crate::{
-    error::{Class, Error, Reason, Result},
+    error::{Class, Error, IoContext, Reason, Result},
     lcr::Scn,
     pipeline::{Database, Output, Run, SnapshotLoader, Source, SourceState, Supervisor, run_stages},
     proto::{Dialect, DictionaryVersion, Finding},
@@ -36,6 +41,22 @@ pub struct Oracle {
     pub threads: Vec<u16>,
     pub history: History,
     pub state: Arc<dyn SourceState>,
+    pub connection: Option<Connection>,
+}
+
+/// Gives `read` the snapshot that was sent, or without one a fresh one from the database.
+pub fn with_snapshot<T>(
+    sent: &mut dyn Read,
+    connection: Option<&Connection>,
+    read: impl FnOnce(&mut dyn Read) -> Result<T>,
+) -> Result<T> {
+    let mut sent = BufReader::new(sent);
+    match connection {
+        Some(connection) if sent.fill_buf().doing(|| "read the dictionary")?.is_empty() => {
+            connection.take_snapshot(read)
+        }
+        _ => read(&mut sent),
+    }
 }
 
 impl Oracle {
@@ -47,8 +68,19 @@ impl Oracle {
         Ok(identity)
     }
 
-    fn finder(&self) -> Result<Finder> {
-        Ok(Finder::new(self.locations.clone(), self.identity()?))
+    fn finder(&self, locations: Locations) -> Result<Finder> {
+        Ok(Finder::new(locations, self.identity()?))
+    }
+
+    /// No capture of this source reads redo from below this SCN.
+    fn oldest_read_scn(&self) -> Result<Scn> {
+        Ok(if let Origin::Scn(scn) = self.beginning(self.history.first_scn())?.1 { scn } else { 0 })
+    }
+
+    /// The logs that a capture could need, as they are now.
+    pub fn present_logs(&self) -> Result<Locations> {
+        let Some(connection) = &self.connection else { return Ok(self.locations.clone()) };
+        connection.list_logs(&self.locations, self.oldest_read_scn()?, self.history.facts(0).resetlogs_id)
     }
 
     fn marks(&self) -> Result<Vec<Scn>> {
@@ -95,7 +127,7 @@ impl Oracle {
 
 impl SnapshotLoader for Oracle {
     fn load_dictionary(&self, snapshot: &mut dyn Read) -> Result<Scn> {
-        self.history.add_snapshot(snapshot)
+        with_snapshot(snapshot, self.connection.as_ref(), |snapshot| self.history.add_snapshot(snapshot))
     }
 }
 
@@ -109,6 +141,10 @@ impl Source for Oracle {
             first_scn: self.history.first_scn(),
             position_width: POSITION_WIDTH,
         }
+    }
+
+    fn current_scn(&self) -> Result<Option<Scn>> {
+        self.connection.as_ref().map(Connection::current_scn).transpose()
     }
 
     fn catalog(&self, as_of: Option<Scn>) -> Result<Arc<dyn Catalog>> {
@@ -140,7 +176,10 @@ impl Source for Oracle {
     }
 
     fn add_capture(&self, _capture_id: &str, start_scn: Option<Scn>) -> Result<Scn> {
-        let start_scn = start_scn.unwrap_or_else(|| self.history.facts(Scn::MAX).scn.max(self.history.first_scn()));
+        let start_scn = match start_scn {
+            Some(scn) => scn,
+            None => self.history.facts(Scn::MAX).scn.max(self.current_scn()?.unwrap_or(0)),
+        };
         self.refuse_before_first(start_scn).map(|()| start_scn)
     }
 
@@ -151,12 +190,38 @@ impl Source for Oracle {
     fn check(&self, _capture_id: &str, rules: &Rules) -> Result<Vec<Finding>> {
         let dictionary = self.history.as_of(Scn::MAX)?;
         let facts = self.history.facts(Scn::MAX);
-        let mut findings = check::findings(&facts, dictionary.follows_ddl(), &self.locations, self.finder()?);
-        findings.extend(check::compressed_tables(&dictionary, rules));
+        let (present, mut findings) = match &self.connection {
+            Some(connection) => connection.check(&facts, &*dictionary.catalog(), rules)?,
+            None => (facts.clone(), check::compressed_tables(&dictionary, rules)),
+        };
+        let locations = self.present_logs()?;
+        let finder = self.finder(locations.clone())?;
+        findings.splice(..0, check::findings(&present, dictionary.follows_ddl(), &locations, finder));
+        findings.extend(check::logging_began_late(&facts, &present));
         Ok(findings)
     }
 
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
+        let Some(connection) = &self.connection else {
+            return self.read_logs(self.locations.clone(), run, output, supervisor);
+        };
+        let from_scn = self.oldest_read_scn()?;
+        let resetlogs_id = self.history.facts(0).resetlogs_id;
+        let stop = Arc::clone(&run.stop);
+        connection.follow_logs(&self.locations, from_scn, resetlogs_id, &stop, supervisor, |locations, supervisor| {
+            self.read_logs(locations, run, output, supervisor)
+        })
+    }
+}
+
+impl Oracle {
+    fn read_logs(
+        &self,
+        locations: Locations,
+        run: Run,
+        output: &mut Output,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<()> {
         let (complete_scn, beginning) = self.beginning(run.start_scn)?;
         let stored: Option<State> = run.checkpoint.as_deref().map(checkpoint::decode).transpose()?;
         let separate_children_scn = self.separate_children_scn(&run.capture_id, stored.as_ref(), output)?;
@@ -179,9 +244,14 @@ impl Source for Oracle {
         let as_of = state.restart.commit.scn.saturating_sub(1).max(self.history.facts(run.start_scn).scn);
         let (dictionary, later) = (self.history.as_of(as_of)?, self.history.after(as_of)?);
 
-        let (stored_state, mut finder) = (Arc::clone(&self.state), self.finder()?);
+        let (stored_state, mut finder) = (Arc::clone(&self.state), self.finder(locations)?);
+        match (finder.catalog(), &origin) {
+            (Some(catalog), Origin::Scn(scn)) => catalog.leave_out_before(*scn, &[]),
+            (Some(catalog), Origin::Cursor(cursor)) => catalog.leave_out_before(state.restart.scn, &cursor.threads),
+            _ => {}
+        }
         finder.refresh();
-        let rebuild_sequences = rebuild_sequences(&finder, &self.beginning(self.history.first_scn())?.1);
+        let rebuild_sequences = rebuild_sequences(&finder, self.oldest_read_scn()?);
         let settings = ReaderSettings {
             origin,
             threads: if self.threads.is_empty() { facts.threads.clone() } else { Some(self.threads.clone()) },
@@ -204,16 +274,16 @@ impl Source for Oracle {
     }
 }
 
-/// For each thread, the log that holds the origin's SCN, or else the oldest one there is.
-fn rebuild_sequences(finder: &Finder, origin: &Origin) -> Vec<(u16, u32)> {
-    let scn = if let Origin::Scn(scn) = origin { *scn } else { 0 };
-    let mut logs: Vec<_> = finder.logs().collect();
-    logs.sort_by_key(|log| log.sequence);
+/// For each thread, the log that holds an SCN, or else the oldest one there is.
+fn rebuild_sequences(finder: &Finder, scn: Scn) -> Vec<(u16, u32)> {
+    let mut logs: Vec<_> = finder.logs().map(|log| (log.thread, log.sequence, log.first_scn)).collect();
+    logs.extend(finder.catalog().into_iter().flat_map(|catalog| catalog.first_scns()));
+    logs.sort_unstable();
     let mut sequences = BTreeMap::new();
-    for log in logs {
-        let sequence = sequences.entry(log.thread).or_insert(log.sequence);
-        if log.first_scn <= scn {
-            *sequence = log.sequence;
+    for (thread, sequence, first_scn) in logs {
+        let found = sequences.entry(thread).or_insert(sequence);
+        if first_scn <= scn {
+            *found = sequence;
         }
     }
     sequences.into_iter().collect()

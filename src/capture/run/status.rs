@@ -128,9 +128,9 @@ fn note_silence(live: &mut Live) {
 }
 
 fn lag_seconds(progress: &ReadProgress) -> Option<f64> {
-    if progress.caught_up {
+    if progress.caught_up && progress.behind_since.is_none() {
         return Some(0.0);
     }
-    let time = SystemTime::try_from(progress.scanned_time?).ok()?;
+    let time = SystemTime::try_from(progress.behind_since.or(progress.scanned_time)?).ok()?;
     Some(time.elapsed().unwrap_or_default().as_secs_f64())
 }

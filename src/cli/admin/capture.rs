@@ -12,9 +12,9 @@ use crate::{
     },
     error::{Error, Result},
     proto::{
-        Capture, CaptureParameters, CreateCaptureRequest, DeleteCaptureRequest, DeleteSourceRequest, GetCaptureRequest,
-        GetSourceRequest, ListCapturesRequest, ListSubscribersRequest, LoadDictionaryRequest, Source,
-        StartCaptureRequest, StopCaptureRequest, UpdateCaptureRequest,
+        Capture, CaptureParameters, CreateCaptureRequest, DeleteCaptureRequest, DeleteSourceRequest, Dialect,
+        GetCaptureRequest, GetSourceRequest, ListCapturesRequest, ListSubscribersRequest, LoadDictionaryRequest,
+        Source, StartCaptureRequest, StopCaptureRequest, UpdateCaptureRequest,
     },
 };
 
@@ -24,6 +24,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Command {
     /// Create a capture, on an existing source or together with a new one
     #[command(after_help = "Examples:
+  tailrace capture create orders --oracle tailrace@//db:1521/shop --password-secret shop
   tailrace capture create orders --dictionary dictionary.json --archive-dir /u01/arch
   tailrace capture create orders --postgres postgres://tailrace@db/shop --password-secret shop
   tailrace capture create audit --source orders")]
@@ -85,7 +86,7 @@ pub struct Create {
     /// The source to read, or the name for a new one [default: the capture's name]
     #[arg(long)]
     source: Option<String>,
-    /// Capture transactions that commit from this SCN on [default: the dictionary's, or on PostgreSQL the present]
+    /// Capture transactions that commit from this SCN on [default: the present, or without a connection the dictionary's]
     #[arg(long, value_name = "SCN")]
     start_scn: Option<Scn>,
     #[command(flatten)]
@@ -154,7 +155,7 @@ async fn create(args: Create, mut admin: Admin) -> Result<()> {
         Some(source) => (admin.source_dialect(source).await?, None),
         None => {
             return Err(Error::invalid("a capture needs a source")
-                .remedy("Give --source for an existing one, --dictionary and --archive-dir, or --postgres"));
+                .remedy("Give --source for an existing one, --oracle, --postgres, or --dictionary and --archive-dir"));
         }
     };
     let mut parameters = CaptureParameters::default();
@@ -171,7 +172,7 @@ async fn create(args: Create, mut admin: Admin) -> Result<()> {
         && is_left_over(&mut admin, &capture.source, wanted).await
     {
         new_source = None;
-        if dictionary.is_some() {
+        if dialect == Dialect::Oracle {
             let request = LoadDictionaryRequest { source: capture.source.clone(), dictionary: dictionary.take() };
             let leftover = |error: Error| error.at(format_args!("source {} exists already", capture.source));
             reply(admin.captures.load_dictionary(request).await).map_err(leftover)?;

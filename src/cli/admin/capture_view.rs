@@ -39,6 +39,7 @@ pub fn details(capture: &Capture, subscribers: &[Subscriber]) -> String {
         ("Rules", capture.rule_count.to_string()),
         ("Pending prepares", when(capture.pending_prepares > 0, capture.pending_prepares)),
         ("Start SCN", format!("{} (epoch {}{earliest})", capture.start_scn, capture.epoch)),
+        ("Database's SCN", if progress.current_scn == 0 { String::new() } else { scn(progress.current_scn) }),
         ("Scanned SCN", scn(progress.scanned_scn)),
         ("Captured SCN", scn(capture.captured_scn)),
         ("Applied SCN", scn(capture.applied_scn)),

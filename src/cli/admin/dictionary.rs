@@ -36,8 +36,8 @@ pub enum Command {
     Load {
         /// The source
         source: String,
-        /// A snapshot of the same database
-        file: PathBuf,
+        /// A snapshot of the same database [default: take one over the source's connection]
+        file: Option<PathBuf>,
     },
     /// Forget the old versions that no capture needs
     #[command(after_help = "Example:\n  tailrace dictionary prune prod --scn 2267707")]
@@ -72,7 +72,7 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
             }
         }
         Command::Load { source, file } => {
-            let dictionary = admin.upload(Some(&file)).await?;
+            let dictionary = admin.upload(file.as_deref()).await?;
             let response = reply(admin.captures.load_dictionary(LoadDictionaryRequest { source, dictionary }).await)?;
             admin.show(&response, format!("Loaded the dictionary, which is in force from SCN {}.", response.scn))
         }

@@ -7,8 +7,8 @@ use crate::{
     cli::{print, spec::SourceSpec},
     error::{Error, Result},
     proto::{
-        CreateSourceRequest, DeleteSourceRequest, GetSourceRequest, ListSourcesRequest, Source, UpdateSourceRequest,
-        source::Kind,
+        CreateSourceRequest, DeleteSourceRequest, Dialect, GetSourceRequest, ListSourcesRequest, Source,
+        UpdateSourceRequest, source::Kind,
     },
 };
 
@@ -41,7 +41,7 @@ pub enum Command {
     Alter {
         /// The source
         name: String,
-        /// Stop reading online logs
+        /// Stop reading the online logs that were named
         #[arg(long, conflicts_with = "online_log")]
         no_online_logs: bool,
         #[command(flatten)]
@@ -84,12 +84,17 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
             if settings.dictionary.is_some() {
                 return Err(Error::invalid("a dictionary is not a setting").remedy("Use `tailrace dictionary load`"));
             }
-            let mut paths = settings.given_paths();
+            let dialect = match settings.dialect() {
+                Some(dialect) => dialect,
+                None if settings.is_given() => admin.source_dialect(&name).await?,
+                None => Dialect::Oracle,
+            };
+            let mut paths = settings.given_paths(dialect);
             paths.extend(no_online_logs.then(|| "oracle.online_logs".to_owned()));
             if paths.is_empty() {
                 return Err(Error::invalid("no setting was given").remedy("See `tailrace source alter --help`"));
             }
-            let source = Some(Source { name: name.clone(), kind: Some(settings.kind()?), ..Default::default() });
+            let source = Some(Source { name: name.clone(), kind: Some(settings.kind(dialect)?), ..Default::default() });
             let request = UpdateSourceRequest { source, update_mask: Some(FieldMask { paths }) };
             let response = reply(admin.captures.update_source(request).await)?;
             admin.show(&response, format!("Source {name} is altered."))
@@ -119,6 +124,16 @@ fn details(source: &Source) -> String {
     ];
     match source.kind.clone() {
         Some(Kind::Oracle(oracle)) => {
+            fields.extend([
+                ("Address", oracle.url),
+                ("Password secret", oracle.password_secret),
+                ("ASM address", oracle.asm_url),
+                ("ASM password secret", oracle.asm_password_secret),
+            ]);
+            let mappings = oracle.path_map.iter();
+            fields.extend(mappings.map(|map| ("Path map", format!("{}={}", map.database_path, map.server_path))));
+            fields.extend(oracle.archives_only.then(|| ("Online logs", "not read".to_owned())));
+            fields.extend((oracle.log_readers > 0).then(|| ("Log readers", oracle.log_readers.to_string())));
             fields.extend(oracle.archive_dirs.into_iter().map(|dir| ("Archive directory", dir)));
             fields.extend(oracle.online_logs.into_iter().map(|log| ("Online log", log)));
             fields.push(("Threads", oracle.threads.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")));

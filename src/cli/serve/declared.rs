@@ -92,12 +92,14 @@ impl Declared {
     }
 }
 
-/// A database that is being set up lacks its roles and privileges for a while, so any refusal of its own counts.
+/// A database that is being set up lacks its roles and privileges for a while, so any refusal of its own counts,
+/// except Oracle's of a password: trying that again would lock the account.
 fn may_pass(error: &Error) -> bool {
     matches!(error.class(), Class::Unavailable | Class::Conflict | Class::DiskFull | Class::Halted)
         || matches!(
             error.reason(),
-            Reason::PostgresConnectionRefused
+            Reason::OraclePrivilegeMissing
+                | Reason::PostgresConnectionRefused
                 | Reason::PostgresError
                 | Reason::PostgresLimit
                 | Reason::PostgresLoginFailed

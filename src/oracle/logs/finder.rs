@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     copy::{CopyPath, OpenCopy},
     inventory::{Archive, Inventory, Locations},
+    storage::LogCatalog,
 };
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -77,12 +78,17 @@ impl Finder {
         self.online.clear();
         self.unreadable_online.clear();
         let locations = &self.inventory.locations;
-        for path in &locations.online {
+        let listed = locations.storage.catalog().map(LogCatalog::online_logs).unwrap_or_default();
+        for path in locations.online.iter().chain(&listed) {
             match locations.open(path) {
                 Ok(log) => self.online.extend(log.map(|log| (log.path, log.header))),
                 Err(error) => self.unreadable_online.push(error),
             }
         }
+    }
+
+    pub fn catalog(&self) -> Option<&dyn LogCatalog> {
+        self.inventory.locations.storage.catalog()
     }
 
     fn index(&mut self) {

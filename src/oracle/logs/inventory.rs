@@ -145,7 +145,7 @@ impl Inventory {
         let examined = self.locations.storage.metadata(&path).and_then(|metadata| {
             let is_settled = !metadata.is_recent();
             let content = match metadata.kind {
-                Kind::Directory => self.examine_directory(&path, &metadata, walk)?,
+                Kind::Directory | Kind::Listing => self.examine_directory(&path, &metadata, walk)?,
                 Kind::File => self.examine_file(&path, &metadata)?,
                 Kind::Special => return Err(not_a_redo_log(&path)),
             };
@@ -190,6 +190,8 @@ impl Inventory {
         if is_unchanged {
             // There can be very many logs, and they are read again when they are opened.
             children.retain(|child| !matches!(self.entries.get(child), Some(Entry { content: Content::Log(_), .. })));
+        } else if metadata.kind == Kind::Listing {
+            children.extend(self.entries.keys().cloned());
         } else {
             // Those that are gone have to be found gone.
             children.extend(self.below(path).filter(|known| known.parent() == Some(path)).cloned());

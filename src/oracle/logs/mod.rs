@@ -22,6 +22,8 @@ mod storage;
 mod tests;
 mod thread;
 
+#[cfg(feature = "oracle-connection")]
+pub use self::storage::{Kind, LogCatalog, LogStorage, Metadata, StoredLog};
 pub use self::{
     batch::{Address, Batch, Cursor, Group, ThreadStatus},
     file::LogFile,

@@ -174,7 +174,8 @@ impl LogReader {
 
     fn rest(&mut self) {
         let is_online = self.merge.threads().any(Thread::is_online);
-        threads::sleep(if is_online { self.pause } else { 4 * self.pause });
+        let pause = if is_online { self.pause } else { 4 * self.pause };
+        threads::sleep(self.finder.catalog().map_or(pause, |catalog| pause.max(catalog.poll_pause())));
         self.pause = (self.pause + self.pause / 4).min(POLL.end);
         if self.merge.threads().any(Thread::is_between_logs) {
             self.finder.refresh_online();

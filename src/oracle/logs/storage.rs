@@ -9,8 +9,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use super::Address;
 use crate::{
     error::{Class, Error, Reason, Result},
+    lcr::Scn,
     threads,
 };
 
@@ -31,6 +33,28 @@ pub trait LogStorage: Send + Sync {
     fn list(&self, directory: &Path) -> Result<Vec<PathBuf>>;
 
     fn open(&self, path: &Path) -> Result<Box<dyn StoredLog>>;
+
+    fn catalog(&self) -> Option<&dyn LogCatalog> {
+        None
+    }
+}
+
+/// What the database itself has last said of its logs. No method waits for it.
+pub trait LogCatalog {
+    /// Those to read, besides the ones that the source names.
+    fn online_logs(&self) -> Vec<PathBuf>;
+
+    /// The thread, the sequence and the first SCN of each archive, also of those that are left out.
+    fn first_scns(&self) -> Vec<(u16, u32, Scn)>;
+
+    /// Lists no more archives that end below `scn`, unless one of `addresses` is in or before them.
+    fn leave_out_before(&self, scn: Scn, addresses: &[Address]);
+
+    /// What became of a log that cannot be found. `None` if the database has not finished writing it.
+    fn explain_absence(&self, thread: u16, sequence: u32) -> Option<Error>;
+
+    /// The least time between two looks at an online log.
+    fn poll_pause(&self) -> Duration;
 }
 
 /// An open log. After an error the reader drops it, and opens the path again.
@@ -55,6 +79,9 @@ pub struct Metadata {
 pub enum Kind {
     File,
     Directory,
+    /// Like a directory, but its entries lie elsewhere. It is then the only root.
+    #[cfg_attr(not(feature = "oracle-connection"), allow(dead_code))]
+    Listing,
     /// A socket, a pipe or a device.
     Special,
 }

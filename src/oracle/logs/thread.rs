@@ -182,6 +182,9 @@ impl Thread {
         if let Some(error) = finder.unreadable().next() {
             return Wait::Stalled(error.clone().at(format_args!("{name} is missing")));
         }
+        if let Some(error) = finder.catalog().and_then(|catalog| catalog.explain_absence(thread, sequence)) {
+            return Wait::Stalled(error);
+        }
         let later = match finder.sequence_after(thread, sequence) {
             None if block == FIRST_DATA_BLOCK => return Wait::Idle(format!("the log of {name}")),
             None => String::new(),

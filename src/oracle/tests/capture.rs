@@ -58,7 +58,7 @@ impl Capture {
         let locations =
             Locations { archives: vec![directory.path().into()], online: Vec::new(), checksums: false, storage };
         Self {
-            source: Oracle { locations, threads: Vec::new(), history, state },
+            source: Oracle { locations, threads: Vec::new(), history, state, connection: None },
             rules: Arc::new(RuleHistory::fixed(Rules::everything())),
             skip_unsupported: false,
             queue: Queue::default(),

@@ -4,7 +4,7 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     thread,
@@ -17,13 +17,21 @@ pub struct Proxy {
     silent_below: Arc<AtomicUsize>,
     /// So is the one that reaches the server from this port.
     silent_port: Arc<AtomicUsize>,
+    clients: Arc<Mutex<Vec<TcpStream>>>,
 }
 
 impl Proxy {
     pub fn to(address: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let proxy = Self { port, accepted: Arc::default(), silent_below: Arc::default(), silent_port: Arc::default() };
+        let proxy = Self {
+            port,
+            accepted: Arc::default(),
+            silent_below: Arc::default(),
+            silent_port: Arc::default(),
+            clients: Arc::default(),
+        };
+        let clients = proxy.clients.clone();
         let silent_port = proxy.silent_port.clone();
         let (address, accepted, silent_below) =
             (address.to_owned(), proxy.accepted.clone(), proxy.silent_below.clone());
@@ -31,6 +39,8 @@ impl Proxy {
             for client in listener.incoming().flatten() {
                 let number = accepted.fetch_add(1, SeqCst);
                 let Ok(server) = TcpStream::connect(&address) else { continue };
+                clients.lock().unwrap().push(client.try_clone().unwrap());
+                client.set_nodelay(true).and(server.set_nodelay(true)).unwrap();
                 let own_port = usize::from(server.local_addr().unwrap().port());
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (from, to, limit) = (from.try_clone().unwrap(), to.try_clone().unwrap(), silent_below.clone());
@@ -50,6 +60,12 @@ impl Proxy {
     /// The connections that are open now stay open, and carry nothing more. New ones work.
     pub fn swallow_open_connections(&self) {
         self.silent_below.store(self.accepted.load(SeqCst), SeqCst);
+    }
+
+    pub fn cut_open_connections(&self) {
+        for client in self.clients.lock().unwrap().drain(..) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
     }
 
     /// New connections are silent too, until [`Self::swallow_open_connections`].
