@@ -26,13 +26,17 @@ pub struct LcrService {
     service: Arc<Service>,
     streams: Arc<Semaphore>,
     copies: Arc<Semaphore>,
+    inspections: Arc<Semaphore>,
 }
 
 impl LcrService {
     pub fn new(service: Arc<Service>) -> Self {
-        let [streams, copies] =
-            [streams::MAX_STREAMS, streams::MAX_COPIES].map(|limit| Arc::new(Semaphore::new(limit)));
-        Self { service, streams, copies }
+        Self {
+            service,
+            streams: Arc::new(Semaphore::new(streams::MAX_STREAMS)),
+            copies: Arc::new(Semaphore::new(streams::MAX_COPIES)),
+            inspections: Arc::new(Semaphore::new(inspection::MAX_INSPECTIONS)),
+        }
     }
 
     async fn route(self, call: Request<Body>) -> Result<Response<Body>, Status> {

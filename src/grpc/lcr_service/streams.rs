@@ -60,7 +60,7 @@ impl LcrService {
     }
 }
 
-fn admit(permits: &Arc<Semaphore>, limit: usize, what: &str) -> Result<OwnedSemaphorePermit> {
+pub(super) fn admit(permits: &Arc<Semaphore>, limit: usize, what: &str) -> Result<OwnedSemaphorePermit> {
     Arc::clone(permits).try_acquire_owned().map_err(|_| {
         Error::new(
             Class::LimitExceeded,

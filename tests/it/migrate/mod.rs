@@ -3,6 +3,7 @@
 mod application;
 mod cutover;
 mod guide;
+mod limits;
 mod reports;
 mod verify;
 

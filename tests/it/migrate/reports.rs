@@ -46,6 +46,25 @@ fn the_state_the_error_and_the_lag_of_apply_are_shown_and_outlast_a_restart() {
 }
 
 #[test]
+fn the_progress_of_a_copy_is_shown() {
+    let rig = Replication::start(
+        "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 2000);
+         CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b SELECT generate_series(1, 10); ANALYZE",
+    );
+    let replica = rig.replica();
+    replica.each(&["CREATE TABLE b (id int PRIMARY KEY)", "BEGIN", "LOCK b IN SHARE MODE"]);
+    let _apply = crate::support::Process::spawn(&mut rig.command(&["--jobs", "1"]));
+    wait_until("a report of the first table", || {
+        let shown = rig.server.try_cli(&["subscriber", "show", "shop", "apply", "--json"]).stdout;
+        let shown: serde_json::Value = serde_json::from_str(&shown).unwrap_or_default();
+        shown["subscriber"]["report"]["copy"]
+            == serde_json::json!({"copiedTables": 1, "totalTables": 2, "copiedRows": "2000", "estimatedRows": "2010"})
+    });
+    replica.sql("COMMIT");
+    wait_until("the copy's end", || rig.server.cli(&["subscriber", "list", "shop"]).stdout.contains("replicating"));
+}
+
+#[test]
 fn a_hold_that_nobody_renews_ends() {
     let rig = Replication::start("CREATE TABLE t (id int PRIMARY KEY)");
     let _apply = rig.start_apply();

@@ -160,9 +160,9 @@ pub fn failure(error: client::Error) -> Error {
         Some(reason @ (Reason::HoldEnded | Reason::SubscriberHeld)) => {
             Error::new(Class::Conflict, reason, error.to_string().trim_end_matches('.'))
         }
-        Some(reason @ (Reason::TableNotFound | Reason::TableNotCaptured | Reason::CopyStalled)) => {
-            Error::new(Class::Unavailable, reason, error.to_string())
-        }
+        Some(
+            reason @ (Reason::TableNotFound | Reason::TableNotCaptured | Reason::CopyStalled | Reason::TooManyStreams),
+        ) => Error::new(Class::Unavailable, reason, error.to_string()),
         Some(reason @ Reason::CopyUnsupported) => {
             stop(reason, "rows cannot be verified, because Tailrace reads only this source's logs")
         }
