@@ -11,6 +11,9 @@ use crate::{
     replicate::failure::stop,
 };
 
+/// As an error's `file` field names it, in any language.
+const LOCK_MANAGER: &str = "lock.c";
+
 pub fn conflict(cause: &str) -> Error {
     Error::new(Class::Conflict, Reason::ApplyConflict, format!("conflict: {cause}"))
         .remedy("Make the destination's row what the source had before this change")
@@ -60,8 +63,8 @@ fn describe(error: &tokio_postgres::Error, key: &[String]) -> Error {
         _ if *refusal.code() == SqlState::UNIQUE_VIOLATION => {
             conflict(&format!("duplicate key{}; {cause}", name_columns(key)))
         }
-        // The code is also that of a lack of memory, and only the name of the setting tells them apart.
-        (_, "53200") if refusal.hint().is_some_and(|hint| hint.contains("max_locks")) => {
+        // The code is also that of a lack of memory, and only the module that raised it tells them apart.
+        (_, "53200") if refusal.file() == Some(LOCK_MANAGER) => {
             stop(Reason::DestinationRefused, cause).remedy("Raise the destination's max_locks_per_transaction")
         }
         ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006") => {
