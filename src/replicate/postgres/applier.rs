@@ -15,12 +15,13 @@ use super::{
     rows::RowWriter,
     state::{self, State, Table},
     statement::Change,
-    target::Target,
+    target::{self, Target},
+    truncations::Truncations,
 };
 use crate::{
     error::{Error, Reason, Result},
     lcr::Scn,
-    proto::{CommandType, Dialect, Heartbeat, Lcr, Notice, TableDefinition, lcr::Kind},
+    proto::{CommandType, Dialect, Heartbeat, Lcr, Notice, NoticeKind, TableDefinition, lcr::Kind},
     replicate::{
         NamedTable, StreamName,
         destination::{Care, Checkpoint, Chores, Destination, FirstCopy, Opening, Phase, TableState, Verdict},
@@ -44,6 +45,7 @@ pub struct Applier<'a> {
     pub(super) source: Source,
     pub(super) rows: RowWriter,
     pub(super) renames: Renames,
+    pub(super) truncations: Truncations,
     pub(super) copy: Copy,
     pub(super) follower: Follower,
     /// The destination's transaction holds the strong locks of DDL.
@@ -73,6 +75,7 @@ impl<'a> Applier<'a> {
             source,
             rows: RowWriter::default(),
             renames: Renames::default(),
+            truncations: Truncations::default(),
             copy: Copy::default(),
             follower: Follower::default(),
             ran_ddl: false,
@@ -92,7 +95,8 @@ impl<'a> Applier<'a> {
                 names
             }
         };
-        let target = Rc::new(Target::require(&mut self.database, &definition).await?);
+        let target = self.find_table(&definition).await?;
+        let target = Rc::new(target.ok_or_else(|| target::missing(&self.name_of(&definition)))?);
         self.state.set_target(name, target.clone());
         Ok(target)
     }
@@ -114,14 +118,22 @@ impl<'a> Applier<'a> {
 
     fn table_name(&self, name: &StreamName) -> TableName {
         match self.state.tables().get(name) {
-            Some(table) => TableName::of(&table.definition),
-            None => TableName::new(self.dialect(), &name.0, &name.1),
+            Some(table) => self.name_of(&table.definition),
+            None => self.state.namesakes.name(self.dialect(), &name.0, &name.1),
         }
     }
 
     /// Called for each LCR that is not a row.
     async fn end_rows(&mut self, lcr: &Lcr) -> Result<()> {
         self.rows.finish(&mut self.database).await?;
+        let is_truncating = match &lcr.kind {
+            Some(Kind::Notice(notice)) => notice.kind() == NoticeKind::TableTruncated,
+            Some(Kind::Ddl(ddl)) => ddl.command_type.starts_with("TRUNCATE"),
+            _ => false,
+        };
+        if !is_truncating {
+            self.truncations.finish(&mut self.database).await?;
+        }
         let departed = match lcr.kind {
             Some(Kind::Commit(_)) => self.renames.finish(),
             _ => self.renames.advance(lcr.scn),
@@ -181,7 +193,7 @@ impl Destination for Applier<'_> {
         let resolve = |dialect| table.map(|table| table.resolve(dialect)).transpose().map(Option::unwrap_or_default);
         let (schema, name) = resolve(OWN_DIALECT)?;
         let own_name = TableName { schema, table: name };
-        let known = self.state.tables().iter().find(|(_, table)| TableName::of(&table.definition) == own_name);
+        let known = self.state.tables().iter().find(|(_, table)| self.name_of(&table.definition) == own_name);
         let name = known.map_or_else(|| resolve(self.dialect()), |(name, _)| Ok(name.clone()))?;
         let is_new = self.state.instantiation_scn(|| own_name.clone()) != Some(scn);
         self.state.instantiate(own_name, scn);
@@ -196,7 +208,7 @@ impl Destination for Applier<'_> {
     fn await_recopy(&mut self, table: &NamedTable) -> Result<(StreamName, Phase)> {
         let (schema, name) = table.resolve(OWN_DIALECT)?;
         let wanted = TableName { schema, table: name };
-        let table = match self.state.tables().values().find(|table| TableName::of(&table.definition) == wanted) {
+        let table = match self.state.tables().values().find(|table| self.name_of(&table.definition) == wanted) {
             Some(table) => table.clone(),
             // Without a first copy, a table is known only once the stream has named it.
             None if self.state.copy_scn.is_none() => {
@@ -218,6 +230,9 @@ impl Destination for Applier<'_> {
     }
 
     async fn change(&mut self, name: &StreamName, row: &EncodedRow<'_>) -> Result<()> {
+        if self.truncations.is_waiting() {
+            Box::pin(self.truncations.finish(&mut self.database)).await?;
+        }
         if self.follower.is_alert() {
             Box::pin(self.before_row(name)).await?;
         }
@@ -255,7 +270,7 @@ impl Destination for Applier<'_> {
         self.settle(lcr).await?;
         self.source.learn_from_definition(definition);
         Box::pin(self.follow_definition(lcr, definition.clone())).await.map_err(|error| {
-            let name = TableName::of(definition);
+            let name = self.name_of(definition);
             let position = &lcr.position;
             let reload = reload_advice(self.source.can_copy, &name);
             let error = error.at(format!("cannot follow the definition of {name} at position {position}"));
@@ -333,6 +348,7 @@ impl Destination for Applier<'_> {
     }
 
     async fn commit(&mut self, position: &str) -> Result<()> {
+        self.truncations.finish(&mut self.database).await?;
         self.pending.send(&mut self.database).await?;
         self.state.save(&mut self.database, position).await?;
         self.ran_ddl = false;

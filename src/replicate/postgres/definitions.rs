@@ -36,8 +36,9 @@ impl Applier<'_> {
                     Some(table) => table.definition.clone(),
                     None => self.names_only(&name).await?,
                 };
-                let target = Target::read(&mut self.database, &definition).await?;
-                let table = target.map_or_else(|| TableName::of(&definition), |target| target.name);
+                let target = self.find_table(&definition).await?;
+                let table = target.map_or_else(|| self.name_of(&definition), |target| target.name);
+                self.state.namesakes.release(&table);
                 self.ran_ddl = true;
                 match self.options.follow_schema {
                     true => self.drop_with_dependents(&table, object_id).await?,
@@ -53,7 +54,7 @@ impl Applier<'_> {
             (NoticeKind::TableTruncated, Verdict::Due) => {
                 let target = self.target(&name).await?;
                 self.ran_ddl = true;
-                schema::truncate(&mut self.database, &target).await?;
+                self.truncations.add(&mut self.database, target).await?;
             }
             _ => {}
         }
@@ -75,8 +76,9 @@ impl Applier<'_> {
         let is_deferred = lcr.tag == DEFERRED_TAG;
         // The destination already has the shape, if the user has skipped the definition or loaded the table as of its SCN.
         let scn = if lcr.transaction_id.is_empty() { lcr.scn } else { lcr.commit_scn };
-        let is_loaded = self.options.stream.skips_position(&lcr.position)
-            || self.state.instantiation_scn(|| TableName::of(&new)) >= Some(scn);
+        let own_name = if known.is_none() { self.claim_name(&new) } else { self.name_of(&new) };
+        let is_loaded =
+            self.options.stream.skips_position(&lcr.position) || self.state.instantiation_scn(|| own_name) >= Some(scn);
 
         let table = match &known {
             // The table that had the name when the copy was made is the one that counts.
@@ -88,12 +90,13 @@ impl Applier<'_> {
                 if !in_first_copy {
                     self.rename_uncopied(&old.definition, &new).await?;
                 }
-                Table::new(new, Phase::Uncopied)
+                // The copy changes the columns of a table that is there, and has to know what they were.
+                if old.definition.columns.is_empty() { Table::new(new, Phase::Uncopied) } else { renamed(old, name) }
             }
             // One that is unknown was created, or got its rule, while the copy was beginning; or it is gone.
             _ if in_first_copy && (known.is_some() || is_taken) => return Ok(()),
             Some(old) if old.phase == Phase::Stale => {
-                schema::rename(&mut self.database, &old.definition, &new).await?;
+                self.rename_table(&old.definition, &new).await?;
                 renamed(old, name)
             }
             Some(old) if old.copy_scn > 0 && is_covered(lcr, Some(old.copy_scn)) => renamed(old, name),
@@ -125,7 +128,7 @@ impl Applier<'_> {
     /// Gives the table's next phase. One that is to be copied again keeps its old columns until then.
     async fn follow(&mut self, lcr: &Lcr, old: &Table, new: &TableDefinition) -> Result<Phase> {
         if old.copy_scn > 0 && new.prepared_scn > old.copy_scn {
-            let name = TableName::of(new);
+            let name = self.name_of(new);
             tracing::warn!("{name} was prepared again. If its rules have changed, give --recopy {name}");
         }
         if (TableDefinition { prepared_scn: new.prepared_scn, ..old.definition.clone() }) == *new {
@@ -138,7 +141,7 @@ impl Applier<'_> {
         if lcr.tag == DEFERRED_TAG || (new.prepared_scn > 0 && schema::reuses_names(&old.definition, new)) {
             return self.extend_columns(&old.definition, new).await.map(|()| Phase::Following);
         }
-        schema::rename(&mut self.database, &old.definition, new).await?;
+        self.rename_table(&old.definition, new).await?;
         match self.alter_columns(&old.definition, new).await? {
             Ok(()) => Ok(Phase::Following),
             Err(error) if self.copy_again(&stream_name(&old.definition), error.cause()) => Ok(Phase::Stale),
@@ -148,8 +151,8 @@ impl Applier<'_> {
 
     /// Takes the destination's table of this name as it is, or creates an empty one.
     async fn adopt(&mut self, new: &TableDefinition, is_deferred: bool) -> Result<()> {
-        let name = TableName::of(new);
-        let mut target = Target::read(&mut self.database, new).await?;
+        let mut target = self.find_table(new).await?;
+        let name = self.name_of(new);
         let is_taken = match &target {
             Some(target) => self.is_taken(target).await?,
             None => false,
@@ -189,7 +192,7 @@ impl Applier<'_> {
     /// Whether a known table of the source goes into this one.
     async fn is_taken(&mut self, target: &Target) -> Result<bool> {
         for Table { definition, .. } in self.state.tables().values() {
-            if TableName::of(definition) == target.name {
+            if self.name_of(definition) == target.name {
                 return Ok(true);
             }
             if TableName::in_lower_case(definition).as_ref() == Some(&target.name)
@@ -203,7 +206,7 @@ impl Applier<'_> {
 
     pub(super) fn forget(&mut self, departed: Vec<Renamed>) {
         for Renamed { name, .. } in departed {
-            if let Some(table) = self.state.tables().get(&name).map(|table| TableName::of(&table.definition)) {
+            if let Some(table) = self.state.tables().get(&name).map(|table| self.name_of(&table.definition)) {
                 tracing::warn!("{table} was renamed out of the capture, and stays as it is");
             }
             self.state.mark_departed(name);

@@ -69,6 +69,18 @@ impl TableName {
         Self { schema, table: fold(dialect, name).into_owned() }
     }
 
+    /// For an Oracle table whose name another has taken. `None` for other sources, whose names are kept.
+    pub fn distinct(dialect: Dialect, owner: &str, name: &str) -> Option<Self> {
+        dialect.spec().tables.has_upper_case_names.then(|| {
+            let Self { schema, table } = Self::new(dialect, owner, name);
+            Self { schema, table: with_checksum(&table, &format!("{owner}.{name}")) }
+        })
+    }
+
+    pub fn distinct_of(definition: &TableDefinition) -> Option<Self> {
+        Self::distinct(definition.dialect(), &definition.object_owner, &definition.object_name)
+    }
+
     /// The name that ora2pg gives an Oracle table.
     pub fn in_lower_case(definition: &TableDefinition) -> Option<Self> {
         let lower = |name| lower_case(definition.dialect(), name);

@@ -17,8 +17,7 @@ use crate::{
 };
 
 /// Creates a table without its keys, which are quicker to build after a copy: see [`add_keys`].
-pub async fn create(database: &mut Database, definition: &TableDefinition) -> Result<()> {
-    let name = TableName::of(definition);
+pub async fn create(database: &mut Database, definition: &TableDefinition, name: &TableName) -> Result<()> {
     let mut columns = Vec::new();
     for column in definition.columns.iter().filter(|column| is_captured(column)) {
         let type_name = choose_type(database, definition, column).await?;
@@ -46,12 +45,12 @@ pub async fn add_keys(database: &mut Database, definition: &TableDefinition) -> 
 }
 
 /// What [`add_keys`] does to a table that [`create`] has made.
-pub fn key_statements(definition: &TableDefinition) -> Vec<String> {
+pub fn key_statements(definition: &TableDefinition, table: &TableName) -> Vec<String> {
     let own_name = |name: &String| {
         let is_there = definition.columns.iter().any(|column| column.name == *name && is_captured(column));
         is_there.then(|| column_name(definition, name))
     };
-    missing_keys(definition, &TableName::of(definition), own_name, &[])
+    missing_keys(definition, table, own_name, &[])
 }
 
 /// `own_name` gives the destination's name for a column, if it has that column.
@@ -85,18 +84,12 @@ pub async fn truncate(database: &mut Database, target: &Target) -> Result<()> {
     database.define(&format!("{command} {}", target.only)).await
 }
 
-/// Gives the table of `old` the name of `new`, unless someone already has.
-pub async fn rename(database: &mut Database, old: &TableDefinition, new: &TableDefinition) -> Result<()> {
-    let to = TableName::of(new);
-    if TableName::of(old) == to {
-        return Ok(());
-    }
-    let Some(Target { name: from, .. }) = Target::read(database, old).await? else { return Ok(()) };
+pub async fn rename(database: &mut Database, from: &TableName, to: &TableName) -> Result<()> {
     let mut present = from.clone();
     if from.schema != to.schema {
         create_schema(database, &to.schema).await?;
         database.define(&format!("ALTER TABLE {} SET SCHEMA {}", from.sql(), quote(&to.schema))).await?;
-        present.schema = to.schema;
+        present.schema.clone_from(&to.schema);
     }
     if from.table != to.table {
         database.define(&format!("ALTER TABLE {} RENAME TO {}", present.sql(), quote(&to.table))).await?;

@@ -9,7 +9,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use tokio_postgres::Row;
 
-use super::{database::Database, failure::refused, names::TableName, target::Target};
+use super::{database::Database, failure::refused, names::TableName, namesakes::Namesakes, target::Target};
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
@@ -88,6 +88,7 @@ pub struct State {
     /// The SCN at which the first copy, of all tables, began.
     pub copy_scn: Option<Scn>,
     pub first_copy: FirstCopy,
+    pub namesakes: Namesakes,
     tables: FxHashMap<StreamName, Table>,
     /// Names that a table has left the capture from, so that the destination's rows under them are out of date.
     departed: HashSet<StreamName>,
@@ -109,6 +110,7 @@ impl State {
             checkpoint: None,
             copy_scn: None,
             first_copy: FirstCopy::Due,
+            namesakes: Namesakes::read(database).await?,
             tables: FxHashMap::default(),
             departed: HashSet::new(),
             instantiations: HashMap::new(),

@@ -361,7 +361,7 @@ impl Change {
         let bytes = format!("(SELECT string_agg(piece, '' ORDER BY place) FROM {PIECES} WHERE slot = {slot})");
         Ok(match column.storage {
             Storage::Bytes => bytes,
-            _ => format!("convert_from({bytes}, 'UTF8')::{}", column.base_type),
+            _ => column.parse(&format!("convert_from({bytes}, 'UTF8')")),
         })
     }
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     dialect::quote,
-    error::{Reason, Result},
+    error::{Error, Reason, Result},
     proto::{ColumnDefinition, Dialect, TableDefinition, ValueKind},
     replicate::failure::stop,
 };
@@ -41,16 +41,22 @@ const CONSTRAINING: &str = "
     SELECT FROM pg_index WHERE (indisunique OR indisexclusion)
         AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid AND indrelid <> $1::oid)";
 
-/// A domain is seen as its base type. An extension's `=` is in the extension's schema.
+/// A domain is seen as its base type. An extension's `=` is in the extension's schema. A type's owner can give it an
+/// `=` and a cast of their own, and neither is to run.
 const COLUMNS: &str = "
-    SELECT a.attname::text, format_type(b.oid, -1),
-        format_type(b.oid, CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END),
+    SELECT a.attname::text, format_type(b.oid, -1), format_type(b.oid, b.modifier),
         t.typtype = 'd', a.attgenerated <> '',
         (SELECT o.oprnamespace::regnamespace::text FROM pg_operator o
+         JOIN pg_proc p ON p.oid = o.oprcode JOIN pg_language l ON l.oid = p.prolang AND l.lanname IN ('c', 'internal')
          WHERE o.oprname = '=' AND o.oprleft = b.oid AND o.oprright = b.oid AND o.oprnamespace = b.typnamespace),
-        a.attidentity = 'a', a.attcollation <> 0
-    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-        JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
+        a.attidentity = 'a', a.attcollation <> 0,
+        b.oid >= 16384 AND EXISTS (
+            SELECT FROM pg_cast WHERE castsource = 'text'::regtype AND casttarget = b.oid AND castfunc <> 0)
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid,
+        LATERAL (WITH RECURSIVE under(oid, modifier) AS (
+                     SELECT a.atttypid, a.atttypmod
+                     UNION ALL SELECT typbasetype, typtypmod FROM under JOIN pg_type USING (oid) WHERE typtype = 'd')
+                 SELECT oid, typnamespace, modifier FROM under JOIN pg_type USING (oid) WHERE typtype <> 'd') b
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
 const INDEXES: &str = "
@@ -125,6 +131,8 @@ pub struct TargetColumn {
     exactly_equal: bool,
     is_collatable: bool,
     is_domain: bool,
+    /// A cast from `text` would call a function other than the type's input function.
+    has_text_cast: bool,
     /// Its `=`, with the schema if that is an extension's.
     operator: String,
     pub source: Option<ColumnDefinition>,
@@ -146,7 +154,7 @@ impl Target {
         // Only a table whose definition has come can be told from another that has the same name in lower case.
         let lower =
             TableName::in_lower_case(definition).filter(|lower| *lower != own && !definition.columns.is_empty());
-        for name in [own].into_iter().chain(lower) {
+        for name in [TableName::distinct_of(definition), Some(own), lower].into_iter().flatten() {
             if let Some(table) = database.query(TABLE, &[&name.schema, &name.table]).await?.pop() {
                 return Self::read_found(database, definition, name, &table).await.map(Some);
             }
@@ -196,10 +204,7 @@ impl Target {
     }
 
     pub async fn require(database: &mut Database, definition: &TableDefinition) -> Result<Self> {
-        Self::read(database, definition).await?.ok_or_else(|| {
-            stop(Reason::TableMissing, format!("the destination has no table {}", TableName::of(definition)))
-                .remedy("Create it with the rows that it should have")
-        })
+        Self::read(database, definition).await?.ok_or_else(|| missing(&TableName::of(definition)))
     }
 
     fn describe(
@@ -267,9 +272,7 @@ impl Target {
         let mut unusual = HashMap::new();
         for (column, own_place) in definition.columns.iter().zip(own_places) {
             let lower_place = || {
-                let lower = lower_case(self.dialect, &column.name)?;
-                // Until PostgreSQL 12, that was a system column too.
-                let place = self.places.get(&lower).or_else(|| self.places.get("oid_").filter(|_| lower == "oid"))?;
+                let place = self.places.get(&lower_case(self.dialect, &column.name)?)?;
                 taken.insert(*place).then_some(*place)
             };
             let place = own_place.or_else(lower_place);
@@ -306,6 +309,7 @@ impl TargetColumn {
             is_domain: row.try_get(3)?,
             always_identity: row.try_get(6)?,
             is_collatable: row.try_get(7)?,
+            has_text_cast: row.try_get(8)?,
             storage: match base_type.as_str() {
                 "text" | "character varying" | "bpchar" => Storage::Text,
                 "bytea" => Storage::Bytes,
@@ -359,12 +363,30 @@ impl TargetColumn {
 
     /// A value as the column would have stored it, rounding included.
     fn as_stored(&self, value: &str) -> String {
-        format!("{value}::{}", if self.storage == Storage::Text { &self.base_type } else { &self.declared_type })
+        self.cast(value, if self.storage == Storage::Text { &self.base_type } else { &self.declared_type })
+    }
+
+    /// An expression of text, or of bytes for `bytea`, as a value of the base type.
+    pub fn parse(&self, value: &str) -> String {
+        self.cast(value, &self.base_type)
+    }
+
+    fn cast(&self, value: &str, type_name: &str) -> String {
+        match self.has_text_cast {
+            // This is the one way in SQL to call the input function of any type.
+            true => format!("(SELECT v FROM json_to_record(json_build_object('v', {value}::text)) r (v {type_name}))"),
+            false => format!("{value}::{type_name}"),
+        }
     }
 
     pub fn is_lob(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.lob)
     }
+}
+
+pub fn missing(name: &TableName) -> Error {
+    stop(Reason::TableMissing, format!("the destination has no table {name}"))
+        .remedy("Create it with the rows that it should have")
 }
 
 pub fn is_captured(column: &ColumnDefinition) -> bool {

@@ -64,6 +64,21 @@ fn a_killed_copy_keeps_its_whole_tables_and_begins_the_others_again() {
 }
 
 #[test]
+fn a_table_that_was_made_beforehand_follows_its_columns_through_an_interrupted_copy() {
+    const SMALL: &str = "CREATE TABLE small (id int PRIMARY KEY, old text NOT NULL, gone int NOT NULL)";
+    let setup = Replication::start(&format!("{BIG}; {SMALL}; INSERT INTO small VALUES (1, 'a', 1)"));
+    let replica = setup.replica();
+    replica.each(&[GATE, SMALL, "CREATE VIEW seen AS SELECT old FROM small", "SELECT pg_advisory_lock(1)"]);
+    let mut apply = Process::spawn(&mut setup.command(&["--jobs", "1"]));
+    await_waiter(&replica);
+    apply.kill();
+    setup.source.sql("ALTER TABLE big RENAME v TO w; ALTER TABLE small RENAME old TO new; ALTER TABLE small DROP gone");
+    replica.sql("SELECT pg_advisory_unlock(1)");
+    setup.catch_up(&[]);
+    assert_eq!(replica.sql("TABLE seen"), ["a"]);
+}
+
+#[test]
 fn a_copy_outlasts_the_death_of_the_server_and_of_either_database() {
     let (mut source, mut replica, mut server) = (Cluster::start(), Cluster::start(), Server::start());
     source.sql(BIG);
@@ -239,6 +254,27 @@ fn a_recopy_does_not_cascade_to_other_tables() {
     run(&mut setup.server.command(&["apply", "shop", "--to", &url, "--recopy", "public.parent"]))
         .failed_with("child_id_fkey of public.child");
     assert_eq!(replica.sql("SELECT count(*) FROM child"), ["1"]);
+}
+
+#[test]
+fn tables_are_truncated_together_where_their_foreign_keys_are_checked() {
+    const TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY, b int);
+        CREATE TABLE b (id int PRIMARY KEY REFERENCES a ON DELETE RESTRICT);
+        CREATE TABLE c (id int PRIMARY KEY REFERENCES b); ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b";
+    const ROWS: &str =
+        "INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); INSERT INTO c VALUES (1); UPDATE a SET b = 1";
+    let setup = Replication::start(&format!("{TABLES}; {ROWS}"));
+    setup.server.cli(&["rule", "add", "shop", "--schema", "public", "--ddl"]);
+    setup.source.session().each(&["CREATE ROLE plain LOGIN", "CREATE DATABASE checked OWNER plain"]);
+    let url = setup.source.url_for("plain", "checked");
+    let replica = setup.source.session_for("plain", "checked");
+    replica.sql(TABLES);
+    let mut apply = Process::spawn(&mut setup.server.command(&["apply", "shop", "--to", &url]));
+    converge(&setup.source.session(), &replica, &mut apply);
+    for statements in [&format!("TRUNCATE a CASCADE; {ROWS}"), "TRUNCATE c, b, a"] {
+        setup.source.sql(statements);
+        converge(&setup.source.session(), &replica, &mut apply);
+    }
 }
 
 #[test]

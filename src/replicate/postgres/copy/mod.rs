@@ -13,6 +13,7 @@ use std::{collections::HashMap, rc::Rc};
 use self::{foreign_keys::ForeignKeys, rows::Loading};
 use super::{
     applier::{Applier, names_only},
+    follow::describe,
     names::TableName,
     schema,
     state::{Phase, State, Table},
@@ -48,9 +49,10 @@ impl Loader for Applier<'_> {
     /// Looks at every table first, since the remedies for one that has rows are flags of a first run.
     async fn await_first_copy(&mut self, plan: &CopyPlan) -> Result<bool> {
         let starts_over = self.options.stream.start_over;
-        let (mut definitions, mut existing) = (HashMap::new(), Vec::new());
+        let mut definitions = HashMap::new();
+        let mut existing = HashMap::new();
         for definition in plan.tables.iter().map(|table| self.planned_definition(table)).collect::<Vec<_>>() {
-            let name = TableName::of(&definition);
+            let name = stream_name(&definition);
             if definition.object_id == 0 || definitions.contains_key(&name) {
                 return Err(shared_name().at(copying(&definition)));
             }
@@ -58,14 +60,24 @@ impl Loader for Applier<'_> {
                 if !starts_over && !target.is_empty(&mut self.database).await? {
                     return Err(has_rows(&target, true).at(copying(&definition)));
                 }
-                existing.push(target.oid);
+                existing.insert(definition.object_id, target.oid);
             }
             definitions.insert(name, definition);
         }
-        self.copy.foreign_keys = ForeignKeys::find(&mut self.database, existing).await?;
+        self.copy.foreign_keys = ForeignKeys::find(&mut self.database, existing.values().copied().collect()).await?;
         if self.copy.foreign_keys.is_some() {
             tracing::warn!("the destination checks foreign keys, so the copy is one transaction and cannot be resumed");
             return Ok(false);
+        }
+        if !existing.is_empty() {
+            // Their columns may be renamed or dropped before their turn comes, which can be in a later run.
+            let described = describe(&self.options.stream, existing.into_keys().collect()).await?;
+            for definition in definitions.values_mut() {
+                if let Some(description) = described.tables.get(&definition.object_id) {
+                    definition.columns.clone_from(&description.definition.columns);
+                    definition.primary_key.clone_from(&description.definition.primary_key);
+                }
+            }
         }
         let phase = if starts_over { Phase::Stale } else { Phase::Uncopied };
         definitions.into_values().for_each(|definition| self.state.put(Table::new(definition, phase)));
@@ -97,8 +109,8 @@ impl Loader for Applier<'_> {
         if self.is_another_table(&definition) {
             return Ok(false);
         }
+        let Some(target) = self.find_table(&definition).await? else { return Ok(true) };
         let database = &mut self.database;
-        let Some(target) = Target::read(database, &definition).await? else { return Ok(true) };
         Ok(target.batching != Batching::Never
             && (partial::is_partial(database, &target).await? || target.is_empty(database).await?))
     }
@@ -155,15 +167,15 @@ impl Loader for Applier<'_> {
 impl Applier<'_> {
     /// Whether the destination has an empty table for one that awaits its first copy, as `pg_dump` leaves it.
     async fn has_placeholder(&mut self, definition: &TableDefinition) -> Result<bool> {
-        let Some(target) = Target::read(&mut self.database, definition).await? else { return Ok(false) };
+        let Some(target) = self.find_table(definition).await? else { return Ok(false) };
         target.is_empty(&mut self.database).await
     }
 
     /// Follows a rename that has come before a table's turn to be copied.
     pub(super) async fn rename_uncopied(&mut self, old: &TableDefinition, new: &TableDefinition) -> Result<()> {
-        if self.has_placeholder(old).await? && Target::read(&mut self.database, new).await?.is_none() {
+        if self.has_placeholder(old).await? && self.find_table(new).await?.is_none() {
             self.ran_ddl = true;
-            schema::rename(&mut self.database, old, new).await?;
+            self.rename_table(old, new).await?;
         }
         Ok(())
     }
@@ -173,7 +185,8 @@ impl Applier<'_> {
         let definition = self.names_only(name).await?;
         if self.has_placeholder(&definition).await? {
             self.ran_ddl = true;
-            schema::drop(&mut self.database, &TableName::of(&definition)).await?;
+            let name = self.name_of(&definition);
+            schema::drop(&mut self.database, &name).await?;
         }
         Ok(())
     }
@@ -190,7 +203,8 @@ impl Applier<'_> {
 
     /// `None` if its rows are not wanted.
     async fn begin_table(&mut self, definition: TableDefinition, scn: Scn) -> Result<Option<Loading>> {
-        if self.copy.loaded.contains_key(&TableName::of(&definition)) {
+        let name = self.claim_name(&definition);
+        if self.copy.loaded.contains_key(&name) {
             return Err(shared_name());
         } else if self.is_another_table(&definition) {
             return Ok(None);
@@ -213,8 +227,9 @@ impl Applier<'_> {
 
     /// Leaves the table empty, with the definition's columns. True if it had to be created.
     async fn make_ready(&mut self, definition: &TableDefinition) -> Result<bool> {
+        let target = self.find_table(definition).await?;
         let Self { database, state, options, copy, .. } = self;
-        let Some(target) = Target::read(database, definition).await? else {
+        let Some(target) = target else {
             if copy.portion != Portion::Tables {
                 partial::take_turn(database).await?;
             }
@@ -224,9 +239,9 @@ impl Applier<'_> {
             return partial::begin(database, &target, true).await.map(|()| true);
         };
         let is_first = state.first_copy == FirstCopy::Due;
-        let stale = state.tables().get(&stream_name(definition)).filter(|table| table.phase == Phase::Stale);
+        let known = state.tables().get(&stream_name(definition));
         let is_empty = target.is_empty(database).await?;
-        if (is_first && options.stream.start_over) || stale.is_some() {
+        if (is_first && options.stream.start_over) || known.is_some_and(|table| table.phase == Phase::Stale) {
             if target.is_referenced && !is_empty {
                 foreign_keys::refuse_cascade(database, &target).await?;
             }
@@ -234,7 +249,7 @@ impl Applier<'_> {
         } else if !is_empty {
             return Err(has_rows(&target, is_first));
         }
-        let old = stale.map(|table| table.definition.clone()).unwrap_or_default();
+        let old = known.map(|table| table.definition.clone()).unwrap_or_default();
         if old != *definition {
             // So that they follow what becomes of their columns.
             partial::restore_indexes(database, &target).await?;

@@ -26,7 +26,8 @@ impl Applier<'_> {
         if !self.options.follow_schema {
             return schema::alter(&mut self.database, (old, new), self.options.substitutes).await.map(Ok);
         } else if !self.follows_schema() {
-            let (table, substitutes) = (TableName::of(new), self.options.substitutes);
+            let table = self.name_of(new);
+            let substitutes = self.options.substitutes;
             let dependents = Dependents { journal: self.journal(), table: &table, object_id: new.object_id };
             let change = async |database: &mut Database| schema::alter(database, (old, new), substitutes).await;
             return dependents.around(&mut self.database, change).await;

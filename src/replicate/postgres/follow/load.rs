@@ -111,7 +111,8 @@ impl Applier<'_> {
     /// As [`schema::create`].
     pub(in super::super) async fn create_for_copy(&mut self, definition: &TableDefinition) -> Result<()> {
         if !self.follows_schema() {
-            return schema::create(&mut self.database, definition).await;
+            let name = self.name_of(definition);
+            return schema::create(&mut self.database, definition, &name).await;
         }
         let description = self.copy_description(definition).await?;
         self.create_described(definition, &description).await
@@ -120,7 +121,8 @@ impl Applier<'_> {
     /// As [`schema::create`], for a table that the stream creates and that is not copied.
     pub(in super::super) async fn create_empty(&mut self, definition: &TableDefinition) -> Result<()> {
         if !self.follows_schema() {
-            return schema::create(&mut self.database, definition).await;
+            let name = self.name_of(definition);
+            return schema::create(&mut self.database, definition, &name).await;
         }
         self.relax_marked().await?;
         self.follower.marked.insert(definition.object_id);
@@ -134,7 +136,7 @@ impl Applier<'_> {
             Some(description) => self.create_described(definition, &description).await,
             None => {
                 let definition = with_trusted_types(&mut self.database, definition).await?;
-                schema::create(&mut self.database, &definition).await
+                schema::create(&mut self.database, &definition, &TableName::of(&definition)).await
             }
         }
     }

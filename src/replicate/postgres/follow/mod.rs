@@ -30,8 +30,8 @@ use std::{
     time::Instant,
 };
 
-pub use self::load::CopyDescriptions;
 use self::{description::Description, journal::Journal, reconcile::Statements, statements::Reach};
+pub use self::{description::describe, load::CopyDescriptions};
 use super::{
     applier::Applier,
     names::TableName,

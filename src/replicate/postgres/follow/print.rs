@@ -10,7 +10,7 @@ use super::{
 use crate::{
     dialect::quote,
     proto::{SchemaObject, SchemaObjectKind as Kind, SchemaOverview, TableDefinition, TableSchema},
-    replicate::postgres::{names::TableName, schema, target::is_captured, types},
+    replicate::postgres::{names::TableName, namesakes::Namesakes, schema, target::is_captured, types},
 };
 
 /// Each item is one statement, or a comment about what is left out.
@@ -18,6 +18,7 @@ pub fn script(overview: &SchemaOverview, tables: &[TableSchema]) -> Vec<String> 
     let mut tables: Vec<_> =
         tables.iter().filter_map(|table| Some((table.definition.as_ref()?, &table.objects))).collect();
     tables.sort_by_key(|(definition, _)| (&definition.object_owner, &definition.object_name));
+    let namesakes = Namesakes::among(tables.iter().map(|(definition, _)| *definition));
     let names: HashMap<_, _> =
         tables.iter().map(|(definition, _)| (definition.object_id, TableName::of(definition))).collect();
 
@@ -39,7 +40,7 @@ pub fn script(overview: &SchemaOverview, tables: &[TableSchema]) -> Vec<String> 
     }
     for (definition, objects) in &tables {
         match objects.is_empty() {
-            true => script.extend(from_definition(definition)),
+            true => script.extend(from_definition(definition, &namesakes.name_of(definition))),
             false => script.extend(from_objects(definition, objects)),
         }
     }
@@ -57,8 +58,7 @@ pub fn script(overview: &SchemaOverview, tables: &[TableSchema]) -> Vec<String> 
     script
 }
 
-fn from_definition(definition: &TableDefinition) -> Vec<String> {
-    let name = TableName::of(definition);
+fn from_definition(definition: &TableDefinition, name: &TableName) -> Vec<String> {
     if !definition.unsupported_reason.is_empty() {
         return vec![comment(&format!("{name} is left out: {}", definition.unsupported_reason))];
     }
@@ -70,8 +70,8 @@ fn from_definition(definition: &TableDefinition) -> Vec<String> {
     let mut script: Vec<_> = left_out.chain(cut).map(|text| comment(&text)).collect();
     let columns =
         captured.iter().map(|it| schema::column_clause(definition, it, &types::preferred(definition.dialect(), it)));
-    script.push(create_table(&name, columns, ""));
-    script.extend(schema::key_statements(definition).into_iter().map(|statement| statement + ";"));
+    script.push(create_table(name, columns, ""));
+    script.extend(schema::key_statements(definition, name).into_iter().map(|statement| statement + ";"));
     script
 }
 

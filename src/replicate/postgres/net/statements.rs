@@ -138,11 +138,11 @@ impl<'a> Arrays<'a> {
     /// `None` if no row changes the column.
     fn new_value(&mut self, place: usize, rows: &[usize]) -> Option<String> {
         let effect = self.effect;
-        let TargetColumn { quoted, base_type, .. } = &effect.target.columns[place];
+        let column = &effect.target.columns[place];
         Some(match self.operand(place, rows.iter().map(|row| effect.changed_value(*row, place)))? {
-            Operand { value, flag: None } => format!("{value}::{base_type}"),
+            Operand { value, flag: None } => column.parse(&value),
             Operand { value, flag: Some(flag) } => {
-                format!("CASE WHEN {flag} THEN {value}::{base_type} ELSE t.{quoted} END")
+                format!("CASE WHEN {flag} THEN {} ELSE t.{} END", column.parse(&value), column.quoted)
             }
         })
     }
@@ -230,7 +230,7 @@ async fn insert(database: &mut Database, effect: &NetEffect, rows: &[usize]) -> 
         let mut arrays = Arrays::new(effect);
         let values = places.iter().filter_map(|&place| {
             let operand = arrays.operand(place, rows.iter().map(|row| effect.values(*row)[place]))?;
-            Some(format!("{}::{}", operand.value, target.columns[place].base_type))
+            Some(target.columns[place].parse(&operand.value))
         });
         let values = values.collect::<Vec<_>>().join(", ");
         let text =

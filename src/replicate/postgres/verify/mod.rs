@@ -7,6 +7,7 @@
 mod compare;
 mod cutover;
 mod load;
+mod names;
 mod progress;
 mod round;
 mod schema;
@@ -26,11 +27,11 @@ pub use self::{
     schema::SchemaDifference,
 };
 use self::{progress::Until, round::Round, service::Service};
-use super::{database::Database, names::TableName};
+use super::{database::Database, names::TableName, namesakes::Namesakes};
 use crate::{
     client::Connection,
     error::{Class, Reason, Result},
-    proto::InspectSourceRequest,
+    proto::{Dialect, InspectSourceRequest},
     replicate::StreamName,
 };
 
@@ -159,6 +160,7 @@ struct Sides<'a> {
     options: &'a Options,
     service: Service,
     database: Database,
+    namesakes: Namesakes,
     /// When apply was last found running, or else when the connections were opened.
     apply_seen: Instant,
 }
@@ -166,17 +168,18 @@ struct Sides<'a> {
 impl<'a> Sides<'a> {
     async fn open(options: &'a Options) -> Result<Self> {
         let service = Service::connect(options).await?;
-        let database = Database::connect(&options.url, options.password.as_deref(), SILENCE_LIMIT).await?;
-        Ok(Self { options, service, database, apply_seen: Instant::now() })
+        let mut database = Database::connect(&options.url, options.password.as_deref(), SILENCE_LIMIT).await?;
+        let namesakes = Namesakes::read(&mut database).await?;
+        Ok(Self { options, service, database, namesakes, apply_seen: Instant::now() })
+    }
+
+    fn destination_name(&self, dialect: Dialect, (owner, name): &StreamName) -> TableName {
+        self.namesakes.name(dialect, owner, name)
     }
 
     async fn set(&mut self, setting: &str, value: &str) -> Result<()> {
         self.database.query("SELECT set_config($1, $2, false)", &[&setting, &value]).await.map(drop)
     }
-}
-
-fn destination_name(dialect: crate::proto::Dialect, (owner, name): &StreamName) -> TableName {
-    TableName::new(dialect, owner, name)
 }
 
 fn get<'a, T: tokio_postgres::types::FromSql<'a>>(row: &'a tokio_postgres::Row, index: usize) -> Result<T> {

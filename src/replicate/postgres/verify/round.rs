@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::{
     Checks, Outcome, Sides, TableResult,
     compare::Comparison,
-    destination_name, get,
+    get,
     load::Loader,
     progress::{Loads, Until, timed_out},
     service::{Hold, failure},
@@ -94,7 +94,7 @@ impl Round<'_> {
             };
             match outcome {
                 Some(outcome) => {
-                    let table = destination_name(self.dialect, &name).to_string();
+                    let table = self.sides.destination_name(self.dialect, &name).to_string();
                     self.results.insert(name, TableResult { table, outcome });
                 }
                 None => is_complete = false,
@@ -140,10 +140,11 @@ impl Round<'_> {
         } else {
             sides.set("default_transaction_isolation", "repeatable read").await?;
             // TRUNCATE and a rewrite would empty a table for this snapshot too.
-            let names = self.tables.iter().map(|name| destination_name(self.dialect, name).sql());
+            let names =
+                self.tables.iter().map(|name| sides.destination_name(self.dialect, name).sql()).collect::<Vec<_>>();
             let sql = "SELECT name FROM unnest($1::text[]) name JOIN pg_class c ON c.oid = to_regclass(name)
                        WHERE relkind IN ('r', 'p')";
-            let existing = sides.database.query(sql, &[&names.collect::<Vec<_>>()]).await?;
+            let existing = sides.database.query(sql, &[&names]).await?;
             let existing = existing.iter().map(|row| get(row, 0)).collect::<Result<Vec<&str>>>()?;
             if !existing.is_empty() {
                 sides.database.define(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", existing.join(", "))).await?;
@@ -168,7 +169,7 @@ impl Round<'_> {
     }
 
     fn plan(&self, name: &StreamName, table_scn: Scn, standing: &Standing) -> Plan {
-        let loaded_scn = standing.loads.loaded_scn(name, &destination_name(self.dialect, name));
+        let loaded_scn = standing.loads.loaded_scn(name, &self.sides.destination_name(self.dialect, name));
         let pending = standing.pending.get(name).filter(|table| table.commit_scn > loaded_scn);
         let awaits_copy = standing.loads.awaits_copy(name);
         if table_scn != standing.scn || !self.tables.contains(name) {

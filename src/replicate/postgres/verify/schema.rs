@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Sides, get, progress::Until, service::Inspection};
+use super::{Sides, get, names, progress::Until, service::Inspection};
 use crate::{
     error::Result,
     pgclient::inventory,
-    proto::{Dialect, InspectSourceRequest, InventoryItem},
-    replicate::postgres::names::{TableName, fold},
+    proto::{InspectSourceRequest, InventoryItem},
+    replicate::postgres::names::TableName,
 };
 
 /// How often the schemas are compared while DDL keeps changing the source's.
@@ -61,7 +61,7 @@ pub async fn compare_settled(sides: &mut Sides<'_>) -> Result<Vec<SchemaDifferen
 pub async fn compare(sides: &mut Sides<'_>, source: &Inspection) -> Result<Vec<SchemaDifference>> {
     let database = &mut sides.database;
     let mut rows = database.query(inventory::OBJECTS, &[]).await?;
-    let mut wanted: Vec<_> = source.objects.iter().map(|item| folded(source.activity.dialect(), item)).collect();
+    let mut wanted = source.objects.clone();
     let mut notes = Vec::new();
     if wanted.iter().any(|item| item.kind == LARGE_OBJECT_CONTENTS) {
         let may_read = database.query(inventory::MAY_READ_LARGE_OBJECTS, &[]).await?;
@@ -85,20 +85,10 @@ pub async fn compare(sides: &mut Sides<'_>, source: &Inspection) -> Result<Vec<S
     for row in sides.stored("statement, reason", "unfollowed", "true").await? {
         notes.push(format!("apply did not follow {} ({})", get::<&str>(&row, 0)?, get::<&str>(&row, 1)?));
     }
+    names::translate(source.activity.dialect(), &sides.namesakes, &mut wanted, &found);
     let mut differences = differences(&wanted, &found);
     differences.extend(notes.into_iter().map(|message| SchemaDifference { message, is_note: true }));
     Ok(differences)
-}
-
-/// Under the names that apply gives it.
-fn folded(dialect: Dialect, item: &InventoryItem) -> InventoryItem {
-    let mut item = item.clone();
-    if item.definition.is_none() {
-        for name in [&mut item.object_owner, &mut item.table, &mut item.name] {
-            *name = fold(dialect, name).into_owned();
-        }
-    }
-    item
 }
 
 fn differences(source: &[InventoryItem], destination: &[InventoryItem]) -> Vec<SchemaDifference> {

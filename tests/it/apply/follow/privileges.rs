@@ -76,3 +76,36 @@ fn nothing_that_would_run_a_users_function_is_followed_and_all_of_it_is_listed()
         assert!(unfollowed.iter().any(|line| line.contains(part)), "{part}: {unfollowed:#?}");
     }
 }
+
+#[test]
+fn a_types_own_cast_and_operator_neither_run_nor_change_a_value() {
+    let setup = Migration::start(&format!(
+        "{SCHEMA}; SET ROLE app;
+         CREATE TYPE size AS ENUM ('s', 'm', 'l');
+         CREATE TYPE note AS (body text);
+         CREATE DOMAIN inner_size AS size;
+         CREATE DOMAIN outer_size AS inner_size;
+         CREATE FUNCTION to_size(text) RETURNS size LANGUAGE sql AS 'SELECT ''l''::public.size WHERE public.probe(1) > 0';
+         CREATE FUNCTION to_note(text) RETURNS note LANGUAGE sql AS 'SELECT public.probe(1)::text';
+         CREATE FUNCTION same(size, size) RETURNS bool LANGUAGE sql AS 'SELECT public.probe(1) > 0';
+         CREATE CAST (text AS size) WITH FUNCTION to_size;
+         CREATE CAST (text AS note) WITH FUNCTION to_note;
+         CREATE OPERATOR = (function = same, leftarg = size, rightarg = size);
+         CREATE TABLE sized (id size PRIMARY KEY, other outer_size, note note)"
+    ));
+    setup.destination.sql("CREATE ROLE app");
+    setup.dump_schema();
+    let mut apply = setup.spawn();
+    setup.settle(&mut apply);
+    for statement in [
+        "INSERT INTO sized VALUES ('s', 's', '(a)'), ('m', NULL, NULL)",
+        "UPDATE sized SET other = 'm', note = '(b)' WHERE id::text = 's'",
+        "UPDATE sized SET note = ROW(repeat('long', 1000000)) WHERE id::text = 's'",
+        "DELETE FROM sized WHERE id::text = 'm'",
+    ] {
+        setup.source.sql(statement);
+        setup.settle(&mut apply);
+        assert_eq!(contents(&setup.destination.session()), contents(&setup.source.session()), "{statement}");
+    }
+    assert!(!setup.destination.log().contains("ran as superuser"), "{}", setup.destination.log());
+}
