@@ -7,3 +7,4 @@ mod outcomes;
 mod parallel;
 mod rows;
 mod script;
+mod values;

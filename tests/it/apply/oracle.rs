@@ -27,7 +27,8 @@ impl Tables {
             "DELETE" => drop(rows.remove(&key(&image("old"))).unwrap()),
             "UPDATE" => {
                 let mut row = rows.remove(&key(&image("old"))).unwrap();
-                row.extend(image("new"));
+                // A row that moves may repeat the LOBs that it keeps.
+                row.extend(image("new").into_iter().filter(|(_, value)| value.get("any_of").is_none()));
                 rows.insert(key(&row), row);
             }
             _ => edit_blob(rows.get_mut(&key(&image("new"))).unwrap(), change),
@@ -69,7 +70,12 @@ impl Tables {
             for (key, row) in rows {
                 let differs = |(column, value): (&String, &Value)| {
                     let is_years = value["interval"].as_str().is_some_and(|text| text.contains('Y'));
-                    let stored = if is_years { months(column) } else { column.clone() };
+                    let stored = match value.get("text") {
+                        // `xml` has no `=`.
+                        Some(_) => format!("{column}::text"),
+                        None if is_years => months(column),
+                        None => column.clone(),
+                    };
                     format!("CASE WHEN {stored} IS DISTINCT FROM {} THEN '{column}' END", literal(value))
                 };
                 let (differing, key_column) = (row.iter().map(differs).collect::<Vec<_>>(), row.keys().next().unwrap());
@@ -122,6 +128,7 @@ fn literal(value: &Value) -> String {
     }
     match (kind.as_str(), text.strip_prefix('-')) {
         ("raw", _) => format!("'\\x{text}'"),
+        ("vector", _) => format!("'{}'", dense(&text)),
         ("interval", _) if text.contains('Y') => months(&format!("'{text}'")),
         ("interval", Some(positive)) => format!("-interval '{positive}'"),
         ("timestamp" | "zoned", before) if before.is_some() || text.starts_with("0000") => {
@@ -130,6 +137,20 @@ fn literal(value: &Value) -> String {
         }
         _ => format!("'{text}'"),
     }
+}
+
+/// An array of all of a vector's elements.
+fn dense(vector: &str) -> String {
+    let items = |list: &'_ str| list.trim_matches(['[', ']']).split(',').map(str::to_owned).collect::<Vec<_>>();
+    let elements = match vector.split(",[").collect::<Vec<_>>()[..] {
+        [dimensions, indexes, values] => {
+            let mut all = vec!["0".to_owned(); dimensions[1..].parse().unwrap()];
+            items(indexes).iter().zip(items(values)).for_each(|(at, value)| all[at.parse::<usize>().unwrap()] = value);
+            all
+        }
+        _ => items(vector),
+    };
+    format!("{{{}}}", elements.join(","))
 }
 
 fn truth(directory: &Path) -> Vec<Value> {
@@ -183,6 +204,12 @@ fn lobs_savepoints_and_ddl_give_the_true_rows() {
     for operation in ["INSERT", "UPDATE", "DELETE", "LOB_WRITE", "LOB_TRIM", "LOB_ERASE", "DDL"] {
         assert!(changes.iter().any(|change| change["op"] == operation), "no {operation}");
     }
+}
+
+#[test]
+fn documents_longs_and_compressed_lobs_give_the_true_rows() {
+    let shapes = "documents,longs,compressed-lobs,huge-lob,savepoints,migrated,key-logging";
+    replicate(&["--rows", "250", "--release", "23", "--shape", shapes, "--lob-size", "1200KiB"]);
 }
 
 #[test]

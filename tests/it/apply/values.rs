@@ -135,3 +135,40 @@ fn the_destinations_own_table_is_used_as_it_is_and_its_triggers_stay_quiet() {
     stage.apply(&cluster, &[]).failed_with("value too long");
     assert_eq!(cluster.sql("TABLE app.t"), ["ours|b|7"]);
 }
+
+fn typed<'a>(column: &'a str, type_name: &str, text: &str) -> (&'a str, Value) {
+    (column, Value::Typed(tailrace::proto::TypedText { type_name: type_name.into(), text: text.into() }))
+}
+
+/// `ID`, and a column `V` of one of Oracle's large types.
+fn table_with(type_name: &str, kind: ValueKind) -> Kind {
+    let mut definition = table(&[("ID", ValueKind::Number), ("V", kind)]);
+    definition.columns[1].type_name = type_name.into();
+    definition.columns[1].lob = true;
+    Kind::Table(definition)
+}
+
+#[test]
+fn a_vector_in_pieces_becomes_one_array() {
+    let (stage, cluster) = (Stage::start(), Cluster::start());
+    stage.commit([
+        table_with("VECTOR", ValueKind::Typed),
+        insert(&[id(1), chunked("V")]),
+        Kind::Row(piece(1, typed("V", "VECTOR", "[0.5,-1"), 1, false)),
+        Kind::Row(piece(1, typed("V", "VECTOR", "e-7]"), 8, true)),
+    ]);
+    stage.apply(&cluster, &[]).succeeded();
+    assert_eq!(cluster.sql("SELECT v, pg_typeof(v) FROM app.t"), ["{0.5,-1e-07}|double precision[]"]);
+}
+
+#[test]
+fn a_column_that_the_source_begins_to_capture_is_not_added_empty_to_rows_that_have_values() {
+    let (stage, cluster) = (Stage::start(), Cluster::start());
+    stage.commit([table_with("JSON", ValueKind::Unspecified), insert(&[id(1), ("V", Value::Null(true))])]);
+    stage.apply(&cluster, &[]).succeeded();
+    stage.commit([table_with("JSON", ValueKind::Typed), insert(&[id(2), typed("V", "JSON", "[1]")])]);
+    stage.apply(&cluster, &[]).failed_with("with the values that it has in the source");
+    cluster.sql("ALTER TABLE app.t ADD v jsonb");
+    stage.apply(&cluster, &[]).succeeded();
+    assert_eq!(cluster.sql("SELECT v FROM app.t WHERE id = 2"), ["[1]"]);
+}

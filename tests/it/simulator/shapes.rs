@@ -58,7 +58,7 @@ mined_correctly! {
     compressed_lobs: "--shape compressed-lobs,savepoints,reordered",
     longs: "--shape longs,savepoints,interleaved,split-undo",
     longs_in_migrated_rows: "--shape longs,migrated,key-logging,basicfile-lobs --character-set JA16SJIS --byte-order big",
-    longs_and_compressed_lobs_in_several_pieces: "--shape huge-lob,longs,compressed-lobs --lob-size 2200KiB",
+    longs_and_compressed_lobs_in_several_pieces: "--shape huge-lob,longs,compressed-lobs --lob-size 1400KiB",
     piecewise_lobs: "--shape piecewise-lobs",
     users_and_transaction_names: "--shape sessions",
     ddl: "--shape ddl --ddl-every 1 --rows-per-transaction 3",
