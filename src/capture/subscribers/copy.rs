@@ -88,18 +88,18 @@ impl Subscribers {
         self: &Arc<Self>,
         request: CopyTablesRequest,
         source: Arc<dyn Source>,
-        mut copy: CopyRequest,
+        copy: CopyRequest,
         runtime: Handle,
     ) -> Result<CopyStream> {
         let joiner = Some(Joiner::new(request.max_joined_bytes)?).filter(Joiner::joins);
-        Ok(CopyStream { joiner, ..self.start_copy(request, source, rules, runtime)? })
+        Ok(CopyStream { joiner, ..self.start_copy(request, source, copy, runtime)? })
     }
 
     fn start_copy(
         self: &Arc<Self>,
         request: CopyTablesRequest,
         source: Arc<dyn Source>,
-        rules: Arc<Rules>,
+        mut copy: CopyRequest,
         runtime: Handle,
     ) -> Result<CopyStream> {
         if request.detached && (request.plan || request.part.is_some()) {
