@@ -39,6 +39,7 @@ pub enum Type {
     Time,
     Uuid,
     Json,
+    Xml,
 }
 
 impl Type {
@@ -75,6 +76,8 @@ impl Type {
                 "uuid" => Self::Uuid,
                 "json" | "jsonb" => Self::Json,
                 name if name.starts_with("time") && name.ends_with(" without time zone") => Self::Time,
+                "" if column.type_name == "JSON" => Self::Json,
+                "" if column.type_name == "XMLTYPE" => Self::Xml,
                 _ => Self::String,
             },
         }
@@ -110,6 +113,7 @@ impl Type {
             Self::Time => named("int64", "time.MicroTime"),
             Self::Uuid => named("string", "data.Uuid"),
             Self::Json => named("string", "data.Json"),
+            Self::Xml => named("string", "data.Xml"),
         };
         schema["optional"] = optional.into();
         schema["field"] = field.into();
@@ -119,7 +123,7 @@ impl Type {
     /// What stands for a value that the log does not hold, in the types that have room for it.
     pub fn placeholder(self) -> Option<Json> {
         match self {
-            Self::String | Self::Json => Some(PLACEHOLDER.into()),
+            Self::String | Self::Json | Self::Xml => Some(PLACEHOLDER.into()),
             Self::Bytes => Some(BASE64_STANDARD.encode(PLACEHOLDER).into()),
             _ => None,
         }
@@ -163,6 +167,7 @@ impl Type {
                 since_epoch(EPOCH.date().to_datetime(typed.text.parse::<Time>().ok()?), 1000)?
             }
             (Self::Uuid | Self::Json, Value::Typed(typed)) => typed.text.as_str().into(),
+            (Self::Xml, Value::Text(text)) => text.as_str().into(),
             _ => return None,
         })
     }
@@ -187,6 +192,22 @@ fn unscaled(number: &str, scale: i32) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn oracles_documents_are_strings_that_have_a_placeholder() {
+        let typed = |text: &str| Value::Typed(crate::proto::TypedText { text: text.into(), ..Default::default() });
+        for (type_name, kind, value, name) in [
+            ("JSON", ValueKind::Typed, typed("[1]"), json!("io.debezium.data.Json")),
+            ("XMLTYPE", ValueKind::Text, Value::Text("[1]".into()), json!("io.debezium.data.Xml")),
+            ("VECTOR", ValueKind::Typed, typed("[1]"), Json::Null),
+        ] {
+            let column = ColumnDefinition { type_name: type_name.into(), kind: kind.into(), ..Default::default() };
+            let field = Type::of(Dialect::Oracle, &column);
+            assert_eq!(field.schema("V", true)["name"], name);
+            assert_eq!(field.encode(&value), Some((field, json!("[1]"))));
+            assert!(field.placeholder().is_some());
+        }
+    }
 
     #[test]
     fn a_value_is_exact_in_its_type_or_else_a_string() {
