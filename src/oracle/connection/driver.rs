@@ -110,7 +110,8 @@ impl Driver {
                 return Err(Error::stopped());
             }
             if began.elapsed() >= patience {
-                return Err(unavailable(format!("Oracle has not answered for {} s", patience.as_secs())));
+                return Err(unavailable(format!("Oracle has not answered for {} s", patience.as_secs()))
+                    .remedy("If it is only slow, add ?timeout=SECONDS to its address"));
             }
         }
     }

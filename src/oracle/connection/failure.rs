@@ -18,11 +18,12 @@ const PASSWORD_EXPIRED: u32 = 28001;
 /// What release 23 says instead of ORA-01031.
 const MISSING_PRIVILEGE: u32 = 41900;
 
-const PASSING: [u32; 23] = [
+const PASSING: &[u32] = &[
     18,    // too many sessions
     20,    // too many processes
     28,    // the session was killed
     31,    // the session is marked to be killed
+    235,   // the control file changed while it was read
     257,   // the archiver is stuck
     603,   // the session ended with a fatal error
     1012,  // not logged on
@@ -41,6 +42,7 @@ const PASSING: [u32; 23] = [
     3113,  // end of file on the channel
     3114,  // not connected
     3135,  // contact was lost
+    4031,  // the shared pool is full
     27101, // the instance is down
 ];
 

@@ -182,11 +182,17 @@ impl Thread {
         if let Some(error) = finder.unreadable().next() {
             return Wait::Stalled(error.clone().at(format_args!("{name} is missing")));
         }
-        if let Some(error) = finder.catalog().and_then(|catalog| catalog.explain_absence(thread, sequence)) {
-            return Wait::Stalled(error);
+        let later = finder.sequence_after(thread, sequence);
+        let is_next = later.is_none() && block == FIRST_DATA_BLOCK;
+        match finder.catalog().and_then(|catalog| catalog.explain_absence(thread, sequence)) {
+            Some(error) if is_next && error.reason() == Reason::LogNotArchived => {
+                return Wait::Idle(format!("the log of {name} to be archived"));
+            }
+            Some(error) => return Wait::Stalled(error),
+            None if is_next => return Wait::Idle(format!("the log of {name}")),
+            None => {}
         }
-        let later = match finder.sequence_after(thread, sequence) {
-            None if block == FIRST_DATA_BLOCK => return Wait::Idle(format!("the log of {name}")),
+        let later = match later {
             None => String::new(),
             Some(later) => format!(", though sequence {later} is there"),
         };

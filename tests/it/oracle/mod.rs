@@ -5,6 +5,8 @@ mod connection;
 mod corpus;
 mod damage;
 mod logs;
+#[cfg(not(feature = "oracle-connection"))]
+mod no_connection;
 mod served;
 mod stalls;
 #[cfg(feature = "oracle-connection")]

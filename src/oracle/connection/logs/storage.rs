@@ -52,6 +52,8 @@ pub struct ListedLogs {
 #[derive(Clone)]
 pub struct Answer {
     listing: Arc<Listing>,
+    /// That of the answer before, whose logs the reader has had time to find.
+    earlier: Arc<Listing>,
     pub current_scn: Scn,
     pub at: Instant,
     /// Why there is no later answer.
@@ -63,7 +65,8 @@ impl Answer {
         link.with(|session, _| {
             let current_scn = session.row(sql::CURRENT_SCN, &[])?.get(0)?;
             let listing = Listing::ask(session, settings, since, earlier)?;
-            Ok(Self { listing, current_scn, at: Instant::now(), failure: None })
+            let earlier = Arc::clone(earlier.unwrap_or(&listing));
+            Ok(Self { listing, earlier, current_scn, at: Instant::now(), failure: None })
         })
     }
 
@@ -108,7 +111,10 @@ impl ListedLogs {
     pub fn ask_again(&self) {
         match Answer::ask(&mut self.link.lock(), &self.settings, self.since, Some(&self.listing())) {
             Ok(answer) => *self.latest.lock() = answer,
-            Err(error) if error.class() == Class::Unavailable => self.latest.lock().failure = Some(error),
+            // These queries have worked before, so an error that is not known may pass too.
+            Err(error) if matches!(error.reason(), Reason::OracleUnavailable | Reason::OracleError) => {
+                self.latest.lock().failure = Some(error);
+            }
             Err(error) => drop(self.fatal.set(error)),
         }
     }
@@ -191,7 +197,7 @@ impl LogCatalog for ListedLogs {
     }
 
     fn explain_absence(&self, thread: u16, sequence: u32) -> Option<Error> {
-        let listing = self.listing();
+        let listing = self.latest().earlier;
         let online = || listing.online.iter().filter(|log| log.thread == thread);
         // Of a log that the database has not finished, there is nothing to explain.
         if online().all(|log| log.sequence <= sequence) {

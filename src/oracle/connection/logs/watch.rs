@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A log switch delays changes by up to this long.
-const ASK_EVERY: Duration = Duration::from_millis(500);
+const ASK_EVERY: Duration = Duration::from_secs(1);
 const MAX_READINGS: usize = 4096;
 
 /// A run's supervisor, with what the database says added to each report.

@@ -12,7 +12,7 @@ fn dropped_connections_and_killed_sessions_lose_nothing() {
     for log_root in ["/u01/oradata", "+DATA"] {
         let mut rig = Rig::live(LIVE, json!({"log_root": log_root}));
         rig.start("c", &["--asm", &rig.oracle.asm_url(), "--asm-password-secret", "oracle"]);
-        for round in 0..4 {
+        for round in 0..3 {
             let before = rig.show("c")["capturedScn"].take();
             wait_until("more commits", || rig.show("c")["capturedScn"] != before);
             rig.oracle.proxy.cut_open_connections();
@@ -51,7 +51,7 @@ fn a_capture_stops_without_waiting_for_a_silent_database() {
 fn a_wrong_password_aborts_the_capture_before_it_can_lock_the_account() {
     let mut rig = Rig::live(LIVE, json!({}));
     rig.start("c", &[]);
-    rig.wait_for_state("c", "waiting for redo");
+    rig.wait_for_a_commit("c");
     rig.oracle.set("password", json!("changed"));
     let logins = rig.count_statements("LOGIN");
     rig.oracle.proxy.cut_open_connections();

@@ -56,10 +56,8 @@ fn online_logs_are_followed_over_the_connection_across_switches_and_a_crash() {
         rig.start("c", &["--asm", &rig.oracle.asm_url(), "--asm-password-secret", "oracle"]);
         let reads_online_after = |rig: &Rig, sequence: u64| {
             wait_for("a later online log to be read", || {
-                let capture = rig.show("c");
-                let thread = &capture["progress"]["threads"][0];
-                let is_there = thread["online"] == true;
-                thread["sequence"].as_u64().filter(|now| is_there && *now > sequence)
+                let thread = rig.show("c")["progress"]["threads"][0].take();
+                thread["sequence"].as_u64().filter(|now| thread["online"] == true && *now > sequence)
             })
         };
         let sequence = reads_online_after(&rig, 1);
@@ -107,10 +105,14 @@ fn a_log_that_cannot_be_reached_says_how_to_reach_it() {
 
 #[test]
 fn the_lag_is_measured_against_the_current_scn() {
-    let mut rig = Rig::finished("--rows 50", json!({}));
+    let mut rig = Rig::finished("--rows 500 --log-size 128KiB", json!({}));
+    let last = fs::read_dir(rig.dir.path().join("redo")).unwrap().count();
+    rig.oracle.set("unarchived", json!([last]));
     rig.start("c", &["--archives-only"]);
+    rig.wait_for_state("c", &format!("sequence {last} to be archived"));
+    rig.oracle.set("unarchived", Value::Null);
     rig.assert_delivers_all("c");
-    let idle = rig.wait_for_state("c", "the log of thread 1");
+    let idle = rig.wait_for_state("c", &format!("the log of thread 1, sequence {}", last + 1));
     assert_eq!(idle["lagSeconds"].as_f64(), Some(0.0), "{idle}");
 
     // The database goes on in a log that is not archived.

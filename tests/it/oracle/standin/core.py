@@ -52,7 +52,13 @@ def result(rows, names=None):
     columns = []
     for index, name in enumerate(names):
         first = next((row[index] for row in rows if row[index] is not None), "")
-        kind = TNS_TYPE_VARCHAR if isinstance(first, str) else TNS_TYPE_RAW if isinstance(first, bytes) else TNS_TYPE_NUMBER
+        kind = (
+            TNS_TYPE_VARCHAR
+            if isinstance(first, str)
+            else TNS_TYPE_RAW
+            if isinstance(first, bytes)
+            else TNS_TYPE_NUMBER
+        )
         size = 22 if kind == TNS_TYPE_NUMBER else 4000
         columns.append(ColumnMeta(name=name.upper().encode(), data_type=kind, data_length=size, max_size=size))
     return Result(columns=columns, rows=rows)

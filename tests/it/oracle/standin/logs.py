@@ -56,10 +56,15 @@ def name_of(session, log):
 
 @view("v$thread", "thread# enabled")
 def threads(session):
-    return [(int(record.split("|")[1]), "PUBLIC") for record in session.database.records if record.startswith("THREAD|")]
+    return [
+        (int(record.split("|")[1]), "PUBLIC") for record in session.database.records if record.startswith("THREAD|")
+    ]
 
 
-@view("v$archived_log", "recid name thread# sequence# resetlogs_id first_change# next_change# blocks block_size standby_dest status")
+@view(
+    "v$archived_log",
+    "recid name thread# sequence# resetlogs_id first_change# next_change# blocks block_size standby_dest status",
+)
 def archived_logs(session):
     control = session.database.control()
     for recid, log in enumerate(archives(session)):
@@ -82,7 +87,12 @@ def online_logs(session):
             last = max(sequence for of, sequence in archived if of == thread)
             logs += [(thread, sequence) for sequence in [*unarchived, last + 1]]
     for group, (thread, sequence) in enumerate(logs):
-        yield (group, thread, sequence, "YES" if (thread, sequence) in archived and sequence not in unarchived else "NO")
+        yield (
+            group,
+            thread,
+            sequence,
+            "YES" if (thread, sequence) in archived and sequence not in unarchived else "NO",
+        )
 
 
 @view("v$logfile", "group# status type member")
