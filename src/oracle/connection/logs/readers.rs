@@ -127,7 +127,7 @@ impl Reader {
 
 fn read_bfile(session: &Session, directory: &str, file: &str, range: Range<u64>) -> Result<Piece> {
     let amount = range.end - range.start;
-    let room = Bind::Bytes(vec![0; PIECE_BYTES as usize]);
+    let room = Bind::Bytes(vec![0; amount as usize]);
     let binds = [directory.into(), file.into(), 0.into(), room, amount.into(), (range.start + 1).into()];
     let row = session.call(sql::READ_BFILE, &binds).map_err(|error| match ora_code(&error) {
         Some(NO_SUCH_DIRECTORY | NO_DIRECTORY_PRIVILEGE) => {
@@ -200,7 +200,7 @@ impl AsmFile {
             return Ok(Vec::new());
         }
         let amount = (blocks.end - blocks.start) * self.block_size;
-        let room = Bind::Bytes(vec![0; PIECE_BYTES as usize]);
+        let room = Bind::Bytes(vec![0; amount as usize]);
         let row =
             self.session.call(sql::READ_ASM_FILE, &[amount.into(), self.handle.into(), blocks.start.into(), room])?;
         // The buffer is the last of the binds that come back.
