@@ -56,7 +56,7 @@ fn online_logs_are_followed_over_the_connection_across_switches_and_a_crash() {
         rig.start("c", &["--asm", &rig.oracle.asm_url(), "--asm-password-secret", "oracle"]);
         let reads_online_after = |rig: &Rig, sequence: u64| {
             wait_for("a later online log to be read", || {
-                let thread = rig.show("c")["progress"]["threads"][0].take();
+                let thread = rig.show("c")["progress"]["threads"][0].clone();
                 thread["sequence"].as_u64().filter(|now| thread["online"] == true && *now > sequence)
             })
         };

@@ -162,7 +162,7 @@ class Session:
         return result(cursor, [column[0][:30] for column in cursor.description])
 
     def commit(self):
-        self.database.record("COMMIT")
+        pass
 
     def rollback(self):
         pass
