@@ -37,6 +37,10 @@ pub fn code(error: &KafkaError) -> Option<Code> {
     }
 }
 
+pub fn is_too_large(code: Code) -> bool {
+    matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+}
+
 /// One broker is away or a partition is changing its leader, so the same client may soon get an answer.
 pub fn is_fleeting(code: Code) -> bool {
     matches!(
@@ -79,9 +83,10 @@ pub fn classify(cause: String, code: Option<Code>, may_pass: bool) -> Error {
         Some(Code::InvalidTransactionTimeout) => {
             lasting("Give -X transaction.timeout.ms=MS, at most the brokers' transaction.max.timeout.ms")
         }
-        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
-            lasting("Raise the topic's max.message.bytes to above the publisher's message.max.bytes")
-        }
+        Some(code) if is_too_large(code) => lasting(
+            "Raise the topic's max.message.bytes to above the size of this message. If the user cannot describe the \
+             topic's configs, also give a -X batch.size below it",
+        ),
         Some(Code::InvalidRecord) => lasting(
             "A compacted topic takes no message without a key, such as a truncate: set its cleanup.policy to delete",
         ),

@@ -43,6 +43,7 @@ pub struct Message {
 #[derive(Default)]
 struct Reports {
     undelivered: Option<Error>,
+    is_too_large: bool,
     connection: Option<String>,
 }
 
@@ -75,6 +76,7 @@ impl ProducerContext for Reporter {
         if reports.undelivered.is_none()
             && !matches!(failure::code(error), Some(Code::PurgeQueue | Code::PurgeInflight))
         {
+            reports.is_too_large = failure::code(error).is_some_and(failure::is_too_large);
             let position = message.headers().and_then(|headers| headers.try_get(0)?.value);
             let place = position.map(|position| format!(" at position {}", String::from_utf8_lossy(position)));
             let error = refused(&format!("publish to {}{}", message.topic(), place.unwrap_or_default()), error);
@@ -88,6 +90,7 @@ pub struct Producer<'a> {
     options: &'a Options,
     inner: ThreadedProducer<Reporter>,
     reports: Arc<Mutex<Reports>>,
+    pub batch_bytes: usize,
     /// When the open transaction began.
     began: Option<Instant>,
     /// The partitions of each topic that have confirmed a message since `known_since`.
@@ -97,9 +100,10 @@ pub struct Producer<'a> {
 
 impl<'a> Producer<'a> {
     /// Also gives the cluster's topics. It disturbs no other publisher yet.
-    pub fn connect(options: &'a Options) -> Result<(Self, Metadata)> {
+    pub fn connect(options: &'a Options, batch_bytes: usize) -> Result<(Self, Metadata)> {
         let reports = Arc::<Mutex<Reports>>::default();
-        let config = options.properties.producer(&options.prefix.client_name());
+        let mut config = options.properties.producer(&options.prefix.client_name());
+        config.set("batch.size", batch_bytes.to_string());
         let inner: ThreadedProducer<_> = config
             .create_with_context(Reporter(reports.clone()))
             .map_err(|error| Error::invalid(format!("the Kafka properties do not work: {error}")))?;
@@ -109,9 +113,22 @@ impl<'a> Producer<'a> {
                 .remedy("Check --brokers, and the properties for TLS and SASL")
         })?;
         Ok((
-            Self { options, inner, reports, began: None, known: HashMap::new(), known_since: Instant::now() },
+            Self {
+                options,
+                inner,
+                reports,
+                batch_bytes,
+                began: None,
+                known: HashMap::new(),
+                known_since: Instant::now(),
+            },
             metadata,
         ))
+    }
+
+    /// Whether a broker has refused a batch for its size.
+    pub fn sent_too_much(&self) -> bool {
+        self.reports.lock().is_too_large
     }
 
     /// Fences every earlier publisher of the prefix, and returns once its last transaction is committed or aborted.

@@ -97,6 +97,11 @@ impl Properties {
         self.number("message.max.bytes").unwrap_or(DEFAULT_MESSAGE_BYTES)
     }
 
+    /// The most that the user, or else librdkafka, lets a batch of messages have.
+    pub(super) fn batch_bytes(&self) -> usize {
+        self.number("batch.size").unwrap_or(DEFAULT_MESSAGE_BYTES).min(self.message_bytes())
+    }
+
     pub(super) fn transaction_timeout(&self) -> Duration {
         Duration::from_millis(self.transaction_ms() as u64)
     }

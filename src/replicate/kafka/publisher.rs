@@ -7,7 +7,7 @@ use prost::Message as _;
 use super::{
     Format, Options,
     debezium::{Envelope, Overlaps, Redefinition},
-    failure::quoted,
+    failure::{quoted, unavailable},
     key,
     pieces::Gathering,
     producer::{Message, Producer},
@@ -60,8 +60,13 @@ enum Pieces {
 
 impl<'a> Publisher<'a> {
     pub async fn open(options: &'a Options, opening: Opening) -> Result<Self> {
-        let (producer, metadata) = Producer::connect(options)?;
+        let (mut producer, metadata) = Producer::connect(options, options.properties.batch_bytes())?;
         let mut topics = Topics::new(options, &metadata)?;
+        topics.open_state().await?;
+        let batch_bytes = topics.batch_bytes().await?;
+        if batch_bytes < producer.batch_bytes {
+            (producer, _) = Producer::connect(options, batch_bytes)?;
+        }
         let mut state = State::take_over(options, &producer, &mut topics, !opening.starts_over).await?;
         if opening.starts_over {
             state.clear();
@@ -93,7 +98,19 @@ impl<'a> Publisher<'a> {
         self.end_row()?;
         self.has_part = false;
         self.replaced.clear();
-        self.state.commit(self.options, &mut self.producer).await
+        let committed = self.state.commit(self.options, &mut self.producer).await;
+        self.check_batch_size(committed).await
+    }
+
+    /// A topic that is new or altered may take less than this session's batches. The next session's then fit.
+    async fn check_batch_size(&self, sent: Result<()>) -> Result<()> {
+        if sent.is_err() && self.producer.sent_too_much() {
+            let batch_bytes = self.topics.batch_bytes().await?;
+            if batch_bytes < self.producer.batch_bytes {
+                return Err(unavailable(format!("a topic now takes batches of only {batch_bytes} bytes")));
+            }
+        }
+        sent
     }
 
     /// Takes a DDL statement or a commit.
@@ -423,7 +440,8 @@ impl<'a> Publisher<'a> {
 
     async fn send(&mut self, topic: &str, partition: i32, lcr: &Lcr, message: &Message) -> Result<()> {
         self.has_part |= !lcr.transaction_id.is_empty();
-        self.producer.send(topic, partition, &lcr.position, message).await
+        let sent = self.producer.send(topic, partition, &lcr.position, message).await;
+        self.check_batch_size(sent).await
     }
 
     fn is_skipped(&self, lcr: &Lcr) -> bool {

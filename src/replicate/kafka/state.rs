@@ -113,7 +113,6 @@ impl State {
         topics: &mut Topics<'_>,
         is_kept: bool,
     ) -> Result<Self> {
-        topics.open_state().await?;
         let mut reader = Reader::new(options, is_kept)?;
         // Before the fence too, so that a mistaken command does not stop the rightful publisher.
         reader.catch_up().await?;

@@ -29,6 +29,9 @@ const LONGEST_TOPIC: usize = 249;
 const LONGEST_PREFIX: usize = 128;
 /// Room for what a batch adds to its one message.
 const BATCH_OVERHEAD: usize = 64 << 10;
+const BATCH_LIMITS: [&str; 2] = ["max.message.bytes", "segment.bytes"];
+const COMPRESSION_HEADER_BYTES: usize = 64;
+const DESCRIBED_AT_ONCE: usize = 500;
 /// Each start reads the state topic, whose last segment is never compacted. Its reader lacks some codecs.
 const STATE_SETTINGS: [(&str, &str); 3] =
     [("cleanup.policy", "compact"), ("segment.bytes", "8388608"), ("compression.type", "producer")];
@@ -167,6 +170,25 @@ impl<'a> Topics<'a> {
             None => tracing::warn!("cannot see the settings of {topic}. Its cleanup.policy must be compact"),
         }
         Ok(())
+    }
+
+    /// The size of batch that every topic of the publisher takes. A broker applies a topic's limits to whole batches.
+    pub async fn batch_bytes(&self) -> Result<usize> {
+        let prefix = &self.options.prefix;
+        let own = [prefix.state(), prefix.events()];
+        let topics = self.existing.keys().filter(|topic| own.contains(topic) || prefix.has_table(topic));
+        let topics: Vec<_> = topics.map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let mut bytes = self.options.properties.batch_bytes();
+        for topics in topics.chunks(DESCRIBED_AT_ONCE) {
+            let described = self.admin.describe_configs(topics, &AdminOptions::new()).await;
+            let described = described.map_err(|error| refused("read the settings of the topics", &error))?;
+            let settings = described.iter().flatten().flat_map(|topic| BATCH_LIMITS.map(|name| topic.get(name)));
+            for limit in settings.filter_map(|setting| setting?.value.as_ref()?.parse::<usize>().ok()) {
+                // Compression makes random bytes a little longer.
+                bytes = bytes.min(limit.saturating_sub(limit / 32 + COMPRESSION_HEADER_BYTES).max(1));
+            }
+        }
+        Ok(bytes)
     }
 
     pub async fn events(&mut self) -> Result<String> {

@@ -53,6 +53,31 @@ fn a_message_over_either_limit_stops_after_all_earlier_transactions_and_before_i
 }
 
 #[test]
+fn batches_fit_a_topic_with_a_low_limit_also_if_it_comes_while_the_publisher_runs() {
+    const LIMIT: (&str, &str) = ("max.message.bytes", "32768");
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut rows = || Vec::from_iter((0..3000).map(|key| row(key, &format!("{:x}", random.u128(..)))));
+    for (name, format) in [("low", "debezium"), ("low-lcr", "lcr")] {
+        let play = Play::new(name);
+        play.broker.create_topic(&play.topic(), LIMIT);
+        play.stage.commit([Kind::Table(definition())].into_iter().chain(rows()));
+        let published = play.publish(&["--format", format]).succeeded();
+        assert!(!published.stderr.contains("trying again"), "{}", published.stderr);
+        assert_eq!(play.records().iter().filter(|record| record.key.is_some()).count(), 3000);
+    }
+
+    let play = Play::new("lowered");
+    let mut publisher = Process::spawn(&mut play.command(&["-X", "compression.type=none"]));
+    let first = play.stage.commit([Kind::Table(definition())]);
+    wait_until("the first commit", || acknowledged(&play) > first);
+    play.broker.create_topic(&play.topic(), LIMIT);
+    let second = play.stage.commit(rows());
+    wait_until("the rows", || acknowledged(&play) > second || !publisher.is_running());
+    publisher.terminate().succeeded();
+    assert_eq!(play.records().len(), 3000);
+}
+
+#[test]
 fn lost_changes_unknown_kinds_and_undefined_tables_are_never_passed_over() {
     let play = Play::new("gaps");
     play.stage.commit([row(0, "early")]);
