@@ -141,20 +141,35 @@ java_is_at_least() {
     [ "${found:-0}" -ge "$1" ]
 }
 
-# A real broker, from Apache Kafka's own jars.
+# maven_fetch NAME POM puts the jars that POM names in .tools/NAME.
+maven_fetch() {
+    cmp -s "$2" "$tools/$1/pom.xml" && return
+    have mvn || apt_install maven || conda_install maven mvn ||
+        fail "cannot install Maven. As root, run: apt-get install maven"
+    say "Fetching $1 with Maven"
+    rm -rf "${tools:?}/$1"
+    mvn --quiet --batch-mode --file "$2" dependency:copy-dependencies -DoutputDirectory="$tools/$1" >&2
+    cp "$2" "$tools/$1"
+}
+
+# A real broker, from Apache Kafka's own jars, and Debezium's engine to compare with.
 need_kafka() {
-    local pom=tests/it/kafka/pom.xml
     need_kafka_client
     java_is_at_least 17 || { apt_install default-jdk-headless && java_is_at_least 17; } ||
         conda_install openjdk java javac || fail "cannot install Java. Put a JDK 17 or later on PATH"
     hash -r
-    cmp -s "$pom" "$tools/kafka/pom.xml" && return
-    have mvn || apt_install maven || conda_install maven mvn ||
-        fail "cannot install Maven. As root, run: apt-get install maven"
-    say "Fetching Apache Kafka with Maven"
-    rm -rf "$tools/kafka"
-    mvn --quiet --batch-mode --file "$pom" dependency:copy-dependencies -DoutputDirectory="$tools/kafka" >&2
-    cp "$pom" "$tools/kafka"
+    maven_fetch kafka tests/it/kafka/pom.xml
+    maven_fetch debezium tests/it/kafka/debezium/pom.xml
+}
+
+# Builds examples/go once, so that its test finds the modules fetched and compiled.
+need_go_example() {
+    need_buf
+    go -C examples/go list -m &>/dev/null || conda_install go-nocgo go ||
+        fail "cannot install Go. Put micromamba, or the Go that examples/go/go.mod names, on PATH"
+    hash -r
+    buf generate
+    go -C examples/go build -buildvcs=false -o /dev/null
 }
 
 need_venv() {

@@ -17,7 +17,7 @@ const TOPICS: &str = "Topics";
 
 /// Publish a capture to Kafka, a topic for each table, exactly once
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  tailrace kafka orders --brokers kafka:9092\n  \
+#[command(after_help = "Examples:\n  tailrace kafka orders --brokers kafka:9092 --format debezium3\n  \
     tailrace kafka orders --brokers kafka:9093 --format lcr --properties-file sasl.properties\n\n\
     Consumers need isolation.level=read_committed.")]
 #[command(mut_arg("json", |arg| arg.help("The same as --log-format json")))]
@@ -61,6 +61,9 @@ pub struct Args {
     /// Publish Debezium's placeholder for a new value that the log does not hold
     #[arg(long, help_heading = GOING_ON)]
     unavailable_as_placeholder: bool,
+    /// With debezium3, publish null for a value that its type cannot hold, such as a numeric NaN, as Debezium does
+    #[arg(long, help_heading = GOING_ON)]
+    unrepresentable_as_null: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -75,6 +78,7 @@ pub fn run(args: Args) -> Result<()> {
         replication_factor: args.replication_factor,
         omit_unlogged: args.omit_unlogged,
         unavailable_as_placeholder: args.unavailable_as_placeholder,
+        unrepresentable_as_null: args.unrepresentable_as_null,
     };
     until_signalled(async |stop| kafka::run(&options, &stop).await)
 }

@@ -15,7 +15,7 @@ use super::{
     progress::Tally,
 };
 use crate::{
-    client::{Channel, TableCopy},
+    client::{self, Channel, TableCopy},
     error::{Reason, Result},
     proto::{CopyPart, CopyPlan, CopyTablesRequest, PlannedTable},
     replicate::{
@@ -42,6 +42,8 @@ struct Jobs<'a> {
     unread: Cell<usize>,
     /// Those that it could no longer read in this snapshot.
     changed: RefCell<Vec<StreamName>>,
+    /// The index of the last table that has rows, if the destination wants to know.
+    last_with_rows: Option<u32>,
 }
 
 struct Table<'a> {
@@ -95,14 +97,18 @@ pub async fn load<D: Destination>(
         tally: meter.tally(planned.estimated_rows),
     };
     let tables: Vec<_> = planned.into_iter().map(table).collect();
-    let jobs = Jobs {
+    let mut jobs = Jobs {
         options,
         plan_id: &plan.id,
         queue: Mutex::new(tables.iter().map(|table| Job { table, range: 0 }).collect()),
         call: Cell::new(Some(call)),
         unread: Cell::new(tables.len()),
         changed: RefCell::default(),
+        last_with_rows: None,
     };
+    if destination.marks_last_row() {
+        jobs.last_with_rows = jobs.find_last_with_rows(&tables).await?;
+    }
     try_join_all(workers.iter_mut().chain([&mut *destination]).map(|worker| jobs.work(worker))).await?;
     if !workers.is_empty() {
         destination.rejoin().await?;
@@ -161,6 +167,30 @@ impl<'a> Jobs<'a> {
         }
     }
 
+    async fn open(&self, channel: &Channel, table: &Table<'a>, range: u32) -> Result<Arrivals, client::Error> {
+        let plan_id = self.plan_id.to_owned();
+        let request = CopyTablesRequest {
+            capture: self.options.capture.clone(),
+            subscriber: self.options.subscriber.clone(),
+            part: Some(CopyPart { plan_id, table: table.index, range, range_count: table.range_count.get() }),
+            ..Default::default()
+        };
+        Arrivals::begin(TableCopy::open(channel.clone(), request).await?).await
+    }
+
+    /// Statistics cannot tell whether a table is empty, so the smallest ones are read up to their first row.
+    async fn find_last_with_rows(&self, tables: &[Table<'a>]) -> Result<Option<u32>> {
+        let channel = self.options.connection.connect().await?;
+        for table in tables.iter().skip(1).rev() {
+            // A table that cannot be read fails again in its turn.
+            let Ok(arrivals) = self.open(&channel, table, 0).await else { continue };
+            if arrivals.has_rows().await? {
+                return Ok(Some(table.index));
+            }
+        }
+        Ok(tables.first().map(|table| table.index))
+    }
+
     /// `None`, with nothing written, if the table needs another snapshot.
     async fn begin(
         &self,
@@ -172,15 +202,7 @@ impl<'a> Jobs<'a> {
         if table.has_changed.get() {
             return Ok(None);
         }
-        let plan_id = self.plan_id.to_owned();
-        let request = CopyTablesRequest {
-            capture: self.options.capture.clone(),
-            subscriber: self.options.subscriber.clone(),
-            part: Some(CopyPart { plan_id, table: table.index, range, range_count: table.range_count.get() }),
-            ..Default::default()
-        };
-        let begun = async { Arrivals::begin(TableCopy::open(channel.clone(), request).await?).await };
-        let mut arrivals = match begun.await {
+        let mut arrivals = match self.open(channel, table, range).await {
             Err(error) if matches!(error.known_reason(), Some(Reason::TablesChanging | Reason::CopyStalled)) => {
                 let name = planned_name(table.planned);
                 if !table.has_changed.replace(true) {
@@ -192,6 +214,9 @@ impl<'a> Jobs<'a> {
             begun => begun?,
         };
         destination.expect(portion);
+        if self.last_with_rows == Some(table.index) && self.changed.borrow().is_empty() {
+            destination.expect_last_rows();
+        }
         arrivals.load_definition(destination).await?;
         Ok(Some(arrivals))
     }

@@ -36,6 +36,14 @@ pub trait Loader: Sized {
     /// Says what the next LCRs are.
     fn expect(&mut self, _: Portion) {}
 
+    /// Whether it needs [`Self::expect_last_rows`], which takes a look at the tables beforehand.
+    fn marks_last_row(&self) -> bool {
+        false
+    }
+
+    /// Says that the copy has no rows after those of the next call.
+    fn expect_last_rows(&mut self) {}
+
     /// Writes the next LCR of a copy.
     async fn load(&mut self, lcr: Lcr) -> Result<()>;
 
@@ -86,6 +94,21 @@ impl Arrivals {
         Ok(Self { copy, run })
     }
 
+    /// Reads no further than the first row.
+    pub async fn has_rows(mut self) -> Result<bool> {
+        loop {
+            while !self.run.is_empty() {
+                if EncodedRow::read(&client::split_lcr(&mut self.run)?)?.is_some() {
+                    return Ok(true);
+                }
+            }
+            match self.copy.next_frame().await? {
+                CopyFrame::Lcrs(run) => self.run = run,
+                CopyFrame::Complete(_) => return Ok(false),
+            }
+        }
+    }
+
     /// Loads the first LCR, which is a table's definition.
     pub async fn load_definition(&mut self, destination: &mut impl Destination) -> Result<()> {
         destination.load(client::decode_lcr(&client::split_lcr(&mut self.run)?)?).await
@@ -106,6 +129,7 @@ impl Arrivals {
     pub async fn load_tables(mut self, destination: &mut impl Destination, meter: &Meter) -> Result<CopyCompletion> {
         destination.expect(Portion::Tables);
         destination.begin_copy().await?;
+        destination.expect_last_rows();
         let mut end = self.load_up_to_definition(destination, &meter.tally(0)).await?;
         loop {
             if let Some(completion) = end {

@@ -6,6 +6,7 @@ use super::{
     Format,
     failure::quoted,
     publisher::Publisher,
+    snapshot::SnapshotMarks,
     state::{Load, Progress, Table},
 };
 use crate::{
@@ -38,12 +39,28 @@ impl Loader for Publisher<'_> {
         Ok(true)
     }
 
+    async fn begin_copy(&mut self) -> Result<()> {
+        self.snapshot_marks = SnapshotMarks::default();
+        Ok(())
+    }
+
+    fn marks_last_row(&self) -> bool {
+        self.options.format == Format::Debezium3
+    }
+
+    fn expect_last_rows(&mut self) {
+        self.snapshot_marks.is_last_table = true;
+    }
+
     async fn load(&mut self, mut lcr: Lcr) -> Result<()> {
         if let Some(Kind::Row(row)) = lcr.kind.take_if(|kind| matches!(kind, Kind::Row(_))) {
             return self.publish_row(lcr, row).await;
         }
         match &lcr.kind {
-            Some(Kind::Table(definition)) => self.define(&lcr, definition).await,
+            Some(Kind::Table(definition)) => {
+                self.end_copied_table(false).await?;
+                self.define(&lcr, definition).await
+            }
             Some(Kind::Notice(notice)) => {
                 tracing::warn!("{}", notice.message);
                 self.send_event(&lcr).await
@@ -53,6 +70,7 @@ impl Loader for Publisher<'_> {
     }
 
     async fn end_copy(&mut self, completion: &CopyCompletion) -> Result<()> {
+        self.end_copied_table(true).await?;
         for entry in &completion.instantiations {
             self.state.set_copied((entry.object_owner.clone(), entry.object_name.clone()), entry.scn);
         }

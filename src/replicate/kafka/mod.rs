@@ -11,7 +11,7 @@ mod pieces;
 mod producer;
 mod properties;
 mod publisher;
-
+mod snapshot;
 mod state;
 mod topics;
 
@@ -25,7 +25,9 @@ use crate::{error::Result, replicate};
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// Debezium's JSON envelope, with schemas
+    /// Debezium 3's JSON envelope and types. Recommended
+    Debezium3,
+    /// The envelope of Tailrace 0.1.0, which is like Debezium's in outline
     Debezium,
     /// The stream's own protobuf messages
     Lcr,
@@ -43,6 +45,7 @@ pub struct Options {
     pub replication_factor: Option<i32>,
     pub omit_unlogged: bool,
     pub unavailable_as_placeholder: bool,
+    pub unrepresentable_as_null: bool,
 }
 
 pub async fn run(options: &Options, stop: &CancellationToken) -> Result<()> {

@@ -6,11 +6,12 @@ use prost::Message as _;
 
 use super::{
     Format, Options,
-    debezium::{Envelope, Overlaps, Redefinition},
+    debezium::{Envelope, Order, Overlaps, Redefinition, Snapshot},
     failure::{quoted, unavailable},
     key,
     pieces::Gathering,
     producer::{Message, Producer},
+    snapshot::SnapshotMarks,
     state::{Load, START_AGAIN, State, Table},
     topics::Topics,
 };
@@ -36,6 +37,8 @@ pub struct Publisher<'a> {
     pub source: Source,
     envelopes: HashMap<StreamName, Envelope<'a>>,
     overlaps: Overlaps,
+    order: Order,
+    pub snapshot_marks: SnapshotMarks,
     /// The topics whose stored number of partitions this session has compared with Kafka's.
     compared: HashSet<String>,
     pieces: Pieces,
@@ -85,7 +88,9 @@ impl<'a> Publisher<'a> {
             state,
             source,
             envelopes: HashMap::new(),
-            overlaps: Overlaps::default(),
+            overlaps: Overlaps::new(options.format),
+            order: Order::default(),
+            snapshot_marks: SnapshotMarks::default(),
             compared: HashSet::new(),
             pieces: Pieces::Unexpected,
             replaced: HashSet::new(),
@@ -128,7 +133,8 @@ impl<'a> Publisher<'a> {
             self.send_event(lcr).await?;
         }
         self.has_part = false;
-        self.overlaps = Overlaps::default();
+        self.overlaps = Overlaps::new(self.options.format);
+        self.order = Order::default();
         Ok(())
     }
 
@@ -154,7 +160,7 @@ impl<'a> Publisher<'a> {
     async fn begin_row(&mut self, name: &StreamName, lcr: Lcr, row: RowLcr) -> Result<()> {
         self.end_row()?;
         let table = self.state.tables().get(name).ok_or_else(|| self.undefined(name))?;
-        if self.options.format == Format::Debezium {
+        if self.options.format != Format::Lcr {
             return self.gathered(name, Gathering::new(lcr, row)).await;
         }
         let key = key::plain(key::of(&table.definition).columns, &row);
@@ -187,8 +193,27 @@ impl<'a> Publisher<'a> {
             self.pieces = Pieces::Gathered(Box::new(gathering));
             return Ok(());
         }
-        let Gathering { lcr, row, .. } = gathering;
-        for step in self.envelope(name)?.change(&lcr, &row)? {
+        if !gathering.lcr.initial_copy || self.options.format != Format::Debezium3 {
+            return self.send_change(name, gathering, Snapshot::True).await;
+        }
+        let Some((earlier, mark)) = self.snapshot_marks.advance(gathering) else { return Ok(()) };
+        self.send_change(name, earlier, mark).await
+    }
+
+    /// Sends the row of a copy that has been held back, if there is one.
+    pub async fn end_copied_table(&mut self, ends_call: bool) -> Result<()> {
+        let Some((last, mark)) = self.snapshot_marks.end_table(ends_call) else { return Ok(()) };
+        let name = (last.row.object_owner.clone(), last.row.object_name.clone());
+        let place = last.lcr.clone();
+        let sent = self.send_change(&name, last, mark).await;
+        sent.map_err(|error| self.blame(error, "change", &name, &place))
+    }
+
+    async fn send_change(&mut self, name: &StreamName, change: Gathering, mark: Snapshot) -> Result<()> {
+        let Gathering { lcr, row, .. } = change;
+        self.order.snapshot = mark;
+        let (envelope, order) = self.envelope(name)?;
+        for step in envelope.change(&lcr, &row, order)? {
             for message in self.overlaps.pass(name, &lcr.position, step)? {
                 self.send_by_key(name, &lcr, &message).await?;
             }
@@ -202,7 +227,7 @@ impl<'a> Publisher<'a> {
             return Ok(());
         }
         let new = Envelope::new(self.options, new)?;
-        match self.envelope(&name)?.redefinition(&new) {
+        match self.envelope(&name)?.0.redefinition(&new) {
             Redefinition::KeepsRows => Ok(()),
             Redefinition::LosesTrack if !self.is_skipped(lcr) => Err(self.lost_track("definition", &name, lcr)),
             _ => self.release(&name, lcr).await,
@@ -270,12 +295,13 @@ impl<'a> Publisher<'a> {
         Ok((topic, used))
     }
 
-    fn envelope(&mut self, name: &StreamName) -> Result<&Envelope<'a>> {
+    fn envelope(&mut self, name: &StreamName) -> Result<(&Envelope<'a>, &mut Order)> {
         let Some(table) = self.state.tables().get(name) else { return Err(self.undefined(name)) };
-        Ok(match self.envelopes.entry(name.clone()) {
+        let envelope = match self.envelopes.entry(name.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(Envelope::new(self.options, &table.definition)?),
-        })
+        };
+        Ok((envelope, &mut self.order))
     }
 
     /// A definition is kept even where a copy covers it: the last of those is the one that later changes have.
@@ -400,7 +426,9 @@ impl<'a> Publisher<'a> {
         if is_needless || self.options.stream.ignored_notices.contains(&kind) {
             return Ok(());
         }
-        let message = self.envelope(name)?.truncate(lcr)?;
+        let (envelope, order) = self.envelope(name)?;
+        order.snapshot = Snapshot::True;
+        let message = envelope.truncate(lcr, order)?;
         let (topic, partitions) = self.topic(name).await?;
         if partitions > 1 {
             let cause = format!("{topic} has several partitions, so a sink could apply a truncate out of order");
@@ -428,7 +456,7 @@ impl<'a> Publisher<'a> {
     pub async fn send_event(&mut self, lcr: &Lcr) -> Result<()> {
         let value = match self.options.format {
             Format::Lcr => lcr.encode_to_vec(),
-            Format::Debezium => {
+            Format::Debezium | Format::Debezium3 => {
                 let (run, mut line) = (SubscribeResponse { lcrs: vec![lcr.clone()], heartbeat: None }, Vec::new());
                 json::write_lines(&run.encode_to_vec(), &mut line)?;
                 line.trim_ascii_end().to_vec()

@@ -55,12 +55,16 @@ impl Record {
     }
 }
 
-/// With Kafka's jars, and set to start quickly.
 pub fn java() -> Command {
-    let jars = concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/kafka");
-    assert!(fs::exists(jars).unwrap(), "Kafka is not installed; `scripts/test --features kafka` installs it");
+    java_with("kafka")
+}
+
+/// With the jars of a directory in `.tools`, and set to start quickly.
+pub fn java_with(tool_name: &str) -> Command {
+    let jars = format!("{}/.tools/{tool_name}", env!("CARGO_MANIFEST_DIR"));
+    assert!(fs::exists(&jars).unwrap(), "{tool_name} is not installed; `scripts/test --features kafka` installs it");
     let mut command = tool("java");
-    command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"]);
+    command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m", "-Duser.timezone=UTC"]);
     command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &format!("{jars}/*")]);
     command
 }

@@ -15,14 +15,14 @@ use crate::{
 const KILLS: u64 = 6;
 
 /// A server whose capture `name` has read all of a simulated case.
-struct Captured {
+pub struct Captured {
     server: Server,
-    case: Case,
+    pub case: Case,
     name: &'static str,
 }
 
 impl Captured {
-    fn new(name: &'static str, flags: &str) -> Self {
+    pub fn new(name: &'static str, flags: &str) -> Self {
         let server = Server::start();
         let dir = server.dir().join("case");
         simulate(&dir, &flags.split(' ').collect::<Vec<_>>());
@@ -39,7 +39,7 @@ impl Captured {
         Self { server, case, name }
     }
 
-    fn publisher(&self, broker: &Broker, flags: &[&str]) -> Command {
+    pub fn publisher(&self, broker: &Broker, flags: &[&str]) -> Command {
         let mut command = self.server.command(&["kafka", self.name, "--brokers", &broker.address]);
         command.args(flags);
         command
@@ -67,7 +67,7 @@ impl Captured {
     }
 
     /// The messages of all tables' topics and of `more`, in the order of the stream.
-    fn records(&self, broker: &Broker, more: Option<String>) -> Vec<Record> {
+    pub fn records(&self, broker: &Broker, more: Option<String>) -> Vec<Record> {
         let position = |record: &Record| record.headers["tailrace.position"].clone();
         let mut all = Vec::new();
         for topic in broker.topics(&format!("{}.", self.name)).into_iter().chain(more) {

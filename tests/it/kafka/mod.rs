@@ -5,6 +5,8 @@ mod broker;
 #[cfg(feature = "kafka")]
 mod crashes;
 #[cfg(feature = "kafka")]
+mod debezium;
+#[cfg(feature = "kafka")]
 mod engine;
 #[cfg(feature = "kafka")]
 mod envelope;

@@ -15,26 +15,26 @@ use crate::{
     support::{Process, Server, wait_until},
 };
 
-struct Setup {
-    broker: &'static Broker,
-    server: Server,
-    source: Cluster,
+pub struct Setup {
+    pub broker: &'static Broker,
+    pub server: Server,
+    pub source: Cluster,
     name: &'static str,
 }
 
 impl Setup {
-    fn start(name: &'static str, schema: &str) -> Self {
+    pub fn start(name: &'static str, schema: &str) -> Self {
         let (broker, server, source) = (Broker::shared(), Server::start(), Cluster::start());
         source.session().each(&["CREATE TABLE marker (id serial PRIMARY KEY)", schema]);
         Self { broker, server, source, name }
     }
 
-    fn publisher(&self, flags: &[&str]) -> Process {
+    pub fn publisher(&self, flags: &[&str]) -> Process {
         Process::spawn(self.server.command(&["kafka", self.name, "--brokers", &self.broker.address]).args(flags))
     }
 
     /// Publishes all that the source has committed.
-    fn catch_up(&self, flags: &[&str]) {
+    pub fn catch_up(&self, flags: &[&str]) {
         let mut publisher = self.publisher(flags);
         // The first marker may arrive by a copy, or just before one.
         for _ in 0..2 {
@@ -47,7 +47,7 @@ impl Setup {
         publisher.terminate().succeeded();
     }
 
-    fn changes(&self, table: &str) -> Vec<Value> {
+    pub fn changes(&self, table: &str) -> Vec<Value> {
         self.broker.read(&format!("{}.public.{table}", self.name)).iter().map(outline).collect()
     }
 

@@ -57,7 +57,7 @@ fn batches_fit_a_topic_with_a_low_limit_also_if_it_comes_while_the_publisher_run
     const LIMIT: (&str, &str) = ("max.message.bytes", "32768");
     let mut random = fastrand::Rng::with_seed(1);
     let mut rows = || Vec::from_iter((0..3000).map(|key| row(key, &format!("{:x}", random.u128(..)))));
-    for (name, format) in [("low", "debezium"), ("low-lcr", "lcr")] {
+    for (name, format) in [("low", "debezium"), ("low-3", "debezium3"), ("low-lcr", "lcr")] {
         let play = Play::new(name);
         play.broker.create_topic(&play.topic(), LIMIT);
         play.stage.commit([Kind::Table(definition())].into_iter().chain(rows()));
@@ -67,13 +67,13 @@ fn batches_fit_a_topic_with_a_low_limit_also_if_it_comes_while_the_publisher_run
     }
 
     let play = Play::new("lowered");
-    let mut publisher = Process::spawn(&mut play.command(&["-X", "compression.type=none"]));
-    let first = play.stage.commit([Kind::Table(definition())]);
-    wait_until("the first commit", || acknowledged(&play) > first);
+    play.stage.commit([Kind::Table(definition())].into_iter().chain(rows()));
+    play.stage.script().withheld_from = Some(1);
+    let mut publisher = Process::spawn(play.command(&["-X", "compression.type=none"]).args(["--idle-exit", "0"]));
+    wait_until("the definition", || publisher.stderr().contains("lowered-events"));
     play.broker.create_topic(&play.topic(), LIMIT);
-    let second = play.stage.commit(rows());
-    wait_until("the rows", || acknowledged(&play) > second || !publisher.is_running());
-    publisher.terminate().succeeded();
+    play.stage.script().withheld_from = None;
+    assert!(publisher.wait().succeeded().stderr.contains("now takes batches of only"));
     assert_eq!(play.records().len(), 3000);
 }
 

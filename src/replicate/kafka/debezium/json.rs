@@ -53,21 +53,21 @@ impl Serialize for Object<'_> {
 }
 
 #[derive(Serialize)]
-struct Message<S, P> {
-    schema: S,
-    payload: P,
+pub struct Message<S, P> {
+    pub schema: S,
+    pub payload: P,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "struct")]
-struct Schema<F> {
-    fields: F,
-    optional: bool,
-    name: String,
+pub struct Schema<F> {
+    pub fields: F,
+    pub optional: bool,
+    pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<&'static str>,
+    pub field: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<u32>,
+    pub version: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -96,14 +96,24 @@ pub fn key(table: &str, key: &Struct<'_>) -> Result<Vec<u8>> {
 }
 
 /// `all_fields` is the schema of an image that is null.
-pub fn envelope(table: &str, all_fields: &[Cow<'_, Json>], event: &Event<'_>) -> Result<Vec<u8>> {
-    let [before, after] = [(&event.before, "before"), (&event.after, "after")].map(|(image, field)| Schema {
+pub fn image_schemas<'a>(
+    table: &str,
+    all_fields: &'a [Cow<'a, Json>],
+    before: &'a Option<Struct<'a>>,
+    after: &'a Option<Struct<'a>>,
+) -> [Schema<&'a [Cow<'a, Json>]>; 2] {
+    [(before, "before"), (after, "after")].map(|(image, field)| Schema {
         fields: image.as_ref().map_or(all_fields, |image| &image.schemas),
         optional: true,
         name: format!("{table}.Value"),
         field: Some(field),
         version: None,
-    });
+    })
+}
+
+/// That of `--format debezium`.
+pub fn envelope(table: &str, all_fields: &[Cow<'_, Json>], event: &Event<'_>) -> Result<Vec<u8>> {
+    let [before, after] = image_schemas(table, all_fields, &event.before, &event.after);
     let [source, op, time] = &*COMMON_FIELDS;
     let fields = (before, after, source, op, time);
     let schema = Schema { fields, optional: false, name: format!("{table}.Envelope"), field: None, version: Some(1) };

@@ -1,8 +1,10 @@
 //! Changes in Debezium's JSON envelope. Each message has a schema of its own, which lists only what the message holds.
 
+mod field;
 mod json;
 mod ledger;
 mod overlaps;
+mod v3;
 mod value;
 mod waiting;
 
@@ -10,20 +12,23 @@ use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::Value as Json;
 
-pub use self::overlaps::Overlaps;
 use self::{
+    field::{Field, FieldType},
     json::{Event, Struct},
     overlaps::{Holder, Move, Step},
-    value::Type,
+};
+pub use self::{
+    overlaps::Overlaps,
+    v3::{Order, Snapshot},
 };
 use super::{
-    Options,
+    Format, Options,
     key::{self, Key},
     producer::Message,
 };
 use crate::{
     error::{Reason, Result},
-    proto::{Column, CommandType, Dialect, Lcr, RowLcr, TableDefinition, Unavailable, ValueKind, column::Value},
+    proto::{Column, ColumnDefinition, CommandType, Dialect, Lcr, RowLcr, TableDefinition, Unavailable, column::Value},
     replicate::failure::stop,
 };
 
@@ -59,23 +64,14 @@ pub enum Redefinition {
     LosesTrack,
 }
 
-struct Field {
-    /// 0 for a constant that a rule adds.
-    id: u32,
-    name: String,
-
-    kind: Type,
-    optional: bool,
-    is_captured: bool,
-    schema: Json,
-}
-
 /// A row's values by the place of their column.
 type Image<'v> = Vec<Option<&'v Value>>;
 
 /// What becomes of a column that an image lacks.
 #[derive(Clone, Copy, PartialEq)]
 enum Absent {
+    /// The image is a `before`.
+    Old,
     Omitted,
     /// The reader has the value from an earlier message of the key.
     Unchanged,
@@ -86,19 +82,9 @@ enum Absent {
 impl<'a> Envelope<'a> {
     pub fn new(options: &'a Options, table: &TableDefinition) -> Result<Self> {
         let Key { columns: key, is_deferrable } = key::of(table);
-        let fields = table.columns.iter().map(|column| {
-            let (kind, optional) = (Type::of(table.dialect(), column), !key.contains(&column.name));
-            Field {
-                id: column.column_id,
-                name: column.name.clone(),
-
-                kind,
-                optional,
-                is_captured: column.kind() != ValueKind::Unspecified && column.unsupported_reason.is_empty(),
-                schema: kind.schema(&column.name, optional),
-            }
-        });
-        let fields: Vec<_> = fields.collect();
+        let field =
+            |column: &ColumnDefinition| Field::new(options.format, table.dialect(), column, key.contains(&column.name));
+        let fields: Vec<_> = table.columns.iter().map(field).collect();
         let places: HashMap<_, _> =
             fields.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect();
         let key = key.iter().map(|name| places.get(name).copied().ok_or_else(|| key::missing(name)));
@@ -144,18 +130,22 @@ impl<'a> Envelope<'a> {
         }
     }
 
-    pub fn truncate(&self, lcr: &Lcr) -> Result<Message> {
-        Ok(Message { value: Some(self.wrap(lcr, "", "t", None, None)?), ..Default::default() })
+    pub fn truncate(&self, lcr: &Lcr, order: &mut Order) -> Result<Message> {
+        let event = v3::Event { op: "t", before: None, after: None, lcr, row_id: "" };
+        Ok(Message { value: Some(self.wrap(event, order)?), ..Default::default() })
     }
 
     /// `row` has no chunked value.
-    pub fn change(&self, lcr: &Lcr, row: &RowLcr) -> Result<Vec<Step>> {
+    pub fn change(&self, lcr: &Lcr, row: &RowLcr, order: &mut Order) -> Result<Vec<Step>> {
         let (old, mut new) = (self.image(&row.old_values)?, self.image(&row.new_values)?);
-        let message = |key, op, before: Option<&Image<'_>>, after: Option<(&Image<'_>, Absent)>| -> Result<Message> {
-            let before = before.map(|image| self.row(image, Absent::Omitted, true)).transpose()?;
-            let after = after.map(|(image, absent)| self.row(image, absent, false)).transpose()?;
-            Ok(Message { key, value: Some(self.wrap(lcr, &row.row_id, op, before, after)?), header: None })
-        };
+        let mut message =
+            |key, op, before: Option<&Image<'_>>, after: Option<(&Image<'_>, Absent)>| -> Result<Message> {
+                let before = before.filter(|image| op == "d" || self.shows_before_update(image));
+                let before = before.map(|image| self.row(image, Absent::Old)).transpose()?;
+                let after = after.map(|(image, absent)| self.row(image, absent)).transpose()?;
+                let event = v3::Event { op, before, after, lcr, row_id: &row.row_id };
+                Ok(Message { key, value: Some(self.wrap(event, order)?), header: None })
+            };
         let holder = |image: &Image<'_>| self.holder(lcr, row, image);
         let arrive = |message, new: &Image<'_>| {
             holder(new).map(|it| Step { message, movement: Move::Arrives(it), is_vague: false })
@@ -198,6 +188,36 @@ impl<'a> Envelope<'a> {
         })
     }
 
+    fn is_version_3(&self) -> bool {
+        self.options.format == Format::Debezium3
+    }
+
+    /// A reader of Debezium's takes an update's `before` for the whole old row, and retracts it.
+    fn shows_before_update(&self, old: &Image<'_>) -> bool {
+        let is_loggable = |field: &Field| field.is_captured && !field.is_lob && field.id != 0;
+        let is_lacking = |value: &Option<&Value>| matches!(value, None | Some(Value::Unavailable(_)));
+        !self.is_version_3()
+            || !self.fields.iter().zip(old).any(|(field, value)| is_loggable(field) && is_lacking(value))
+    }
+
+    /// `None` if there is no value. Only `--format debezium` lets a value change its field's type.
+    fn encode(&self, field: &Field, value: Option<&Value>, may_be_null: bool) -> Result<Option<(FieldType, Json)>> {
+        match value.and_then(|value| field.kind.encode(value)) {
+            Some((kind, _)) if kind != field.kind && self.is_version_3() => {
+                if may_be_null {
+                    return Ok(Some((field.kind, Json::Null)));
+                }
+                let cause = format!(
+                    "Debezium's type for {:?} cannot hold its value, such as a numeric NaN or an array of arrays",
+                    field.name
+                );
+                Err(stop(Reason::ValueUnusable, cause)
+                    .remedy("Unless the column is in the key, publish null with --unrepresentable-as-null"))
+            }
+            encoded => Ok(encoded),
+        }
+    }
+
     fn holder(&self, lcr: &Lcr, row: &RowLcr, image: &Image<'_>) -> Result<Holder> {
         let spec = self.dialect.spec();
         Ok(match self.is_deferrable {
@@ -235,7 +255,7 @@ impl<'a> Envelope<'a> {
     fn key_struct(&self, image: &Image<'_>) -> Result<Struct<'_>> {
         let mut key = Struct::default();
         for (field, value) in self.key.iter().map(|place| (&self.fields[*place], image[*place])) {
-            let encoded = value.filter(|value| key::is_usable(value)).and_then(|value| field.kind.encode(value));
+            let encoded = self.encode(field, value.filter(|value| key::is_usable(value)), false)?;
             key.add(field, encoded.ok_or_else(|| key::missing(&field.name))?);
         }
         Ok(key)
@@ -250,21 +270,23 @@ impl<'a> Envelope<'a> {
         if self.key.is_empty() { Ok(None) } else { json::key(&self.name, &self.key_struct(image)?).map(Some) }
     }
 
-    fn row(&self, image: &Image<'_>, absent: Absent, is_old: bool) -> Result<Struct<'_>> {
+    fn row(&self, image: &Image<'_>, absent: Absent) -> Result<Struct<'_>> {
         let Options { omit_unlogged, unavailable_as_placeholder: is_allowed, .. } = *self.options;
+        // After a change of key, the tombstone has removed the value that the placeholder would stand for.
+        let is_lost = absent == Absent::Needed && (omit_unlogged || self.is_version_3());
         let mut row = Struct::default();
         for (field, value) in self.fields.iter().zip(image) {
-            if let Some(encoded) = value.and_then(|value| field.kind.encode(value)) {
+            if let Some(encoded) = self.encode(field, *value, self.options.unrepresentable_as_null)? {
                 row.add(field, encoded);
                 continue;
             }
             let name = &field.name;
             match (value, absent, field.kind.placeholder()) {
-                _ if is_old || !field.is_captured => {}
+                _ if !field.is_captured => {}
+                (_, Absent::Old, _) if self.is_version_3() => row.add(field, (field.kind, field.filler())),
+                (_, Absent::Old, _) => {}
                 (None, Absent::Omitted, _) | (None, Absent::Unchanged, None) => {}
-                (None, _, Some(placeholder)) if !omit_unlogged || is_allowed => {
-                    row.add(field, (field.kind, placeholder))
-                }
+                (None, _, Some(placeholder)) if !is_lost || is_allowed => row.add(field, (field.kind, placeholder)),
                 (Some(_), _, Some(placeholder)) if is_allowed => row.add(field, (field.kind, placeholder)),
                 (None, _, placeholder) => {
                     let cause = format!("a row with a new key needs every column, and the log lacks {name:?}");
@@ -288,18 +310,23 @@ impl<'a> Envelope<'a> {
         Ok(row)
     }
 
-    fn wrap(
-        &self,
-        lcr: &Lcr,
-        row_id: &str,
-        op: &str,
-        before: Option<Struct<'_>>,
-        after: Option<Struct<'_>>,
-    ) -> Result<Vec<u8>> {
+    fn wrap(&self, event: v3::Event<'_>, order: &mut Order) -> Result<Vec<u8>> {
+        let prefix = &self.options.prefix.to_string();
+        if self.is_version_3() {
+            let table = v3::Table {
+                prefix,
+                dialect: self.dialect,
+                name: &self.table,
+                schema_name: &self.name,
+                all_fields: &self.all_fields,
+            };
+            return v3::envelope(&table, &event, order);
+        }
+        let v3::Event { op, before, after, lcr, row_id } = event;
         let source = [
             env!("CARGO_PKG_VERSION"),
             &self.dialect.spec().name.to_ascii_lowercase(),
-            &self.options.prefix.to_string(),
+            prefix,
             if lcr.initial_copy { "true" } else { "false" },
             &lcr.source_database,
             &self.table.0,
@@ -314,15 +341,5 @@ impl<'a> Envelope<'a> {
         let commit_ms =
             lcr.commit_time.map(|time| time.seconds.saturating_mul(1000) + i64::from(time.nanos / 1_000_000));
         json::envelope(&self.name, &self.all_fields, &Event { op, before, after, source, commit_ms })
-    }
-}
-
-impl<'a> Struct<'a> {
-    fn add(&mut self, field: &'a Field, (kind, value): (Type, Json)) {
-        self.schemas.push(match kind == field.kind {
-            true => Cow::Borrowed(&field.schema),
-            false => Cow::Owned(kind.schema(&field.name, field.optional)),
-        });
-        self.payload.0.push((&field.name, value));
     }
 }

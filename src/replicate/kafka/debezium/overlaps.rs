@@ -9,7 +9,11 @@ use super::{
 };
 use crate::{
     error::{Class, Error, Reason, Result},
-    replicate::{StreamName, failure::stop, kafka::producer::Message},
+    replicate::{
+        StreamName,
+        failure::stop,
+        kafka::{Format, producer::Message},
+    },
 };
 
 /// Enough for a million keys.
@@ -44,15 +48,15 @@ pub struct Overlaps {
     /// For each ordinary key that a row has taken, the row that its latest message is about.
     shown: Ledger,
     waiting: BTreeMap<StreamName, Waiting>,
-}
-
-impl Default for Overlaps {
-    fn default() -> Self {
-        Self { shown: Ledger::new(LEDGER_BYTES), waiting: BTreeMap::new() }
-    }
+    tombstones_have_headers: bool,
 }
 
 impl Overlaps {
+    pub fn new(format: Format) -> Self {
+        let tombstones_have_headers = format == Format::Debezium3;
+        Self { shown: Ledger::new(LEDGER_BYTES), waiting: BTreeMap::new(), tombstones_have_headers }
+    }
+
     /// What is to be sent now.
     pub fn pass(&mut self, table: &StreamName, position: &str, step: Step) -> Result<Vec<Message>> {
         let Step { message, movement, is_vague } = step;
@@ -74,8 +78,11 @@ impl Overlaps {
                 !is_newcomers
             }
         };
-        let tombstone =
-            matches!(movement, Move::Leaves(_)).then(|| Message { key: Some(key.clone()), ..Default::default() });
+        let tombstone = matches!(movement, Move::Leaves(_)).then(|| Message {
+            key: Some(key.clone()),
+            value: None,
+            header: message.header.clone().filter(|_| self.tombstones_have_headers),
+        });
         Ok([message].into_iter().chain(tombstone).filter(|_| is_due).collect())
     }
 

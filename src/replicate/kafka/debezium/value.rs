@@ -10,7 +10,7 @@ use crate::{
     replicate::kafka::key,
 };
 
-const PLACEHOLDER: &str = "__debezium_unavailable_value";
+pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
@@ -150,11 +150,7 @@ impl Type {
                 let scale = i32::try_from(digits.split_once('.').map_or(0, |(_, fraction)| fraction.len())).ok()?;
                 json!({"scale": scale, "value": unscaled(digits, scale)?})
             }
-            (Self::Float, Value::BinaryFloat(number)) if number.is_finite() => {
-                // It is read as a double and then narrowed, which can miss by a bit from the shortest digits.
-                let short = number.to_string().parse::<f64>().ok().filter(|short| *short as f32 == *number);
-                short.unwrap_or(f64::from(*number)).into()
-            }
+            (Self::Float, Value::BinaryFloat(number)) if number.is_finite() => float(*number),
             (Self::Double, Value::BinaryDouble(number)) if number.is_finite() => (*number).into(),
             (Self::Boolean, Value::Boolean(truth)) => (*truth).into(),
             (Self::Timestamp { digits }, Value::Timestamp(text)) => {
@@ -173,13 +169,19 @@ impl Type {
     }
 }
 
+/// It is read as a double and then narrowed, which can miss by a bit from the shortest digits.
+pub fn float(number: f32) -> Json {
+    let short = number.to_string().parse::<f64>().ok().filter(|short| *short as f32 == number);
+    short.unwrap_or(f64::from(number)).into()
+}
+
 fn since_epoch(time: DateTime, unit_nanos: i128) -> Option<Json> {
     let nanos = time.duration_since(EPOCH).as_nanos();
     i64::try_from(nanos / unit_nanos).ok().filter(|_| nanos % unit_nanos == 0).map(Json::from)
 }
 
 /// The number times 10^`scale`, in two's complement and base 64. `None` unless that is an integer.
-fn unscaled(number: &str, scale: i32) -> Option<String> {
+pub fn unscaled(number: &str, scale: i32) -> Option<String> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: BigInt = format!("{whole}{fraction}").parse().ok()?;
     let shift = scale.checked_sub(i32::try_from(fraction.len()).ok()?)?;
