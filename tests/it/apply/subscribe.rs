@@ -1,6 +1,6 @@
-//! `tailrace subscribe` and the Python example.
+//! `tailrace subscribe` and the examples in Python and Go.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, process::Command};
 
 use serde_json::Value;
 
@@ -125,4 +125,48 @@ fn the_python_example_prints_and_acknowledges() {
     let read = || run(tool("python3").args([&example, setup.server.address(), "shop", "python"])).succeeded().stdout;
     wait_until("the row from Python", || read().contains("{'name': 'v', 'text': 'hello'}"));
     assert!(!read().contains("hello"));
+}
+
+#[test]
+fn the_go_example_applies_each_transaction_once_through_kills() {
+    const STEPS: usize = 600;
+    let mut setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, n int, v text)");
+    let program = setup.server.dir().join("replica");
+    run(tool("buf").arg("generate").current_dir(env!("CARGO_MANIFEST_DIR"))).succeeded();
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/go");
+    run(tool("go").args(["build", "-buildvcs=false", "-o"]).arg(&program).current_dir(example)).succeeded();
+    let file = arg(setup.server.dir().join("replica.db"));
+    let address = setup.server.address().to_owned();
+    let start = || Process::spawn(Command::new(&program).args([&address, "shop", "go", &file]));
+    let query = |sql: &str| {
+        let script = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchone())";
+        run(tool("python3").args(["-c", script, &file, sql])).stdout.trim().to_owned()
+    };
+
+    // The keyless table would take a repeated transaction without an error.
+    let source = setup.source.session();
+    source.sql("CREATE TABLE log (step int); ALTER TABLE log REPLICA IDENTITY FULL");
+    let mut replica = start();
+    for step in 1..=STEPS {
+        source.sql(&format!(
+            "INSERT INTO log SELECT {step} FROM generate_series(1, 20); INSERT INTO t VALUES ({step}, 0, repeat('é', 50));
+             UPDATE t SET n = n + 1 WHERE id = {step} / 2; DELETE FROM t WHERE id = {step} - 7 AND id % 3 = 0"
+        ));
+        if step % 100 == 0 {
+            let applied = || query(r#"SELECT max(step) FROM "public.log""#).parse().unwrap_or(0);
+            wait_until("a part of the rows", || applied() > step - 100 || !replica.is_running());
+            let killed = replica.kill();
+            assert_eq!(killed.status.code(), None, "{}", killed.stderr);
+            replica = start();
+        }
+    }
+    setup.server.kill();
+    setup.server.restart();
+    source.sql("UPDATE t SET v = repeat('x', 5000000) WHERE id = 1; UPDATE t SET id = 0 WHERE id = 1; ALTER TABLE t RENAME TO u");
+    let totals =
+        "SELECT count(*), sum(id * n), sum(length(v)), (SELECT count(*) FROM LOG), (SELECT sum(step) FROM LOG) FROM U";
+    let expected = source.sql(totals).remove(0).replace('|', " ");
+    let totals = totals.replace("LOG", r#""public.log""#).replace("FROM U", r#"FROM "public.u""#);
+    wait_until("the rename", || !query(&totals).is_empty() || !replica.is_running());
+    assert_eq!(query(&totals), expected, "{}", replica.stderr());
 }
