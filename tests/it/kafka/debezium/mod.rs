@@ -114,7 +114,7 @@ fn messages_are_debeziums_field_for_field_but_for_the_listed_differences() {
     assert!(unwrapped.contains(&format!("c {xid}:{lsn} {lsn}")), "{unwrapped:?}");
 }
 
-/// A message as one tree, without what only Tailrace has or what depends on the order of the copied tables.
+/// A message as one tree, without what only Tailrace has, and without orders that mean nothing.
 fn comparable(record: &Record) -> Json {
     let mut headers = record.headers.clone();
     headers.remove("tailrace.position");
@@ -126,6 +126,10 @@ fn comparable(record: &Record) -> Json {
     if let Some(source) = value.pointer_mut("/payload/source") {
         source["sequence"] = source["sequence"].as_str().unwrap().parse().unwrap();
         source["snapshot"] = source["snapshot"].as_str().unwrap().trim_end_matches("_in_data_collection").into();
+    }
+    // Debezium gives an hstore's keys in the order of a hash table.
+    if let Some(pairs) = value.pointer_mut("/payload/after/pairs").filter(|pairs| pairs.is_string()) {
+        *pairs = pairs.as_str().unwrap().parse().unwrap();
     }
     json!({"key": key, "value": value, "headers": headers})
 }
