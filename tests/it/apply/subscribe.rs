@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, process::Command};
 use serde_json::Value;
 
 use super::{replica::Replication, script::*};
-use crate::support::{Process, arg, run, tailrace, tool, wait_until};
+use crate::support::{Process, arg, run, simulate, tailrace, tool, wait_until};
 
 const SUBSCRIBE: [&str; 4] = ["subscribe", "play", "--subscriber", "me"];
 
@@ -115,6 +115,21 @@ fn a_late_subscriber_gets_the_definition_of_each_row_and_whole_values() {
     let copy = ["copier", "--copy", "--join-values", "6MB", "--idle-exit", "0"];
     let copied = run(setup.server.command(&subscribe).args(copy)).succeeded().json_values();
     assert!(copied.iter().any(|lcr| lcr["initialCopy"] == true && length(lcr) == Some(6_000_000)));
+}
+
+#[test]
+fn an_oracle_rename_notice_has_the_name_of_the_definition_that_follows() {
+    let dir = tempfile::tempdir().unwrap();
+    simulate(dir.path(), &["--rows", "2000", "--shape", "ddl", "--ddl-every", "20"]);
+    let mined = run(tailrace().args(["mine", "--dictionary", "dictionary.json", "redo"]).current_dir(&dir));
+    let lcrs = mined.succeeded().json_values();
+    let renames = Vec::from_iter(lcrs.windows(2).filter(|it| it[0]["notice"]["kind"] == "NOTICE_KIND_TABLE_RENAMED"));
+    assert!(!renames.is_empty());
+    for pair in renames {
+        assert_eq!(pair[0]["notice"]["newObjectOwner"], pair[1]["table"]["objectOwner"]);
+        assert_eq!(pair[0]["notice"]["newObjectName"], pair[1]["table"]["objectName"]);
+        assert_ne!(pair[0]["notice"]["newObjectName"], pair[0]["notice"]["objectName"]);
+    }
 }
 
 #[test]
