@@ -40,11 +40,13 @@ func create(tx *sql.Tx, table *pb.TableDefinition) error {
 	statement := "CREATE TABLE " + quote(table.ObjectOwner, table.ObjectName) + " (" + strings.Join(parts, ", ") + ")"
 	var exists bool
 	err := tx.QueryRow(`SELECT count(*) FROM sqlite_schema WHERE sql = ?`, statement).Scan(&exists)
-	if err == nil && !exists {
-		// It fails if the table is there with other columns.
-		_, err = tx.Exec(statement)
+	if err != nil || exists {
+		return err
 	}
-	return err
+	if _, err := tx.Exec(statement); err != nil {
+		return fmt.Errorf("this example does not follow a change of columns: %w", err)
+	}
+	return nil
 }
 
 func heed(tx *sql.Tx, notice *pb.Notice) error {
