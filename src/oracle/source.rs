@@ -72,6 +72,15 @@ impl Oracle {
         Ok(Finder::new(locations, self.identity()?))
     }
 
+    /// Those that the source names; or else those of the snapshot, and any that the database has enabled since.
+    fn enabled_threads(&self, facts: &Facts, finder: &Finder) -> Option<Vec<u16>> {
+        if !self.threads.is_empty() {
+            return Some(self.threads.clone());
+        }
+        let Some(catalog) = finder.catalog() else { return facts.threads.clone() };
+        Some([catalog.threads(), facts.threads.clone().unwrap_or_default()].concat())
+    }
+
     /// No capture of this source reads redo from below this SCN.
     fn oldest_read_scn(&self) -> Result<Scn> {
         Ok(if let Origin::Scn(scn) = self.beginning(self.history.first_scn())?.1 { scn } else { 0 })
@@ -254,7 +263,7 @@ impl Oracle {
         let rebuild_sequences = rebuild_sequences(&finder, self.oldest_read_scn()?);
         let settings = ReaderSettings {
             origin,
-            threads: if self.threads.is_empty() { facts.threads.clone() } else { Some(self.threads.clone()) },
+            threads: self.enabled_threads(&facts, &finder),
             start_scn: run.start_scn,
             delivered_scn: state.last_commit.scn.max(output.delivered_scn()),
             merged: state.merged.clone(),

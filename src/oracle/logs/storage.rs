@@ -41,6 +41,9 @@ pub trait LogStorage: Send + Sync {
 
 /// What the database itself has last said of its logs. No method waits for it.
 pub trait LogCatalog {
+    /// Those that are enabled, and have begun a log.
+    fn threads(&self) -> Vec<u16>;
+
     /// Those to read, besides the ones that the source names.
     fn online_logs(&self) -> Vec<PathBuf>;
 

@@ -182,6 +182,12 @@ impl LogStorage for ListedLogs {
 }
 
 impl LogCatalog for ListedLogs {
+    fn threads(&self) -> Vec<u16> {
+        let mut threads: Vec<u16> = self.listing().online.iter().map(|log| log.thread).collect();
+        threads.dedup();
+        threads
+    }
+
     fn online_logs(&self) -> Vec<PathBuf> {
         self.listing().online_paths.clone()
     }

@@ -88,6 +88,17 @@ fn a_log_that_is_not_archived_yet_is_told_from_one_that_was_deleted_or_is_mispla
 }
 
 #[test]
+fn a_thread_that_was_enabled_after_the_snapshot_is_waited_for() {
+    let mut rig = Rig::finished("--rows 100 --threads 2", json!({"disabled_thread": 2, "unarchived_thread": 2}));
+    rig.create("c", &rig.oracle.url(), &[]);
+    rig.oracle.set("disabled_thread", Value::Null);
+    rig.cli("capture start c");
+    assert_eq!(scn(&rig.wait_for_state("c", "thread 2")["capturedScn"]), 0);
+    rig.oracle.set("unarchived_thread", Value::Null);
+    rig.assert_delivers_all("c");
+}
+
+#[test]
 fn a_log_that_cannot_be_reached_says_how_to_reach_it() {
     let mut rig = Rig::finished("--rows 50", json!({"log_root": "+FRA", "no_directories": true}));
     rig.start("c", &[]);

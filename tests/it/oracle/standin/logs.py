@@ -1,7 +1,8 @@
 """The simulator's logs: in the V$ views, as BFILEs, and through DBMS_DISKGROUP.
 
 In the control file, "log_root" is where the database says that `redo/` and `online/` are; one that starts with + is
-in ASM. "deleted" and "unarchived" list sequences. "no_directories" hides the directory objects.
+in ASM. "deleted" and "unarchived" list sequences. "disabled_thread" and "unarchived_thread" name a thread.
+"no_directories" hides the directory objects.
 """
 
 import itertools
@@ -56,9 +57,9 @@ def name_of(session, log):
 
 @view("v$thread", "thread# enabled")
 def threads(session):
-    return [
-        (int(record.split("|")[1]), "PUBLIC") for record in session.database.records if record.startswith("THREAD|")
-    ]
+    numbers = [int(record.split("|")[1]) for record in session.database.records if record.startswith("THREAD|")]
+    disabled = session.database.control().get("disabled_thread")
+    return [(number, "DISABLED" if number == disabled else "PUBLIC") for number in numbers]
 
 
 @view(
@@ -71,7 +72,7 @@ def archived_logs(session):
         facts = [log.thread, log.sequence, log.resetlogs_id, log.first_scn, log.next_scn]
         if log.sequence in (control.get("deleted") or []) or not log.path.exists():
             yield (recid, None, *facts, 1, log.block_size, "NO", "D")
-        elif log.sequence not in (control.get("unarchived") or []):
+        elif log.sequence not in (control.get("unarchived") or []) and log.thread != control.get("unarchived_thread"):
             blocks = log.path.stat().st_size // log.block_size - 1
             yield (recid, name_of(session, log), *facts, blocks, log.block_size, "NO", "A")
 
