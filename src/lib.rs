@@ -3,6 +3,9 @@
 //! Most of this crate is the `tailrace` program. Other programs use [`client`] to subscribe to a capture, and
 //! [`proto`] for the messages and the generated gRPC clients. Both have types of [`prost`], [`prost_types`] and
 //! [`tonic`] in their signatures, so those crates are re-exported.
+
+// Some of what the modules offer is only for the connection to Oracle.
+#![cfg_attr(not(feature = "oracle-connection"), allow(dead_code))]
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
 #[cfg(not(fuzzing))]

@@ -83,7 +83,6 @@ pub enum Kind {
     File,
     Directory,
     /// Like a directory, but its entries lie elsewhere. It is then the only root.
-    #[cfg_attr(not(feature = "oracle-connection"), allow(dead_code))]
     Listing,
     /// A socket, a pipe or a device.
     Special,
