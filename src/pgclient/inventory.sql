@@ -6,7 +6,7 @@ WITH spaces AS (
   SELECT classid, objid FROM pg_depend WHERE deptype = 'e'
 ), tables AS (
   -- A partition is listed under its root, as its rows are.
-  SELECT c.oid, c.relispartition, c.relpartbound, c.relacl, c.relowner, c.relrowsecurity, s.owner,
+  SELECT c.oid, c.relispartition, c.relpartbound, c.relacl, c.relowner, c.relrowsecurity, c.relpersistence, s.owner,
     root.relname::text AS root,
     CASE WHEN c.relispartition THEN format('ON %s ', c.oid::regclass) ELSE '' END AS place
   FROM pg_class c
@@ -26,6 +26,19 @@ WITH spaces AS (
   SELECT 'partition', owner, root, oid::regclass::text, pg_get_expr(relpartbound, oid)
   FROM tables WHERE relispartition
   UNION ALL
+  SELECT 'parent', owner, root, inhparent::regclass::text, ''
+  FROM tables JOIN pg_inherits ON inhrelid = oid WHERE NOT relispartition
+  UNION ALL
+  -- A superuser's table is no application's own.
+  SELECT 'owner', owner, root, rolname::text, ''
+  FROM tables JOIN pg_roles r ON r.oid = relowner WHERE NOT relispartition AND NOT rolsuper
+  UNION ALL
+  SELECT DISTINCT 'unlogged', owner, root, '', '' FROM tables WHERE relpersistence = 'u'
+  UNION ALL
+  SELECT 'row security', owner, root, '', '' FROM tables WHERE relrowsecurity AND NOT relispartition
+  UNION ALL
+  SELECT 'rule', owner, root, rulename::text, place FROM tables t JOIN pg_rewrite ON ev_class = t.oid
+  UNION ALL
   SELECT part.kind, t.owner, t.root, a.attname::text, part.definition
   FROM tables t
     JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -33,8 +46,12 @@ WITH spaces AS (
     LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
     LEFT JOIN sequences q ON (q.refobjid, q.refobjsubid) = (a.attrelid, a.attnum),
     LATERAL (VALUES
-      ('column', CASE y.typtype WHEN 'd' THEN format_type(y.typbasetype, y.typtypmod)
-                                ELSE format_type(a.atttypid, a.atttypmod) END),
+      ('column', CASE y.typtype WHEN 'd' THEN (
+        WITH RECURSIVE under(oid, modifier) AS (
+          SELECT y.typbasetype, y.typtypmod
+          UNION ALL SELECT typbasetype, typtypmod FROM under JOIN pg_type USING (oid) WHERE typtype = 'd')
+        SELECT format_type(oid, modifier) FROM under JOIN pg_type USING (oid) WHERE typtype <> 'd')
+        ELSE format_type(a.atttypid, a.atttypmod) END),
       ('domain', CASE y.typtype WHEN 'd' THEN format_type(a.atttypid, NULL) END),
       ('not null', CASE WHEN a.attnotnull THEN '' END),
       (CASE a.attgenerated WHEN '' THEN 'default' ELSE 'generation' END, pg_get_expr(d.adbin, d.adrelid)),

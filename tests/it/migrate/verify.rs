@@ -171,3 +171,27 @@ fn what_differs_in_the_schema_is_named() {
     );
     assert!(!found.stdout.contains("of public.b"), "{}", found.stdout);
 }
+
+#[test]
+fn what_would_surprise_the_application_after_a_cutover_is_named() {
+    let rig = Replication::start(
+        "CREATE ROLE app; CREATE DOMAIN short AS varchar(5); CREATE DOMAIN code AS short;
+         CREATE TABLE parent (id int PRIMARY KEY, code code); CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent);
+         CREATE RULE keep AS ON DELETE TO child DO INSTEAD NOTHING;
+         ALTER TABLE parent OWNER TO app, ENABLE ROW LEVEL SECURITY",
+    );
+    let _apply = rig.start_apply();
+    rig.source.sql("CREATE UNLOGGED TABLE cache (id int PRIMARY KEY)");
+    let found = rig.against_replica("cutover", &[]).succeeded();
+    assert_has_lines(
+        &found,
+        &[
+            "schema: parent public.parent of public.child is missing",
+            "note: owner app of public.parent is missing",
+            "note: row security of public.parent is missing",
+            "note: rule keep of public.child is missing",
+            "note: public.cache is unlogged in the source",
+        ],
+    );
+    assert!(!found.stdout.contains("column code"), "{}", found.stdout);
+}

@@ -16,8 +16,23 @@ use crate::{
 const MOST_ATTEMPTS: u32 = 3;
 
 /// What apply never creates. A destination can have good reasons to lack it.
-const OPTIONAL_KINDS: [&str; 9] =
-    ["view", "materialized view", "function", "trigger", "policy", "grant", "extension", "domain", "sequence"];
+const OPTIONAL_KINDS: [&str; 12] = [
+    "view",
+    "materialized view",
+    "function",
+    "trigger",
+    "rule",
+    "policy",
+    "row security",
+    "grant",
+    "owner",
+    "extension",
+    "domain",
+    "sequence",
+];
+/// What is not worth a note where only the destination has it.
+const UNREMARKABLE_KINDS: [&str; 4] = ["table", "grant", "owner", UNLOGGED];
+const UNLOGGED: &str = "unlogged";
 /// What makes the destination refuse a row that the source would take.
 const RESTRICTING_KINDS: [&str; 3] = ["constraint", "not null", "generation"];
 /// What is the same thing under another name.
@@ -97,6 +112,12 @@ fn differences(source: &[InventoryItem], destination: &[InventoryItem]) -> Vec<S
     let mut differences = Vec::new();
     for (key, item) in &wanted {
         let message = match (found.get(key), &item.definition) {
+            _ if item.kind == UNLOGGED => {
+                let table = TableName { schema: item.object_owner.clone(), table: item.table.clone() };
+                let message = format!("{table} is unlogged in the source, so its changes are not replicated");
+                differences.push(SchemaDifference { message, is_note: true });
+                continue;
+            }
             // What is missing is named once, and not with each of its parts.
             (None, _) if wholes(item).iter().any(|whole| !found.contains_key(whole)) => continue,
             (None, _) => format!("{} is missing{}", label(item), detail(item)),
@@ -112,7 +133,7 @@ fn differences(source: &[InventoryItem], destination: &[InventoryItem]) -> Vec<S
         wanted.iter().filter(|(_, item)| item.definition.is_some()).map(|(key, _)| key).collect();
     for (key, item) in &found {
         let is_in_scope = !item.table.is_empty() && wholes(item).iter().all(|whole| described.contains(whole));
-        if is_in_scope && item.kind != "table" && item.kind != "grant" && !wanted.contains_key(key) {
+        if is_in_scope && !UNREMARKABLE_KINDS.contains(&item.kind.as_str()) && !wanted.contains_key(key) {
             let is_unique_index = item.kind == "index" && item.definition().contains("UNIQUE USING");
             let is_note = !RESTRICTING_KINDS.contains(&item.kind.as_str()) && !is_unique_index;
             let message = format!("{} is not in the source{}", label(item), detail(item));
@@ -166,6 +187,7 @@ fn label(item: &InventoryItem) -> String {
     match (table.as_str(), name.as_str()) {
         ("", "") => format!("the set of {kind}"),
         ("", _) => format!("{kind} {object_owner}.{name}"),
+        (_, "") if kind != "table" => format!("{kind} of {table_name}"),
         (_, "") => format!("{kind} {table_name}"),
         _ if COLUMN_KINDS.contains(&kind.as_str()) => format!("{kind} of {table_name}.{name}"),
         _ => format!("{kind} {name} of {table_name}"),
