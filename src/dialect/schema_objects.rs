@@ -15,6 +15,9 @@ pub const SHARED: u64 = 0;
 const SEQUENCE_OPTIONS: &str = "format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s CACHE %s %s', seqincrement, \
     seqmin, seqmax, seqstart, seqcache, CASE WHEN seqcycle THEN 'CYCLE' ELSE 'NO CYCLE' END)";
 
+/// What `format_type` prints. It reads the catalog as it is now, and not in the query's snapshot.
+const DROPPED_TYPE: &str = "???";
+
 /// Its parameters are the oids of tables, types and sequences. Each row is one text for [`parse`].
 pub fn query() -> String {
     include_str!("schema_objects.sql")
@@ -45,12 +48,15 @@ struct Row {
 }
 
 /// The objects by their table's oid, or under [`SHARED`]. Fails for an object that was dropped during the query,
-/// whose definition is then null.
+/// whose definition is then null, and for one whose type was.
 pub fn parse<'a>(rows: impl Iterator<Item = &'a str>) -> serde_json::Result<HashMap<u64, Vec<SchemaObject>>> {
     let table_name = |(object_owner, object_name)| TableName { object_owner, object_name };
     let mut objects: HashMap<_, Vec<_>> = HashMap::new();
     for text in rows {
         let row: Row = serde_json::from_str(text)?;
+        if row.needed_types.iter().any(|name| name == DROPPED_TYPE) {
+            return Err(serde::de::Error::custom("a type has been dropped"));
+        }
         let kind = SchemaObjectKind::from_str_name(&format!("SCHEMA_OBJECT_KIND_{}", row.kind));
         objects.entry(row.root).or_default().push(SchemaObject {
             kind: kind.unwrap_or_default().into(),
@@ -73,4 +79,17 @@ pub fn parse<'a>(rows: impl Iterator<Item = &'a str>) -> serde_json::Result<Hash
         });
     }
     Ok(objects)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_dropped_during_the_query_fails_it() {
+        let parses = |row: &str| parse([row].into_iter()).is_ok();
+        assert!(parses(r#"{"definition": "public.a", "needed_types": ["public.a"]}"#));
+        assert!(!parses(r#"{"definition": "???", "needed_types": ["???"]}"#));
+        assert!(!parses(r#"{"definition": null}"#));
+    }
 }
