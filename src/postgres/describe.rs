@@ -31,6 +31,13 @@ const NAMES: &str = "
       WHERE typtype IN ('d', 'e', 'r') OR typrelid IN (SELECT oid FROM pg_class WHERE relkind = 'c')
     ) o(kind, oid, namespace, name) JOIN pg_namespace n ON n.oid = namespace WHERE o.oid >= 16384";
 
+/// DDL on a table reaches those that inherit from it, without naming them.
+const WITH_HEIRS: &str = "oid IN (
+    WITH RECURSIVE tree(oid) AS (
+      SELECT oid FROM pg_class WHERE oid::int8 = ANY ({ids})
+      UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid)
+    TABLE tree)";
+
 /// Printing an expression takes a lock on its table for an instant, and we do not queue for one.
 const LOCKED: &str = "
     SELECT coalesce(pg_partition_root(relation)::oid, relation) FROM pg_locks
@@ -64,7 +71,7 @@ fn attempt(
     connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
 
     let wanted =
-        if object_ids.is_empty() { "true".to_owned() } else { format!("oid::int8 = ANY ({})", array(object_ids)) };
+        if object_ids.is_empty() { "true".to_owned() } else { WITH_HEIRS.replace("{ids}", &array(object_ids)) };
     let (mut tables, mut types, mut sequences) = (Vec::new(), Vec::new(), Vec::new());
     for row in connection.query(&NAMES.replace("{wanted}", &wanted))? {
         let list = match row.text(0) {

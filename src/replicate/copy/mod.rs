@@ -204,8 +204,11 @@ impl<'a> Copier<'a> {
                     commit(destination).await?;
                 }
                 (Err(error), _) if !is_not_found(&error) => return Err(error.into()),
-                (Err(error), [name]) => {
-                    tracing::warn!("{} is not copied for now: {error}", destination.label(name));
+                (Err(_), [name]) => {
+                    let table = destination.label(name);
+                    tracing::warn!(
+                        "{table} is not copied for now: it has been dropped or renamed, or has lost its rule"
+                    );
                     self.missing.insert(name.clone());
                 }
                 (Err(_), _) => groups.extend(group.chunks(group.len().div_ceil(2))),

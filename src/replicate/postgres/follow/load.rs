@@ -145,7 +145,7 @@ impl Applier<'_> {
         let mut reconciler = self.reconciler(TableName::of(definition), description, Record::default()).await?;
         reconciler.is_final = true;
         reconciler.create_table(definition).await?;
-        reconciler.shape_empty_table(definition).await?;
+        reconciler.shape_empty_table(definition, false).await?;
         reconciler.finish(false).await.map(drop)
     }
 
@@ -161,6 +161,7 @@ impl Applier<'_> {
         }
         let (journal, table) = (self.journal(), TableName::of(new));
         let description = self.copy_description(new).await?;
+        let has_misfits = self.options.copy_descriptions.misfit_count.get() > 0;
         let record = journal.read(&mut self.database, new.object_id).await?.unwrap_or_default();
         let mut reconciler = self.reconciler(table.clone(), &description, record).await?;
         // Its columns still have their old names.
@@ -192,7 +193,7 @@ impl Applier<'_> {
                 dependents.restore(reconciler.database, views).await?;
             }
         }
-        reconciler.shape_empty_table(new).await?;
+        reconciler.shape_empty_table(new, has_misfits).await?;
         reconciler.finish(false).await.map(drop)
     }
 
@@ -312,13 +313,17 @@ impl Reconciler<'_> {
         self.read_destination().await
     }
 
-    async fn shape_empty_table(&mut self, definition: &TableDefinition) -> Result<()> {
+    async fn shape_empty_table(&mut self, definition: &TableDefinition, has_misfits: bool) -> Result<()> {
         self.relax(definition).await?;
         self.follow_partitions().await?;
         self.follow_columns(definition).await?;
-        // The source's older rows need not pass these.
-        let is_unchecked =
-            |it: &&SchemaObject| it.definition.starts_with("CHECK") && it.definition.ends_with(" NOT VALID");
+        // The source's older rows need not pass one that is NOT VALID, nor one that reads the clock, the time zone or the
+        // user. Each is added again after the rows, or else listed.
+        let is_unchecked = |it: &&SchemaObject| {
+            it.kind() == Kind::Constraint
+                && it.definition.starts_with("CHECK")
+                && (has_misfits || it.definition.ends_with(" NOT VALID"))
+        };
         let unchecked: Vec<_> = self.source.objects.iter().filter(is_unchecked).collect();
         for check in unchecked.into_iter().filter(|check| trust::own_refusal(check).is_none()) {
             self.remove(check).await?;

@@ -43,11 +43,16 @@ type Tables = HashMap<u64, Known>;
 
 impl Applier<'_> {
     pub(in super::super) async fn relax_marked(&mut self) -> Result<()> {
-        if self.follower.marked.is_empty() {
-            return Ok(());
+        // A table's description can mark those that inherit from it.
+        while !self.follower.marked.is_empty() {
+            let marked = std::mem::take(&mut self.follower.marked);
+            self.relax_tables(marked).await?;
         }
+        Ok(())
+    }
+
+    async fn relax_tables(&mut self, marked: HashSet<u64>) -> Result<()> {
         self.write_pending().await?;
-        let marked = std::mem::take(&mut self.follower.marked);
         let tables = self.known_tables(|object_id| marked.contains(&object_id));
         self.describe_missing(marked.iter().copied(), &tables).await?;
         if marked.contains(&SHARED) {
@@ -308,6 +313,14 @@ impl Applier<'_> {
         };
         self.relax_shared(&answer.shared).await?;
         let overview = answer.shared.overview.clone();
+        if !missing.contains(&SHARED) {
+            // What comes unasked inherits from what was asked for, and so has had its DDL.
+            let heirs = answer.tables.keys().chain(&overview.locked_object_ids).filter(|id| !missing.contains(id));
+            for heir in heirs {
+                self.follower.descriptions.remove(heir);
+                self.follower.marked.insert(*heir);
+            }
+        }
         for locked in &overview.locked_object_ids {
             if missing.remove(locked) {
                 self.follower.retry_time = Some(Instant::now() + PAUSE_FOR_LOCK);

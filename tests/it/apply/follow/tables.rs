@@ -87,3 +87,45 @@ fn a_table_that_ddl_has_locked_does_not_hold_up_the_others() {
     migration.sql("COMMIT");
     setup.converge(&mut apply);
 }
+
+#[test]
+fn a_check_that_holds_only_in_the_writers_session_is_listed_and_the_rows_arrive() {
+    let setup = Migration::start(
+        "CREATE TABLE t (id int PRIMARY KEY CHECK (id > 0), at timestamptz, day date, CONSTRAINT local CHECK (at::date = day))",
+    );
+    let mut apply = setup.spawn();
+    setup.converge(&mut apply);
+    for id in [1, 2] {
+        setup.source.sql(&format!(
+            "SET TimeZone = 'Asia/Tokyo'; INSERT INTO t VALUES ({id}, '2024-01-01 23:00Z', '2024-01-02')"
+        ));
+        setup.settle(&mut apply);
+    }
+    assert_eq!(setup.destination.sql("SELECT count(*) FROM t"), ["2"]);
+    let checks = "SELECT conname FROM pg_constraint WHERE conrelid = 't'::regclass AND contype = 'c'";
+    assert_eq!(setup.destination.sql(checks), ["t_id_check"]);
+    assert!(setup.unfollowed().concat().contains("local"), "{}", apply.stderr());
+}
+
+#[test]
+fn ddl_on_a_table_reaches_those_that_inherit_from_it() {
+    for is_dumped in [false, true] {
+        let setup = Migration::start(
+            "CREATE TABLE a (id int PRIMARY KEY, v int CONSTRAINT small CHECK (v < 10));
+             CREATE TABLE b (PRIMARY KEY (id)) INHERITS (a); CREATE TABLE c (PRIMARY KEY (id)) INHERITS (b)",
+        );
+        if is_dumped {
+            setup.dump_schema();
+        }
+        let mut apply = setup.spawn();
+        setup.converge(&mut apply);
+        for statement in [
+            "ALTER TABLE a ADD CONSTRAINT positive CHECK (v > 0), ALTER v SET DEFAULT 50",
+            "ALTER TABLE a DROP CONSTRAINT small",
+        ] {
+            setup.source.sql(statement);
+            setup.converge(&mut apply);
+        }
+        assert_eq!(setup.unfollowed(), [""; 0]);
+    }
+}
