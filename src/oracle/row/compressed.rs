@@ -4,7 +4,7 @@
 use super::change::{Cell, stored};
 use crate::{
     lcr::{field::column, wire},
-    oracle::{dictionary::Table, value::ValueType},
+    oracle::dictionary::Table,
 };
 
 /// First bytes of a compressed row's entries. Those below `SHORT` are symbols.
@@ -39,7 +39,7 @@ fn length_as_compressed(entries: &[u8], count: usize) -> Option<usize> {
 fn fit(cells: &[Cell<'_>], table: &Table) -> bool {
     let is_valid = |cell: &Cell<'_>| match stored(table, cell.column).map(|column| &column.value_type) {
         None => false,
-        Some(ValueType::Lob(_) | ValueType::Unsupported) => true,
+        Some(value_type) if !value_type.is_scalar() => true,
         Some(value_type) => {
             let mut field = Vec::new();
             let is_written = cell.value.is_empty() || value_type.write(cell.value, &mut field).is_ok();
