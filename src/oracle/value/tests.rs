@@ -97,6 +97,22 @@ fn values_that_oracle_stored_read_as_it_meant_them() {
 }
 
 #[test]
+fn a_document_beyond_its_limits_or_of_an_unknown_form_is_refused() {
+    assert_eq!(Document::Json.text(&vec![0; MAX_DOCUMENT_BYTES as usize + 1]), Err(DOCUMENT_TOO_LARGE));
+    for (stored, words) in [
+        ("DB 00 0000 04 00010000", "65,535"),
+        ("DB 03 0000 04 00000001 01", "not known"),
+        ("DB 00 0040 04 00000001 01", "not known"),
+        ("DB 00 0000 06 00000001 01", "not known"),
+        ("DB 00 0000 04 00000001 0102", "header states"),
+        ("DB 02 0020 04 00000008 0001 00000008 01", "indexes"),
+    ] {
+        let flaw = Document::Vector.text(&hex::decode(stored.replace(' ', "")).unwrap()).unwrap_err();
+        assert!(flaw.0.contains(words), "{stored}: {flaw:?}");
+    }
+}
+
+#[test]
 fn numbers_of_every_exponent_and_length_are_exact() {
     let mut random = fastrand::Rng::with_seed(2);
     for (exponent, length) in (-65..=62).flat_map(|exponent| (1..=20).map(move |length| (exponent, length))) {
