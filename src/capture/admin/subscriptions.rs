@@ -6,7 +6,7 @@ use crate::{
     capture::{handle::Capture, state::Durable, subscribers::Stream},
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    proto::{Instantiation, PreparationState, SubscribeRequest, Subscriber},
+    proto::{Instantiation, PreparationState, SubscribeRequest, Subscriber, TableDefinition},
 };
 
 pub fn create_subscriber(capture: &Capture, name: &str, instantiations: Vec<Instantiation>) -> Result<Subscriber> {
@@ -37,9 +37,32 @@ pub fn subscribe(capture: &Arc<Capture>, request: &SubscribeRequest) -> Result<S
     let mut stream = subscribers.subscribe(request)?;
     stream.source = Some(capture.source.capabilities());
     let capture = Arc::downgrade(capture);
-    let is_preparing = move || capture.upgrade().is_some_and(|it| it.durable().preparations.pending().next().is_some());
-    stream.watch_prepares(Box::new(is_preparing));
+    stream.use_dictionary(Box::new(move |name, scn| {
+        let capture = capture.upgrade().ok_or_else(Error::stopped)?;
+        definition_as_of(&capture, name, scn)
+    }));
     Ok(stream)
+}
+
+/// The table that the present rules give `stream_name`.
+fn definition_as_of(capture: &Capture, stream_name: (&str, &str), scn: Scn) -> Result<Option<TableDefinition>> {
+    let (owner, name) = stream_name;
+    let durable = capture.durable();
+    // The dictionary is stored with checkpoints, so until the next one it may lack DDL.
+    if durable.checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.scanned_scn < scn) {
+        let cause = format!("the definition of {owner:?}.{name:?} is not known until the capture's next checkpoint");
+        return Err(Error::new(Class::Unavailable, Reason::TableUndefined, cause).remedy("Subscribe again"));
+    }
+    let catalog = match capture.source()?.catalog(Some(scn)) {
+        Err(error) if error.reason() == Reason::BeforeFirstDictionary => return Ok(None),
+        catalog => catalog?,
+    };
+    // Most tables keep their names, which spares a search.
+    let mut tables = catalog.table(owner, name).into_iter().chain(catalog.tables());
+    Ok(tables.find_map(|table| {
+        let plan = durable.rules.compiled().plan(&table);
+        (plan.captures() && plan.stream_name() == stream_name).then(|| plan.definition(&table))
+    }))
 }
 
 /// Checks each captured table for which one of `new` is the most specific of `all`.

@@ -1,5 +1,6 @@
 //! `with_definitions`: puts a table's definition in front of a row whose reader has not had it in this stream.
 
+use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -9,26 +10,28 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{
-        Position,
+        Position, Scn,
         field::{RUN_LCR, lcr as field},
         wire::{self, Content, Malformed},
     },
+    proto::TableDefinition,
 };
 
-/// Says whether a prepare has yet to send its definitions.
-pub type IsPreparing = Box<dyn Fn() -> bool + Send + Sync>;
+/// Finds a table, by its schema and name in the stream, in the source's dictionary as of an SCN.
+pub type LookUp = Box<dyn Fn((&str, &str), Scn) -> Result<Option<TableDefinition>> + Send + Sync>;
 
 pub struct Definer {
     /// For each table, the place in the queue of the last definition sent.
     sent: FxHashMap<Vec<u8>, Vec<u8>>,
     /// The position of the last LCR that the subscriber has.
     last: Vec<u8>,
-    pub is_preparing: IsPreparing,
+    /// For a row that no definition in the stream is known to fit.
+    pub look_up: LookUp,
 }
 
 impl Definer {
     pub fn new(after: &Position) -> Self {
-        Self { sent: FxHashMap::default(), last: after.as_bytes().to_vec(), is_preparing: Box::new(|| false) }
+        Self { sent: FxHashMap::default(), last: after.as_bytes().to_vec(), look_up: Box::new(|_, _| Ok(None)) }
     }
 
     /// Appends `run`, which `definitions` has scanned, to `out`. After a failure, `out` has all that precedes it.
@@ -55,25 +58,37 @@ impl Definer {
     ) -> Result<()> {
         let key = table_key(table);
         let sent = self.sent.get(&key).map(Vec::as_slice);
-        let place = match definitions.in_force(&key, row.position)? {
-            Some(place) if sent == Some(place) => return Ok(()),
-            Some(place) => place.to_vec(),
-            None if sent.is_some() => return Ok(()),
-            None => {
-                // Asked first, because a prepare ends only once its definitions are in the queue.
-                let is_preparing = (self.is_preparing)();
-                definitions.scan(u64::MAX)?;
-                let later = definitions.in_force(&key, row.position)?;
-                later.ok_or_else(|| undefined(table, row, is_preparing))?.to_vec()
-            }
-        };
+        let place = definitions.in_force(&key, row.position)?;
+        if sent.is_some() && (place.is_none() || place == sent) {
+            return Ok(());
+        }
         let position = Position::parse(row.position).unwrap_or_default().predecessor();
         // There is no room if the stream resumes after this very definition, or between the pieces of a value.
-        if position.as_bytes() > self.last.as_slice() {
-            put_definition(out, &position, row, &definitions.read(&place)?)?;
-            self.sent.insert(key, place);
+        if position.as_bytes() <= self.last.as_slice() {
+            return Ok(());
         }
-        Ok(())
+        if place.is_none() {
+            // A later prepare may have sent it.
+            definitions.scan(u64::MAX)?;
+        }
+        let (place, definition) = match definitions.in_force(&key, row.position)?.map(<[u8]>::to_vec) {
+            Some(place) => (place.clone(), definitions.read(&place)?),
+            None => (row.position.to_vec(), self.find_in_dictionary(table, row)?.encode_to_vec()),
+        };
+        self.sent.insert(key, place);
+        put_definition(out, &position, row, &definition)
+    }
+
+    /// DDL that precedes the row in its own transaction would have sent a definition, so the SCN before the commit fits.
+    fn find_in_dictionary(&self, (owner, name): Names<'_>, row: &LcrHeader<'_>) -> Result<TableDefinition> {
+        let [owner, name, position] = [owner, name, row.position].map(String::from_utf8_lossy);
+        (self.look_up)((&owner, &name), row.commit_scn.saturating_sub(1))?.ok_or_else(|| {
+            let cause = format!("no definition of {owner:?}.{name:?} is known for the row at position {position}");
+            Error::new(Class::FailedPrecondition, Reason::TableUndefined, cause).remedy(
+                "Run `tailrace prepare`, which sends it again. If the table or its rules have changed since that row, \
+                 read past it without with_definitions",
+            )
+        })
     }
 }
 
@@ -93,17 +108,4 @@ fn put_definition(out: &mut Vec<u8>, position: &Position, row: &LcrHeader<'_>, d
     wire::put_bytes(&mut lcr, filter::TABLE, definition);
     wire::put_bytes(out, RUN_LCR, &lcr);
     Ok(())
-}
-
-fn undefined((owner, name): Names<'_>, row: &LcrHeader<'_>, is_preparing: bool) -> Error {
-    let [owner, name, position] = [owner, name, row.position].map(String::from_utf8_lossy);
-    let cause = format!("the stream has no definition of {owner:?}.{name:?} for the row at position {position}");
-    if is_preparing {
-        return Error::new(Class::Unavailable, Reason::PreparePending, cause)
-            .remedy("Subscribe again. `tailrace prepare --list` shows what the definition waits for");
-    }
-    Error::new(Class::FailedPrecondition, Reason::TableUndefined, cause).remedy(
-        "Run `tailrace prepare`, which sends it again. If DDL has changed the table since that row, read up to the DDL \
-         without with_definitions",
-    )
 }

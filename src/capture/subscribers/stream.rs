@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     Connection, RunState, Subscribers,
-    definer::{Definer, IsPreparing},
+    definer::{Definer, LookUp},
     filter::{Filter, Instantiations},
     hold,
     joiner::Joiner,
@@ -134,10 +134,10 @@ impl Subscribers {
 }
 
 impl Stream {
-    /// Lets the stream tell a definition that is late from one that will never come.
-    pub fn watch_prepares(&mut self, is_preparing: IsPreparing) {
+    /// Gives `with_definitions` the source's dictionary to fall back on.
+    pub fn use_dictionary(&mut self, look_up: LookUp) {
         if let Some(definer) = self.reader.as_mut().and_then(|reader| reader.definer.as_mut()) {
-            definer.is_preparing = is_preparing;
+            definer.look_up = look_up;
         }
     }
 

@@ -1,11 +1,19 @@
 //! `tailrace subscribe` and the examples in Python and Go.
 
-use std::{collections::BTreeSet, process::Command};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::PathBuf,
+    process::Command,
+};
 
 use serde_json::Value;
 
 use super::{replica::Replication, script::*};
-use crate::support::{Process, arg, run, simulate, tailrace, tool, wait_until};
+use crate::{
+    stream::rig::files,
+    support::{Process, Server, arg, run, simulate, tailrace, tool, wait_until},
+};
 
 const SUBSCRIBE: [&str; 4] = ["subscribe", "play", "--subscriber", "me"];
 
@@ -130,6 +138,56 @@ fn an_oracle_rename_notice_has_the_name_of_the_definition_that_follows() {
         assert_eq!(pair[0]["notice"]["newObjectName"], pair[1]["table"]["objectName"]);
         assert_ne!(pair[0]["notice"]["newObjectName"], pair[0]["notice"]["objectName"]);
     }
+}
+
+#[test]
+fn rows_that_come_before_their_prepare_get_a_definition_too() {
+    let server = Server::start();
+    let (case, archive) = (server.dir().join("case"), server.dir().join("archive"));
+    simulate(&case, &["--rows", "3000", "--log-size", "128KiB", "--shape", "ddl"]);
+    let mut logs = files(&case.join("redo"));
+    logs.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+    let archive_logs = |logs: &[PathBuf]| {
+        logs.iter().for_each(|log| fs::rename(log, archive.join(log.file_name().unwrap())).unwrap());
+    };
+    fs::create_dir(&archive).unwrap();
+    archive_logs(&logs[..3]);
+    let dictionary = arg(case.join("dictionary.json"));
+    server.cli(&["capture", "create", "c", "--dictionary", &dictionary, "--archive-dir", &arg(&archive)]);
+    server.cli(&["capture", "start", "c"]);
+    wait_until("the first three logs", || {
+        let shown = server.grpcurl("tailrace.v1.CaptureService/GetCapture", r#"{"name":"c"}"#).json();
+        let progress = &shown["capture"]["progress"];
+        progress["caughtUp"] == true && progress["threads"][0]["sequence"] == 4
+    });
+    server.cli(&["rule", "add", "c", "--schema", "app"]);
+    archive_logs(&logs[3..]);
+
+    // The rows, and how many of them have a column that their reader has no definition of.
+    let read = |flags: &[&str]| {
+        let subscribe = ["subscribe", "c", "--subscriber", "me", "--no-ack", "--idle-exit", "0"];
+        let lcrs = server.cli(&[&subscribe, flags].concat()).json_values();
+        let names = |columns: &Value| {
+            BTreeSet::from_iter(columns.as_array().into_iter().flatten().map(|column| column["name"].to_string()))
+        };
+        let mut tables = HashMap::new();
+        let (mut rows, mut undefined) = (0, 0);
+        for lcr in &lcrs {
+            if let Some(table) = lcr.get("table") {
+                tables.insert(table["objectName"].clone(), names(&table["columns"]));
+            } else if let Some(row) = lcr.get("row") {
+                let defined = tables.get(&row["objectName"]);
+                rows += 1;
+                undefined +=
+                    usize::from(!defined.is_some_and(|defined| defined.is_superset(&names(&row["newValues"]))));
+            }
+        }
+        (rows, undefined)
+    };
+    wait_until("the rows", || read(&[]).0 > 2000);
+    assert!(read(&[]).1 > 0);
+    let (rows, undefined) = read(&["--with-definitions"]);
+    assert!(rows > 2000 && undefined == 0, "{undefined} of {rows}");
 }
 
 #[test]

@@ -3,5 +3,5 @@
 mod crashes;
 mod delivery;
 mod load;
-mod rig;
+pub mod rig;
 mod subscribers;
