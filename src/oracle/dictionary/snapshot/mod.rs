@@ -26,7 +26,7 @@ use crate::{
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// Far above the longest record, which is a checkpoint's list of users.
-const MAX_RECORD_BYTES: usize = 4 << 20;
+const MAX_RECORD_BYTES: usize = 32 << 20;
 
 pub struct Snapshot {
     pub facts: Facts,

@@ -140,8 +140,8 @@ fn a_record_that_never_ends_is_refused_in_either_format_and_encoding() {
         (br#"{"sys-obj": [{"name": ""#, b'x'),
     ];
     for (start, filler) in starts {
-        let file = [start, &vec![filler; 9 << 20]].concat();
-        assert!(refusal(file).contains("a line or record of over 4.0 MiB"), "{start:?}");
+        let file = [start, &vec![filler; 65 << 20]].concat();
+        assert!(refusal(file).contains("a line or record of over 32.0 MiB"), "{start:?}");
     }
 }
 
