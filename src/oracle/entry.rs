@@ -56,8 +56,8 @@ pub enum Kind {
     Encrypted,
     /// The undo of a row change whose redo stands apart from it, as with in-memory undo.
     Unpaired,
-    /// A change to an index-organized table's index.
-    Refused,
+    /// Undo and redo of a row of an index-organized table.
+    IndexRow,
     /// Undo and redo of a LOB index or SecureFile change.
     LobChange,
     /// LOB data or a LOB marker, which have no undo.
@@ -69,13 +69,13 @@ pub enum Kind {
 
 const KINDS: [Kind; 11] = {
     use Kind::*;
-    [Ready, Marker, Piece, Fragment, Encrypted, Unpaired, Refused, LobChange, LobData, Image, Ddl]
+    [Ready, Marker, Piece, Fragment, Encrypted, Unpaired, IndexRow, LobChange, LobData, Image, Ddl]
 };
 
 impl Kind {
     /// Oracle reverses each of these with a record of its own. The others go with the row change before them.
     fn is_row_change(self) -> bool {
-        matches!(self, Self::Ready | Self::Marker | Self::Piece | Self::Encrypted | Self::Unpaired | Self::Refused)
+        matches!(self, Self::Ready | Self::Marker | Self::Piece | Self::Encrypted | Self::Unpaired | Self::IndexRow)
     }
 }
 
@@ -99,6 +99,8 @@ pub struct Reversal {
     pub target: Target,
     /// As opposed to a change to a LOB's data or index.
     pub is_row: bool,
+    /// It is a change to an index, which has a row only if its table is index-organized.
+    pub is_index_row: bool,
     /// It changes no block, as when it undoes an 11.16 or an undo without redo. It can undo nothing else.
     pub is_bare: bool,
 }
@@ -251,6 +253,22 @@ impl Walk {
     /// The next entry and its offset.
     #[inline]
     pub fn next<'a>(&'a mut self, scratch: &Scratch, spool: &'a Spool) -> Result<Option<(u64, Entry<'a>)>> {
+        self.take(scratch, spool, WINDOW_BYTES)
+    }
+
+    /// The entry that starts at an offset, in any order.
+    pub fn entry_at<'a>(&'a mut self, scratch: &Scratch, spool: &'a Spool, offset: u64) -> Result<Entry<'a>> {
+        if offset < self.window_offset {
+            self.window.clear();
+            self.window_offset = 0;
+        }
+        self.offset = offset;
+        Ok(self.take(scratch, spool, 0)?.ok_or_else(damaged)?.1)
+    }
+
+    /// Reads at least `ahead` bytes if it has to read at all.
+    #[inline(always)]
+    fn take<'a>(&'a mut self, scratch: &Scratch, spool: &'a Spool, ahead: u64) -> Result<Option<(u64, Entry<'a>)>> {
         let offset = self.offset;
         if offset >= spool.len() {
             return Ok(None);
@@ -262,7 +280,7 @@ impl Walk {
                 if Entry::first(rest).is_none() {
                     let mut length = [0; 4];
                     scratch.read(spool, offset, &mut length)?;
-                    let length = u64::from(u32::from_ne_bytes(length)).max(WINDOW_BYTES).min(spool.len() - offset);
+                    let length = u64::from(u32::from_ne_bytes(length)).max(ahead).min(spool.len() - offset);
                     self.window.resize(length as usize, 0);
                     scratch.read(spool, offset, &mut self.window)?;
                     self.window_offset = offset;

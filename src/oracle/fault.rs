@@ -19,6 +19,7 @@ pub enum FaultKind {
     UnpairedRedo,
     UnownedImage,
     Malformed,
+    IndexLoad,
 }
 
 impl FaultKind {
@@ -26,7 +27,7 @@ impl FaultKind {
         match self {
             Self::Nologging => Reason::Nologging,
             Self::Encrypted => Reason::EncryptedRedo,
-            Self::UnpairedRedo | Self::UnownedImage | Self::Malformed => Reason::UndecodableChange,
+            Self::UnpairedRedo | Self::UnownedImage | Self::Malformed | Self::IndexLoad => Reason::UndecodableChange,
         }
     }
 
@@ -37,6 +38,7 @@ impl FaultKind {
             Self::UnpairedRedo => "its redo has no undo beside it, as happens without supplemental logging",
             Self::UnownedImage => "a direct-path load names no transaction, as happens without supplemental logging",
             Self::Malformed => "a change vector is shorter than its layout",
+            Self::IndexLoad => "a direct-path load wrote blocks of an index-organized table, whose layout is not known",
         }
     }
 
@@ -46,6 +48,7 @@ impl FaultKind {
             Self::Encrypted => "Move the table to a tablespace that is not encrypted",
             Self::UnpairedRedo | Self::UnownedImage => "Run ALTER DATABASE ADD SUPPLEMENTAL LOG DATA",
             Self::Malformed => "Please report it",
+            Self::IndexLoad => "Load the table by the conventional path",
         }
     }
 

@@ -106,6 +106,11 @@ impl Command {
         self.number == 15 && words(text).windows(2).any(moves)
     }
 
+    /// Whether it is a CREATE TABLE AS SELECT.
+    pub fn fills_table(&self, text: &str) -> bool {
+        self.creates() && words(text).iter().any(|word| word.is("SELECT"))
+    }
+
     /// What the statement does to its table's rows without logging row changes.
     pub fn effect(&self, text: &str) -> Option<NoticeKind> {
         let replaces_rows = |pair: &[Token<'_>]| {

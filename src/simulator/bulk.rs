@@ -3,8 +3,9 @@
 use super::{
     database::Database,
     kdo,
+    options::Shape,
     redo::Target,
-    table::{Address, BLOCK_ROOM, MAX_PIECE_COLUMNS, Row, Segment, Table},
+    table::{Address, BLOCK_ROOM, MAX_PIECE_COLUMNS, Piece, Row, Segment, Table},
     transaction::Transaction,
     truth::RowChange,
     undo::Change,
@@ -19,9 +20,16 @@ impl Table {
     /// Whether any row of the table is one whole piece that needs no supplemental column.
     pub fn takes_bulk(&self) -> bool {
         let largest: usize = self.columns.iter().map(|column| usize::from(column.domain.declaration().1) + 3).sum();
-        let simple =
-            self.cluster_number.is_none() && !self.compressed && !self.has_lobs() && self.long_column().is_none();
-        simple && self.columns.len() <= MAX_PIECE_COLUMNS && largest + 20 < self.room()
+        self.is_simple() && self.long_column().is_none() && self.columns.len() <= MAX_PIECE_COLUMNS && largest + 20 < self.room()
+    }
+
+    /// Where a row's SCN stands among the addresses of a piece is not known.
+    pub fn takes_chained_load(&self) -> bool {
+        self.is_simple() && !self.row_dependencies
+    }
+
+    fn is_simple(&self) -> bool {
+        self.cluster_number.is_none() && !self.compressed && !self.has_lobs() && !self.index_organized
     }
 }
 
@@ -88,13 +96,67 @@ impl Database {
         Ok(rows)
     }
 
-    /// Loads one row whose two pieces lie in two blocks. It adds nothing to the truth.
-    pub fn load_chained(&mut self, transaction: &mut Transaction, table: &Table, values: &[Value]) -> Result<()> {
+    /// Loads rows of any size. Their pieces fill one block after another, each row's from its first or from its last.
+    pub fn load_chained(
+        &mut self,
+        transaction: &mut Transaction,
+        table: &Table,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<Vec<Row>> {
+        self.ensure_begun(transaction)?;
+        let segment = self.segment_for(table);
+        let cut =
+            |values: Vec<Value>| Row { segment, pieces: table.cut(&values), values, forward: None, compressed: false };
+        let mut rows: Vec<Row> = rows.into_iter().map(cut).collect();
+        // Each block's address, and for each of its slots the indexes of a row and of one of its pieces.
+        let mut blocks: Vec<(u32, Vec<(usize, usize)>)> = Vec::new();
+        let mut used = BLOCK_ROOM;
+        for (number, row) in rows.iter_mut().enumerate() {
+            let mut order: Vec<usize> = (0..row.pieces.len()).collect();
+            if self.chance(70) {
+                order.reverse();
+            }
+            for index in order {
+                let size = self.kdo(table).packed_piece(row, index).len() + 2;
+                if used + size > BLOCK_ROOM {
+                    blocks.push((self.new_blocks(1), Vec::new()));
+                    used = 0;
+                }
+                used += size;
+                let last = blocks.len() - 1;
+                let (block, slots) = &mut blocks[last];
+                row.pieces[index].address = Address { block: *block, slot: slots.len() as u16 };
+                slots.push((number, index));
+            }
+        }
+        if self.has(Shape::Reordered) {
+            self.rng.shuffle(&mut blocks);
+        }
+        for (block, slots) in blocks {
+            let packed: Vec<_> =
+                slots.iter().map(|&(row, index)| self.kdo(table).packed_piece(&rows[row], index)).collect();
+            let scn = self.log_block_image(transaction, table, segment, block, &packed)?;
+            for (row, _) in slots.into_iter().filter(|(_, index)| *index == 0) {
+                transaction.expect(|| RowChange::insert(table, &rows[row], Some(scn)))?;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Loads the first column of a row, whose other piece lies in a block that is not logged.
+    pub fn load_head_alone(&mut self, transaction: &mut Transaction, table: &Table, values: Vec<Value>) -> Result<()> {
         let block = self.new_blocks(2);
-        let head = self.kdo(table).packed_head(values, Address { block: block + 1, slot: 0 });
-        let tail = self.kdo(table).packed_tail(values);
-        self.log_block_image(transaction, table, table.segment, block, &[head])?;
-        self.log_block_image(transaction, table, table.segment, block + 1, &[tail]).map(drop)
+        let piece = |first: usize, count, block| Piece {
+            address: Address { block, slot: 0 },
+            first,
+            count,
+            start: 0,
+            end: None,
+        };
+        let pieces = vec![piece(0, 1, block), piece(1, values.len() - 1, block + 1)];
+        let row = Row { segment: table.segment, values, pieces, forward: None, compressed: false };
+        let head = self.kdo(table).packed_piece(&row, 0);
+        self.log_block_image(transaction, table, table.segment, block, &[head]).map(drop)
     }
 
     /// Returns the SCN. The transaction must have begun.

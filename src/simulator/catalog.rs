@@ -21,7 +21,7 @@ const FOREIGN_KEY: u64 = 4;
 /// Keeps the numbers of foreign keys apart from those of other constraints.
 const FIRST_FOREIGN_KEY: u64 = 1_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
 pub enum Sys {
     User,
     Ts,
@@ -42,27 +42,6 @@ pub enum Sys {
 }
 
 impl Sys {
-    pub const ALL: [Self; 16] = {
-        use Sys::*;
-        [
-            User,
-            Ts,
-            Obj,
-            Tab,
-            Col,
-            Cdef,
-            Ccol,
-            Lob,
-            Ecol,
-            TabPart,
-            DeferredStg,
-            LobCompPart,
-            LobFrag,
-            TabComPart,
-            TabSubPart,
-            Ind,
-        ]
-    };
     /// Those that Tailrace's snapshot describes, and the simulator's OpenLogReplicator checkpoint does not.
     pub const ONLY_IN_SNAPSHOT: [Self; 5] =
         [Self::LobCompPart, Self::LobFrag, Self::TabComPart, Self::TabSubPart, Self::Ind];
@@ -213,6 +192,9 @@ impl Description {
             };
             rows.add_index(table, index, &name, kind);
         }
+        if let Some(overflow) = table.overflow {
+            rows.add_overflow(table, overflow);
+        }
         for (position, (name, segment)) in table.partitions.iter().enumerate() {
             rows.add_object(table, *segment, &table.name, 19).insert("SUBNAME", Fact::Text(name.clone()));
             let ids = [("OBJ#", segment.object), ("DATAOBJ#", segment.data_object), ("BO#", table.segment.object)];
@@ -243,6 +225,14 @@ impl Description {
         let is_unique = kind != NORMAL_INDEX || (table.key().is_some() && table.indexes.first() == Some(&index));
         self.add(key, [("OBJ#", index.into()), ("DATAOBJ#", index.into()), ("BO#", table.segment.object.into())]);
         self.add(key, [("TS#", tablespace(table)), ("TYPE#", kind), ("PROPERTY", is_unique.into())]);
+    }
+
+    fn add_overflow(&mut self, table: &Table, overflow: u32) {
+        let object = table.segment.object;
+        self.add_object(table, own_segment(overflow), &format!("SYS_IOT_OVER_{object}"), 2);
+        let key = (Sys::Tab, overflow, 0);
+        self.add(key, [("OBJ#", overflow.into()), ("DATAOBJ#", overflow.into()), ("BOBJ#", object.into())]);
+        self.add(key, [("TS#", tablespace(table)), ("FLAGS", 1), ("PROPERTY", bits(&[(true, 9)]))]);
     }
 
     fn add_table(&mut self, table: &Table) {
@@ -349,6 +339,11 @@ impl Description {
             let key = (Sys::Ccol, object, 0);
             self.add(key, [("OBJ#", object.into()), ("CON#", u64::from(2 * object)), ("POS#", 1), ("SPARE1", 0)]);
             self.add(key, [("COL#", position), ("INTCOL#", position)]);
+            if table.has_second_key_column {
+                let key = (Sys::Ccol, object, 1);
+                self.add(key, [("OBJ#", object.into()), ("CON#", u64::from(2 * object)), ("POS#", 2), ("SPARE1", 0)]);
+                self.add(key, [("COL#", position + 1), ("INTCOL#", position + 1)]);
+            }
             if let Some(parent) = table.references {
                 let ids = [("OBJ#", object.into()), ("CON#", FIRST_FOREIGN_KEY + u64::from(object))];
                 self.add((Sys::Cdef, object, 2), ids);

@@ -268,6 +268,9 @@ impl Database {
         if table.key().is_some() {
             table.indexes.insert(0, self.new_object());
         }
+        if table.overflow.is_some() {
+            table.overflow = Some(self.new_object());
+        }
         for (column, id) in table.columns.iter_mut().zip(1..) {
             column.id = id;
             if column.domain.is_lob() {

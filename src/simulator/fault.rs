@@ -12,7 +12,7 @@ impl Fault {
         match self {
             Self::Nologging => schema::people("STAGING"),
             Self::Encrypted | Self::EncryptedDictionary => schema::people("SECRETS"),
-            Self::Iot => Table { index_organized: true, ..two_columns("LOOKUP", Domain::Count(9)) },
+            Self::Iot => Table { index_organized: true, overflow: Some(0), ..two_columns("LOOKUP", Domain::Count(9)) },
             Self::BinaryXml => two_columns("LEGACY", Domain::BinaryXml),
             Self::CompressedArray | Self::CompressedLoad => Table { compressed: true, ..schema::people("PACKED") },
             Self::ChainedLoad => schema::people("SPANNING"),
@@ -52,14 +52,13 @@ impl Database {
         transaction.encrypted = fault == Fault::Encrypted;
         match fault {
             Fault::Nologging => self.load_unlogged(&mut transaction, table)?,
-            Fault::Iot => self.insert_index_organized(&mut transaction, table, &values)?,
             Fault::BinaryXml => {
                 let tokens = vec![(1, self.content_for(&table.columns[1], 100))];
                 self.insert_with_lobs(&mut transaction, table, values, tokens, false)?;
             }
             Fault::CompressedArray => drop(self.insert_array(&mut transaction, table, vec![values; 2])?),
             Fault::CompressedLoad => drop(self.load(&mut transaction, table, vec![values; 2])?),
-            Fault::ChainedLoad => self.load_chained(&mut transaction, table, &values)?,
+            Fault::ChainedLoad => self.load_head_alone(&mut transaction, table, values)?,
             _ => drop(self.insert(&mut transaction, table, values)?),
         }
         let commit_scn = self.end(&transaction, Ending::Commit)?;

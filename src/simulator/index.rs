@@ -7,7 +7,6 @@ use super::{
     table::{Row, Segment, Table},
     transaction::Transaction,
     undo::Change,
-    value::Value,
 };
 use crate::error::Result;
 
@@ -75,21 +74,6 @@ impl Database {
         }
         let segment = Segment { object: index, data_object: index };
         Change { segment, block, opcode: (10, code), redo, undo, reversal: Some((10, reversal)) }
-    }
-
-    /// A row of an index-organized table is an entry of its primary key's index.
-    pub fn insert_index_organized(
-        &mut self,
-        transaction: &mut Transaction,
-        table: &Table,
-        values: &[Value],
-    ) -> Result<()> {
-        let key = [&[values[0].stored().len() as u8], values[0].stored()].concat();
-        let rest = self.kdo(table).packed(&values[1..]);
-        let mut change = self.index_change(table.indexes[0], &key, Entry::Insert(&rest));
-        change.undo.first().u8(2, 0x95);
-        change.undo.add(28).u8(0, Statement::Insert as u8).u8(1, 0x0C).u16(4, 1).u16(8, 1);
-        self.change(transaction, change).map(drop)
     }
 
     /// A block cleanout, a space bitmap change or a note that blocks were written.

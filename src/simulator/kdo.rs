@@ -173,18 +173,16 @@ impl Kdo<'_> {
         operation
     }
 
-    /// The first of two pieces of a row, as a block holds it: the address of the next, and the first column.
-    pub fn packed_head(self, values: &[Value], next: Address) -> Vec<u8> {
-        let first = values[0].stored();
-        let header = [HEAD | FIRST, 0, 1];
-        [&header[..], &next.block.to_be_bytes(), &next.slot.to_be_bytes(), &[first.len() as u8], first].concat()
-    }
-
-    /// The piece that follows [`Self::packed_head`].
-    pub fn packed_tail(self, values: &[Value]) -> Vec<u8> {
-        let mut piece = self.packed(&values[1..]);
-        piece[0] = LAST;
-        piece
+    /// One piece of a row as a block holds it. The address of the next is big-endian on every platform.
+    pub fn packed_piece(self, row: &Row, index: usize) -> Vec<u8> {
+        let piece = &row.pieces[index];
+        let mut packed = vec![self.flags(row, index), 0, piece.count as u8];
+        if let Some(next) = row.pieces.get(index + 1) {
+            packed.extend(next.address.block.to_be_bytes());
+            packed.extend(next.address.slot.to_be_bytes());
+        }
+        piece.columns().for_each(|column| self.pack(piece.fragment(column, &row.values[column]), &mut packed));
+        packed
     }
 
     /// A whole row as a block holds it.
@@ -197,15 +195,17 @@ impl Kdo<'_> {
         if self.table.row_dependencies {
             row.resize(3 + if self.layout.release == Release::V11 { 6 } else { 8 }, 0);
         }
-        for bytes in values[..count].iter().map(Value::stored) {
-            match bytes.len() {
-                0 => row.push(0xFF),
-                length @ ..=250 => row.push(length as u8),
-                length => row.extend_from_slice(Put(&mut [0xFE, 0, 0], self.layout.order).u16(1, length as u16).0),
-            }
-            row.extend_from_slice(bytes);
-        }
+        values[..count].iter().for_each(|value| self.pack(value.stored(), &mut row));
         row
+    }
+
+    fn pack(self, column: &[u8], out: &mut Vec<u8>) {
+        match column.len() {
+            0 => out.push(0xFF),
+            length @ ..=250 => out.push(length as u8),
+            length => out.extend_from_slice(Put(&mut [0xFE, 0, 0], self.layout.order).u16(1, length as u16).0),
+        }
+        out.extend_from_slice(column);
     }
 }
 

@@ -19,6 +19,7 @@ mod domain;
 mod evolve;
 mod fault;
 mod index;
+mod index_organized;
 mod kdo;
 mod lob;
 mod long;

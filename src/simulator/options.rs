@@ -154,7 +154,7 @@ pub enum Shape {
     RowDependencies,
     /// Compressed rows
     Compressed,
-    /// Logged direct-path loads
+    /// Logged direct-path loads, of wide and chained rows too
     DirectPath,
     /// Rollbacks to savepoints, and failed statements
     Savepoints,
@@ -214,12 +214,15 @@ pub enum Shape {
     Longs,
     /// SecureFiles with COMPRESS. With huge-lob, also one of --lob-size
     CompressedLobs,
+    /// Index-organized tables without overflow. Drawn for every mix
+    IndexOrganized,
 }
 
 impl Shape {
     fn may_be_drawn_for(self, workload: Workload) -> bool {
         match self {
             Self::HugeLob | Self::PiecewiseLobs | Self::DeepRollback => false,
+            Self::IndexOrganized => true,
             _ => self < Self::ParallelDml || workload == Workload::Field,
         }
     }
@@ -231,7 +234,7 @@ pub enum Fault {
     Nologging,
     /// A change in an encrypted tablespace
     Encrypted,
-    /// An insert into an index-organized table
+    /// An insert into an index-organized table that has an overflow segment
     Iot,
     /// An insert of binary XML
     #[value(alias = "long")]
@@ -240,7 +243,7 @@ pub enum Fault {
     CompressedArray,
     /// A direct-path load of a compressed block
     CompressedLoad,
-    /// A direct-path load of a row in two blocks
+    /// A direct-path load of a row in two blocks, of which one is not logged
     ChainedLoad,
     /// A dropped column, where the SYS tables are encrypted and the table is not
     EncryptedDictionary,
@@ -278,7 +281,7 @@ pub enum Scenario {
     UnloggedColumns,
     /// An update of three long values in a row of 301 columns
     WideUpdate,
-    /// A direct-path load, then an insert into an index-organized table
+    /// A direct-path load, then an insert into an index-organized table with overflow
     DirectPathAndIot,
     /// Dates and times with and without a zone, in a database at +03:00
     Timestamps,

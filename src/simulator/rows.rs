@@ -79,6 +79,9 @@ impl Database {
         table: &Table,
         values: Vec<Value>,
     ) -> Result<(Row, Option<u64>)> {
+        if table.index_organized {
+            return self.insert_entry(transaction, table, values);
+        }
         let segment = self.segment_for(table);
         let pieces = self.lay_out(table, segment, &values);
         let compressed = table.compressed && pieces.len() == 1 && pieces[0].count > 1 && self.chance(70);
@@ -111,6 +114,9 @@ impl Database {
     }
 
     pub fn log_delete(&mut self, transaction: &mut Transaction, table: &Table, row: &Row) -> Result<Option<u64>> {
+        if table.index_organized {
+            return self.delete_entry(transaction, table, row);
+        }
         let kdo = self.kdo(table);
         let head = row.forward.map(|head| Step::new(kdo.at_slot(kdo::DELETE, head), kdo.store_head(kdo::INSERT, row)));
         let pieces = row.pieces.iter().enumerate().map(|(index, piece)| {
@@ -131,6 +137,9 @@ impl Database {
 
     /// SELECT FOR UPDATE, which changes nothing.
     pub fn lock(&mut self, transaction: &mut Transaction, table: &Table, row: &Row) -> Result<()> {
+        if table.index_organized {
+            return self.replace_non_key(transaction, table, row, row, Statement::Lock).map(drop);
+        }
         let step = self.lock_step(table, row.head());
         self.log_steps(transaction, table, row, Statement::Lock, vec![step]).map(drop)
     }

@@ -137,6 +137,7 @@ impl Database {
                 Shape::Documents => tables.push(typed_documents()),
                 Shape::Longs => tables.extend(longs("")),
                 Shape::CompressedLobs => tables.push(compressed_documents("ARCHIVE")),
+                Shape::IndexOrganized => tables.extend(self.index_organized()),
                 _ => {}
             }
         }
@@ -155,6 +156,15 @@ impl Database {
         Table { partitions: (1..=3).map(|number| (format!("P{number}"), self.new_segment())).collect(), ..table }
     }
 
+    /// One with a key of two columns, one that is all key, and with LOB shapes one that has LOBs.
+    fn index_organized(&self) -> Vec<Table> {
+        let mut rates = Table { has_second_key_column: true, ..people("RATES") };
+        rates.columns.insert(1, Column::new("PRODUCT", OneOf(PRODUCTS), 0));
+        let links = Table { has_second_key_column: true, ..table("LINKS", &[("ID", Key, 0), ("TO_ID", Count(99), 0)]) };
+        let notes = self.has(Shape::SecurefileLobs).then(|| documents("NOTES", true));
+        [rates, links].into_iter().chain(notes).map(|table| Table { index_organized: true, ..table }).collect()
+    }
+
     fn cluster(&mut self) -> [Table; 2] {
         let segment = self.new_segment();
         [("STAFF", 1), ("PROJECTS", 2)].map(|(name, number)| {
@@ -167,7 +177,7 @@ impl Database {
     /// Applies the shapes that any table can have: to all tables, or in a mix to some.
     pub fn with_traits(&mut self, mut table: Table) -> Arc<Table> {
         let share = if self.settings.options.workload.is_mix() { 40 } else { 100 };
-        table.row_dependencies = self.sometimes(Shape::RowDependencies, share);
+        table.row_dependencies = self.sometimes(Shape::RowDependencies, share) && !table.index_organized;
         // Only all-column logging makes a compressed row readable.
         if !table.compressed {
             if self.sometimes(Shape::KeyLogging, if self.has(Shape::MinimalLogging) { 40 } else { share }) {

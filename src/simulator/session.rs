@@ -150,12 +150,13 @@ impl Session {
             self.held.extend(rows.into_iter().map(|row| (index, row)));
             return Ok(count);
         };
-        if database.sometimes(Shape::Locks, 25) {
+        let is_all_key = table.columns.len() == table.index_key_columns();
+        if !is_all_key && database.sometimes(Shape::Locks, 25) {
             database.lock(transaction, &table, &row)?;
             self.held.push((index, row));
             return Ok(0);
         }
-        if kind < 85 {
+        if kind < 85 && !is_all_key {
             let set = make_assignments(database, transaction, &table, &row)?;
             self.held.push((index, database.update(transaction, &table, &row, set)?));
             return Ok(1);
@@ -194,6 +195,10 @@ fn insert(database: &mut Database, transaction: &mut Transaction, table: &Table,
             database.insert_array(transaction, table, rows)
         };
     }
+    if direct && table.takes_chained_load() {
+        let rows = (0..database.rng.usize(1..=limit.min(8))).map(|_| database.make_row(table)).collect();
+        return database.load_chained(transaction, table, rows);
+    }
     let values = database.make_row(table);
     let lob_columns = table.columns.iter().enumerate().filter(|(_, column)| column.domain.is_lob());
     let lobs = lob_columns.filter_map(|(index, column)| Some((index, database.make_content(table, column)?))).collect();
@@ -215,7 +220,7 @@ fn make_assignments(
     let is_unguarded = |&column: &usize| table.columns.get(column).is_some_and(|column| column.null_percent == 0);
     let unstored_default =
         Some(end).filter(is_unguarded).filter(|_| table.logging == Logging::All && database.has(Shape::AddedDefaults));
-    let candidates = (table.first_stored()..end).filter(|&index| {
+    let candidates = (table.first_stored().max(table.index_key_columns())..end).filter(|&index| {
         let column = &table.columns[index];
         column.is_visible() && column.domain != Domain::Key
     });

@@ -80,7 +80,12 @@ pub struct Table {
     pub references: Option<u32>,
     /// It is not the application's, so nothing that happens to it is part of the truth.
     pub unreported: bool,
+    /// Its first column is its key.
     pub index_organized: bool,
+    /// The column after the key column is a part of the key too.
+    pub has_second_key_column: bool,
+    /// The id of an index-organized table's overflow segment.
+    pub overflow: Option<u32>,
     pub securefile: bool,
     /// Its SecureFiles have COMPRESS.
     pub compressed_lobs: bool,
@@ -105,6 +110,11 @@ impl Table {
         self.columns.iter().position(|column| column.domain == Domain::Key)
     }
 
+    /// How many of the first columns are the key of the index that holds the rows.
+    pub fn index_key_columns(&self) -> usize {
+        usize::from(self.index_organized) + usize::from(self.has_second_key_column)
+    }
+
     pub fn is_in_recycle_bin(&self) -> bool {
         self.name.starts_with("BIN$")
     }
@@ -116,7 +126,7 @@ impl Table {
     /// Whether an update logs the column even when it leaves it alone.
     pub fn always_logs(&self, index: usize) -> bool {
         let Column { domain, visibility, .. } = self.columns[index];
-        index < self.first_stored()
+        index < self.first_stored().max(self.index_key_columns())
             || match self.logging {
                 Logging::All => !domain.is_lob() && !domain.is_long() && visibility != Visibility::Unused,
                 Logging::Key => domain == Domain::Key,

@@ -63,7 +63,7 @@ impl Changes {
     pub fn add_row(&mut self, change: &RowChange) -> io::Result<()> {
         let RowChange { operation, table, extra, .. } = change;
         let mut out = BufWriter::with_capacity(2048, &mut self.0);
-        write!(out, r#""op":"{operation}","owner":"{OWNER}","table":"{}",{extra}"#, table.name)?;
+        write!(out, r#""owner":"{OWNER}","table":"{}",{extra}"#, table.name)?;
         if let Some(scn) = change.scn {
             write!(out, r#""scn":{scn},"#)?;
         }
@@ -90,7 +90,10 @@ impl Changes {
             let names: Vec<_> = change.optional.iter().map(|&column| &table.columns[column].name).collect();
             write!(out, r#""optional":{},"#, serde_json::to_string(&names)?)?;
         }
-        writeln!(out, r#""rowid":"{}"}}"#, change.row.id())?;
+        if !table.index_organized {
+            write!(out, r#""rowid":"{}","#, change.row.id())?;
+        }
+        writeln!(out, r#""op":"{operation}"}}"#)?;
         out.flush()
     }
 

@@ -181,7 +181,7 @@ impl Database {
     /// Cuts an undo record that does not fit its block into fragments with their flags, head first.
     fn split(&mut self, undo: Fields, change: &Change) -> Vec<(u16, Fields)> {
         let size = undo.size();
-        let room = match change.opcode.0 == 11 && size > 160 {
+        let room = match matches!(change.opcode, (11, _) | (10, 30 | 35)) && size > 160 {
             true if self.sometimes(Shape::SplitUndo, 30) => self.rng.usize(size / 2 + 16..size),
             true if self.sometimes(Shape::ScatteredUndo, 30) => self.rng.usize(size / 6..size / 3),
             _ => usize::MAX,

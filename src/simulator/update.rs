@@ -56,6 +56,15 @@ impl Database {
             new.values[*column] = value.clone();
         }
         let columns: Vec<_> = set.iter().map(|(column, _)| *column).collect();
+        if table.index_organized {
+            let rewritten = self.chance(40);
+            let scn = if rewritten {
+                self.replace_non_key(transaction, table, old, &new, Statement::Update)?
+            } else {
+                self.update_non_key(transaction, table, old, &new, &columns)?
+            };
+            return Ok(Updated { row: new, scn, rewritten });
+        }
         if !fit_in_place(table, &mut new, &columns) || self.sometimes(Shape::Migrated, 25) {
             let migrate = old.compressed || self.chance(if old.forward.is_some() { 60 } else { 80 });
             let (row, scn) = self.log_rewrite(transaction, table, old, new.values, migrate)?;

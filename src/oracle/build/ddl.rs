@@ -108,7 +108,13 @@ fn stage_statement(
         Some(table) => table.definition.database_owned,
         None => is_database_owned_name(&ddl.base_table_name),
     };
-    stated.extend(table.zip(command.effect(&ddl.ddl_text)));
+    // The rows of a new index-organized table are built into its index, and not logged one by one.
+    let is_index_organized = table.as_ref().is_some_and(|table| table.definition.index_organized);
+    let is_built = is_index_organized
+        && matches!(ddl.object_type.as_str(), "TABLE" | "MATERIALIZED VIEW")
+        && command.fills_table(&ddl.ddl_text);
+    let effect = if is_built { Some(NoticeKind::TableRewritten) } else { command.effect(&ddl.ddl_text) };
+    stated.extend(table.zip(effect));
 
     let is_ignored_schema = !ddl.object_owner.is_empty() && effects.after.ignores_schema(&ddl.object_owner);
     let says_nothing = ddl.ddl_text.is_empty() && ddl.object_name.is_empty();
@@ -156,8 +162,10 @@ fn notice_of(
     };
     let is_renamed = before.name() != after.name();
     let truncates_cluster = effects.statements.iter().any(|(_, it)| it.command == statement::TRUNCATE_CLUSTER);
+    // A direct-path load can merge an index-organized table's old and new rows into another segment.
+    let is_reloaded = after.definition.index_organized && change.segments_replaced && effects.statements.is_empty();
     // A table that is renamed into the rules comes with rows that no subscriber has.
-    if change.segments_swapped || (is_renamed && !was_captured) {
+    if change.segments_swapped || is_reloaded || (is_renamed && !was_captured) {
         Some(NoticeKind::TableRewritten)
     } else if is_renamed {
         Some(NoticeKind::TableRenamed)
@@ -174,7 +182,7 @@ fn message(kind: NoticeKind, name: &str, new_name: &str) -> String {
         NoticeKind::TableDropped => format!("{name} was dropped"),
         NoticeKind::TableRenamed => format!("{name} was renamed to {new_name}"),
         _ => format!(
-            "rows of {name} came or went without row changes, by partition maintenance, a filtered move, a rename, a redefinition, a flashback or a plugged-in tablespace: copy it again"
+            "rows of {name} came or went without row changes, by partition maintenance, a filtered move, a rename, a redefinition, a flashback, a plugged-in tablespace or a load of an index-organized table: copy it again"
         ),
     }
 }

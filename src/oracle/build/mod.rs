@@ -4,6 +4,7 @@ mod commit;
 mod container;
 mod ddl;
 mod faults;
+mod loads;
 mod lob_release;
 mod lob_rows;
 mod lob_values;
@@ -227,6 +228,8 @@ impl Builder {
     fn reverse(&mut self, slot: Slot, reversal: Reversal, scope: Scope, output: &mut Output) -> Result<()> {
         let Some(transaction) = self.pending.transactions.in_slot(slot) else { return Ok(()) };
         let was_filed = match scope {
+            // Nearly always an ordinary index, whose changes were not filed.
+            Scope::Unlisted(_) if reversal.is_index_row && !transaction.has_index_rows => return Ok(()),
             Scope::Contested(object) if !self.versions.captures(object, transaction.begin_scn) => return Ok(()),
             Scope::Captured | Scope::Contested(_) | Scope::System => reversal.is_row && !reversal.is_bare,
             Scope::Unlisted(_) => false,

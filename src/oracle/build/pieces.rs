@@ -16,7 +16,7 @@ use crate::{
             transaction::{self, Undo},
             vector::{Vector, Vectors},
         },
-        row::{PackedRow, Piece, Role, RowChange},
+        row::{self, PackedRow, Piece, Role, RowChange},
     },
 };
 
@@ -38,7 +38,7 @@ impl<'c, 'a> Assembled<'c, 'a> {
     pub fn of_packed(row: PackedRow, change: &'c mut RowChange<'a>) -> Self {
         match row {
             PackedRow::Decoded => Self::Change(change),
-            PackedRow::Deleted => Self::NoChange,
+            PackedRow::NoChange => Self::NoChange,
             PackedRow::Unsupported(flaw) => Self::Unsupported(flaw),
         }
     }
@@ -144,6 +144,27 @@ impl Pieces {
         }
         self.spare = change.recycle();
         self.drop_unused_bytes();
+        Ok(())
+    }
+
+    /// The same for an `IndexRow`, which is a whole change.
+    pub fn add_index_row(&mut self, entry: &Entry<'_>, table: &Table, receive: Receiver<'_>) -> Result<()> {
+        let (undo, redo) = entry.vectors()?;
+        let at = At { scn: entry.scn(), key: *entry.key() };
+        // An undo without redo changed no block.
+        let Some(redo) = redo else {
+            self.fragments.clear();
+            return receive(&at, Assembled::NoChange);
+        };
+        self.check_finished()?;
+        let start = self.bytes.len();
+        self.append(&undo, None)?;
+        let undo = Undo::parse(&Vector::parse(&self.bytes[start..], undo.layout)?)?;
+        let mut change = std::mem::take(&mut self.spare).recycle();
+        let row = row::read_index_row(&undo, &redo, table, &mut change);
+        receive(&at, Assembled::of_packed(row, &mut change))?;
+        self.spare = change.recycle();
+        self.bytes.truncate(start);
         Ok(())
     }
 

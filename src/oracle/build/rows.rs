@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    loads::Loads,
     lob_rows::LobRows,
     pieces::{self, Assembled, Pieces},
     route::{Effects, Route},
@@ -17,8 +18,8 @@ use crate::{
         fault::FaultKind,
         lob::{LobIndex, Spools},
         outcome::Outcome,
-        redo::{Flaw, key},
-        row::{self, Format, PackedRows, RowChange},
+        redo::Flaw,
+        row::{self, Format},
     },
 };
 
@@ -32,6 +33,7 @@ pub fn stage_rows(
 ) -> Result<()> {
     let mut walk = Walk::default();
     let mut pieces = Pieces::default();
+    let mut loads = Loads::new(spools);
     let mut rows = LobRows::new(spools, lobs);
     // Consecutive entries are nearly always of one table, so its format, or why it has none, is kept.
     let mut latest_key = None;
@@ -49,7 +51,7 @@ pub fn stage_rows(
             }
             // The first was counted by its preparer, LOB data counts with its row, and statements are staged apart.
             Kind::Marker | Kind::LobChange | Kind::LobData | Kind::Ddl => continue,
-            Kind::Piece | Kind::Fragment | Kind::Encrypted | Kind::Unpaired | Kind::Refused | Kind::Image => {
+            Kind::Piece | Kind::Fragment | Kind::Encrypted | Kind::Unpaired | Kind::IndexRow | Kind::Image => {
                 transaction.context_at(offset).ok_or(Flaw("a change was kept without its dictionary"))?
             }
         };
@@ -62,7 +64,7 @@ pub fn stage_rows(
             };
         }
         match &latest_format {
-            Ok(format) => stage_entry(stage, &entry, offset, format, &mut pieces, &mut rows).map_err(|error| {
+            Ok(format) => stage_entry(stage, &entry, offset, format, &mut pieces, &mut loads, &mut rows).map_err(|error| {
                 if error.cause().contains(&format.name()) { error } else { at_change(error, format, entry.scn()) }
             })?,
             Err(Outcome::UnknownObject) if pieces::has_no_columns(&entry) => {
@@ -78,6 +80,7 @@ pub fn stage_rows(
     }
     pieces.check_finished()?;
     rows.flush(stage)?;
+    loads.check_finished(stage)?;
     rows.check_claims(stage, transaction, effects.after)
 }
 
@@ -88,14 +91,24 @@ fn stage_entry(
     offset: u64,
     format: &Arc<Format>,
     pieces: &mut Pieces,
+    loads: &mut Loads<'_>,
     rows: &mut LobRows<'_>,
 ) -> Result<()> {
     let at = At { scn: entry.scn(), key: *entry.key() };
     let is_decoded = stage.decodes(format);
-    if is_decoded && matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
+    let is_index_organized = format.table.definition.index_organized;
+    if is_decoded && is_index_organized && entry.kind() == Kind::Piece {
+        if pieces::has_no_columns(entry) {
+            return rows.add(stage, &at, format, Assembled::NoChange);
+        }
+        rows.flush(stage)?;
+        return stage.skip_unreadable(&at, format, row::PIECE_IN_INDEX, entry.changes());
+    } else if is_decoded && entry.kind() == Kind::IndexRow {
+        return pieces.add_index_row(entry, &format.table, &mut |at, assembled| rows.add(stage, at, format, assembled));
+    } else if is_decoded && matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
         return pieces.add(entry, offset, &format.table, &mut |at, assembled| rows.add(stage, at, format, assembled));
     } else if is_decoded && entry.kind() == Kind::Image {
-        return stage_image(stage, entry, at, format, rows);
+        return loads.add(stage, entry, at, format, rows);
     } else if entry.kind() == Kind::Fragment || pieces::has_no_columns(entry) {
         stage.count(Outcome::NoValueChanged, entry.changes());
         return Ok(());
@@ -109,28 +122,5 @@ fn stage_entry(
         stage.skip(&at, format, kind.cause())?;
     }
     stage.count(Outcome::Skipped, entry.changes());
-    Ok(())
-}
-
-fn stage_image(
-    stage: &mut Stage<'_>,
-    entry: &Entry<'_>,
-    at: At,
-    format: &Arc<Format>,
-    rows: &mut LobRows<'_>,
-) -> Result<()> {
-    let (vector, _) = entry.vectors()?;
-    let mut image = match PackedRows::image(&vector, format.table.has_row_scn) {
-        Err(row::COMPRESSED_BLOCK) => {
-            rows.flush(stage)?;
-            return stage.skip_unreadable(&at, format, row::COMPRESSED_BLOCK, entry.changes());
-        }
-        image => image?,
-    };
-    let mut change = RowChange::default();
-    while let Some((number, row)) = image.read(&mut change, &format.table)? {
-        let at = At { key: key::with_row(at.key, number), ..at };
-        rows.add(stage, &at, format, Assembled::of_packed(row, &mut change))?;
-    }
     Ok(())
 }

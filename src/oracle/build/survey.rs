@@ -99,7 +99,7 @@ impl Survey {
             Kind::Ready | Kind::Marker | Kind::LobChange | Kind::LobData | Kind::Ddl => return Ok(()),
             Kind::Encrypted => FaultKind::Encrypted.cause(),
             Kind::Unpaired => FaultKind::UnpairedRedo.cause(),
-            Kind::Image | Kind::Refused => "it is not an ordinary row change",
+            Kind::Image | Kind::IndexRow => "it is not an ordinary row change",
         };
         Err(Flaw(unreadable).into())
     }

@@ -57,6 +57,7 @@ pub struct Transaction {
     /// The context of the raw entries from each offset on.
     pub contexts: Vec<(u64, Arc<Context>)>,
     pub has_lob_data: bool,
+    pub has_index_rows: bool,
     /// It has DDL, or changes to the tables that the dictionary follows.
     pub has_system_changes: bool,
     /// Objects that the dictionary did not list, whose changes were not kept.
@@ -81,6 +82,7 @@ impl Transaction {
             restart: None,
             contexts: Vec::new(),
             has_lob_data: false,
+            has_index_rows: false,
             has_system_changes: false,
             unlisted: Vec::new(),
             undone: Spool::default(),
@@ -114,6 +116,7 @@ impl Transaction {
         }
         if filing.kind != Kind::Ready {
             self.has_lob_data |= matches!(filing.kind, Kind::LobChange | Kind::LobData);
+            self.has_index_rows |= filing.kind == Kind::IndexRow;
             if self.contexts.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, context)) {
                 self.contexts.push((self.spool.len(), Arc::clone(context)));
             }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
+    StoredColumn,
     row::Row,
     rows::Rows,
     settings::{Logging, Settings},
@@ -79,6 +80,9 @@ pub fn fill(
         }
     }
 
+    // The key is what the rows of an index-organized table are changed by.
+    own.primary_key |= definition.index_organized && !definition.primary_key.is_empty();
+
     let has_unique_index = rows
         .having(Sys::Ind, PARENT, table)
         .any(|index| index.bit(ind::PROPERTY, UNIQUE_INDEX) && index.get(ind::TYPE) == Some(1u8));
@@ -87,6 +91,13 @@ pub fn fill(
         definition.log_groups.extend(groups.map(|(columns, always)| LogGroup { columns, always, database_level }));
     }
     definition.log_groups.retain(|group| !group.columns.is_empty());
+}
+
+/// Whether a table's first stored columns are those of its primary key, in the key's order where the snapshot has that.
+pub fn is_stored_first(rows: &Rows, table: u32, primary_key: &[String], stored: &[StoredColumn]) -> bool {
+    let first = || stored.iter().take(primary_key.len()).map(|column| &column.name);
+    let has_order = rows.of(Sys::Ccol, table).any(|member| member.id(ccol::POS).is_some());
+    if has_order { first().eq(primary_key) } else { first().all(|name| primary_key.contains(name)) }
 }
 
 /// Each group's columns, and whether it is unconditional.

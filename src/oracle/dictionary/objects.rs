@@ -26,10 +26,14 @@ const LOB_INDEX: u8 = 8;
 
 /// Bits of TAB$.PROPERTY.
 pub const INDEX_ORGANIZED: u32 = 6;
+const HAS_OVERFLOW: u32 = 7;
 pub const IOT_OVERFLOW: u32 = 9;
 
 /// A bit of DEFERRED_STG$.FLAGS_STG.
 const COMPRESSED: u32 = 2;
+
+/// How many objects can be numbered between an index-organized table and its index.
+const MOST_PARTS_BETWEEN: usize = 4096;
 
 /// What an object holds of its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +66,7 @@ impl Rows {
                 }
             }
             Some(_) => return None,
-            None => match self.partitioned_table(id) {
+            None => match self.partitioned_table(id).or_else(|| self.iot_lacking(id)) {
                 Some(table) => (table, Part::Rows),
                 None => (self.lob_table(id)?, Part::LobData),
             },
@@ -129,7 +133,6 @@ impl Rows {
     /// An index-organized table's index has the name of its primary key, if that has one. Without IND$, what is left
     /// to go by is that Oracle numbers it right after the table and the table's other parts.
     fn iot_made_with(&self, index: &Row) -> Option<u32> {
-        const MOST_PARTS_BETWEEN: usize = 4096;
         let earlier = (0..index.subject()).rev().take(MOST_PARTS_BETWEEN).map_while(|id| self.one(Sys::Obj, id));
         let is_part = |object: &Row| match object.get(obj::TYPE) {
             Some(TABLE) => self.overflowing_table(object.subject()).is_some(),
@@ -146,6 +149,49 @@ impl Rows {
         let base = self.one(Sys::Tab, id).filter(|row| row.bit(tab::PROPERTY, IOT_OVERFLOW));
         let base = base.and_then(|row| row.id(tab::BOBJ)).filter(|base| self.is_index_organized(*base));
         base.or_else(|| self.iot_in_name(self.one(Sys::Obj, id)?.name(), "SYS_IOT_OVER_"))
+    }
+
+    /// For an index-organized table.
+    pub fn has_overflow(&self, table: &Row) -> bool {
+        let id = table.subject();
+        let is_marked = self.one(Sys::Tab, id).is_some_and(|row| row.bit(tab::PROPERTY, HAS_OVERFLOW));
+        let is_overflow = |part: u32| self.overflowing_table(part) == Some(id);
+        is_marked || self.possible_parts(table, "SYS_IOT_OVER_").into_iter().any(is_overflow)
+    }
+
+    /// Whether the index that holds an index-organized table's rows is listed. Redo names nothing else.
+    pub fn lists_top_index(&self, table: &Row) -> bool {
+        let is_top_index = |part: u32| {
+            let index = self.one(Sys::Obj, part).filter(|object| object.get(obj::TYPE) == Some(INDEX));
+            index.is_some() && self.home(part) == Some((table.subject(), Part::Rows))
+        };
+        self.possible_parts(table, "SYS_IOT_TOP_").into_iter().any(is_top_index)
+    }
+
+    /// The index-organized table whose index an object that is not listed must be, going by its id. Such a table is
+    /// not supported, and this keeps its changes from passing for those of another schema.
+    fn iot_lacking(&self, index: u32) -> Option<u32> {
+        let table = index.checked_sub(1).filter(|table| self.is_index_organized(*table))?;
+        (!self.lists_top_index(&self.one(Sys::Obj, table)?)).then_some(table)
+    }
+
+    /// The objects that may be parts of an index-organized table: by IND$, by TAB$, by their name or by their id.
+    fn possible_parts(&self, table: &Row, prefix: &str) -> Vec<u32> {
+        let id = table.subject();
+        let name = format!("{prefix}{id}");
+        let mut parts: Vec<u32> = self.having(Sys::Ind, PARENT, id).map(|index| index.subject()).collect();
+        parts.extend(self.one(Sys::Tab, id).and_then(|row| row.id(tab::BOBJ)));
+        if let Some(owner) = table.get(obj::OWNER) {
+            parts.extend(self.objects_named(owner, &name).map(|object| object.subject()));
+        }
+        let later = (id..u32::MAX).skip(1).take(MOST_PARTS_BETWEEN).map_while(|id| self.one(Sys::Obj, id));
+        for object in later {
+            parts.push(object.subject());
+            if object.get(obj::TYPE) == Some(INDEX) && !object.name().starts_with("SYS_IL") {
+                break;
+            }
+        }
+        parts
     }
 
     fn iot_in_name(&self, name: &str, prefix: &str) -> Option<u32> {

@@ -86,12 +86,20 @@ impl Dictionary {
             object_name: object.name().to_owned(),
             dialect: Dialect::Oracle.into(),
             object_id: id.into(),
-            unsupported_reason: self.unsupported_reason(storage.as_ref(), columns.complete).to_owned(),
+            unsupported_reason: self.unsupported_reason(&object, storage.as_ref(), columns.complete).to_owned(),
+            index_organized: storage.as_ref().is_some_and(|row| row.bit(tab::PROPERTY, INDEX_ORGANIZED)),
             database_owned: is_database_owned(&object, storage.as_ref()),
             columns: columns.definitions,
             ..Default::default()
         };
         keys::fill(&self.rows, &self.settings, &owner, id, &columns.places, &mut definition);
+        if definition.index_organized
+            && definition.unsupported_reason.is_empty()
+            && !keys::is_stored_first(&self.rows, id, &definition.primary_key, &columns.stored)
+        {
+            definition.unsupported_reason =
+                "it is an index-organized table whose key columns are not its first stored ones".to_owned();
+        }
         if let Some(sys) = sys {
             columns.stored.first()?;
             definition.unsupported_reason.clear();
@@ -130,10 +138,14 @@ impl Dictionary {
         self.tables.keys().filter(|id| self.is_compressed(**id)).filter_map(|id| self.user_table(*id))
     }
 
-    fn unsupported_reason(&self, storage: Option<&Row>, has_all_columns: bool) -> &'static str {
+    fn unsupported_reason(&self, object: &Row, storage: Option<&Row>, has_all_columns: bool) -> &'static str {
         let has = |bit| storage.is_some_and(|row| row.bit(tab::PROPERTY, bit));
-        if has(INDEX_ORGANIZED) || has(IOT_OVERFLOW) {
-            "it is an index-organized table"
+        if has(IOT_OVERFLOW) || (has(INDEX_ORGANIZED) && self.rows.has_overflow(object)) {
+            "it is an index-organized table with an overflow segment"
+        } else if has(INDEX_ORGANIZED) && !self.rows.lists_top_index(object) {
+            "it is an index-organized table, and the dictionary lacks its index, so a snapshot by snapshot.sql is needed"
+        } else if has(INDEX_ORGANIZED) && storage.is_some_and(|row| row.bit(tab::FLAGS, ROW_DEPENDENCIES)) {
+            "it is an index-organized table with ROWDEPENDENCIES"
         } else if has(NESTED_TABLE) {
             "it stores a nested table"
         } else if has(OBJECT_TABLE) {

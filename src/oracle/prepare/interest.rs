@@ -36,7 +36,7 @@ pub struct Interest {
     pub part: Part,
     pub scope: Scope,
     /// Its index, and not a table segment, holds its rows.
-    pub is_unsupported: bool,
+    pub is_index_organized: bool,
     /// Set if a preparer can finish its single-piece changes.
     pub direct: Option<Direct>,
 }
@@ -95,7 +95,7 @@ impl Interests {
 
 #[cold]
 fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Result<Interest, Unwanted> {
-    let deferred = |part, scope| Ok(Interest { part, scope, is_unsupported: false, direct: None });
+    let deferred = |part, scope| Ok(Interest { part, scope, is_index_organized: false, direct: None });
     let (part, table): (Part, &Arc<Table>) = match key.look_up(&context.dictionary) {
         Object::Other => return Err(Unwanted::NotOurs),
         Object::Unknown => return deferred(Part::Unknown, Scope::Unlisted(key)),
@@ -122,6 +122,8 @@ fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Result<
     let definition = &table.definition;
     let is_unsupported = !definition.unsupported_reason.is_empty();
     let is_skipped = context.tolerance.skips_table(&definition.object_owner, &definition.object_name);
-    let is_direct = part == Part::Rows && can_judge && !format.has_lobs && !is_unsupported && !is_skipped;
-    Ok(Interest { part, scope, is_unsupported, direct: is_direct.then_some(Direct { format, verdicts }) })
+    let is_index_organized = definition.index_organized;
+    let is_plain = !format.has_lobs && !is_index_organized && !is_unsupported;
+    let is_direct = part == Part::Rows && can_judge && is_plain && !is_skipped;
+    Ok(Interest { part, scope, is_index_organized, direct: is_direct.then_some(Direct { format, verdicts }) })
 }

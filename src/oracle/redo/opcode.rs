@@ -24,9 +24,9 @@ pub const STATE: Opcode = (layer::TRANSACTION, 12);
 pub const SESSION: Opcode = (layer::TRANSACTION, 19);
 pub const SHORT_SESSION: Opcode = (layer::TRANSACTION, 20);
 
-pub const INDEX_INSERT: Opcode = (layer::INDEX, 2);
+pub const INDEX_INSERT: Opcode = (layer::INDEX, index::INSERT);
 pub const NEW_INDEX_LEAF: Opcode = (layer::INDEX, 8);
-pub const INDEX_UPDATE: Opcode = (layer::INDEX, 18);
+pub const INDEX_UPDATE: Opcode = (layer::INDEX, index::UPDATE_DATA);
 
 /// The start or the end of an operation on a LOB.
 pub const LOB_MARKER: Opcode = (layer::ROW, 17);
@@ -47,6 +47,26 @@ pub const SECUREFILE_BLOCK: Opcode = (layer::SECUREFILE, 6);
 
 pub fn is_reversal(opcode: Opcode) -> bool {
     matches!(opcode, REVERSAL | LAST_REVERSAL_IN_BLOCK)
+}
+
+/// The codes of layer 10 that change an entry of a leaf. The others split, lock or build blocks.
+pub mod index {
+    pub const INSERT: u8 = 2;
+    /// Removes an entry for good, which undoes an insert.
+    pub const PURGE: u8 = 3;
+    /// Marks an entry as deleted.
+    pub const DELETE: u8 = 4;
+    /// Clears that mark.
+    pub const RESTORE: u8 = 5;
+    pub const UPDATE_DATA: u8 = 18;
+    /// Replaces all that follows the key.
+    pub const UPDATE_NON_KEY: u8 = 30;
+    /// Replaces some columns of that.
+    pub const UPDATE_COLUMNS: u8 = 35;
+
+    pub fn changes_entry(code: u8) -> bool {
+        matches!(code, INSERT | PURGE | DELETE | RESTORE | UPDATE_DATA | UPDATE_NON_KEY | UPDATE_COLUMNS)
+    }
 }
 
 /// The codes of layer 11, with Oracle's abbreviations. The KDO of an undo numbers its operation in the same way.

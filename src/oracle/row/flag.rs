@@ -13,3 +13,5 @@ pub const LAST: u8 = 0x04;
 pub const CONTINUED: u8 = 0x02;
 /// Its last column goes on in the next piece.
 pub const CONTINUES: u8 = 0x01;
+/// A row that is one piece.
+pub const WHOLE: u8 = HEAD | FIRST | LAST;

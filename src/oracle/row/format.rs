@@ -41,6 +41,7 @@ pub struct Format {
     pub has_defaults: bool,
     /// Its rows can only be finished at commit.
     pub has_lobs: bool,
+    has_row_id: bool,
     /// The fields before the columns, with blanks for the operation and the row id.
     head: Vec<u8>,
     /// For each stored column, unless it is hidden, has a long name or needs more than its stored bytes.
@@ -62,7 +63,11 @@ impl Format {
         wire::put_uint(&mut head, row::COMMAND_TYPE, 0);
         wire::put_bytes(&mut head, row::OBJECT_OWNER, table.definition.object_owner.as_bytes());
         wire::put_bytes(&mut head, row::OBJECT_NAME, table.definition.object_name.as_bytes());
-        wire::put_bytes(&mut head, row::ROW_ID, &RowId::default().text());
+        // The logical ROWID of an index-organized row is only its key, and a guess at its block.
+        let has_row_id = !table.definition.index_organized;
+        if has_row_id {
+            wire::put_bytes(&mut head, row::ROW_ID, &RowId::default().text());
+        }
         let template = |stored: &StoredColumn| {
             let mut head = vec![0, 0];
             wire::put_bytes(&mut head, column::NAME, stored.name.as_bytes());
@@ -77,6 +82,7 @@ impl Format {
             plan: rules.plan(&table.definition),
             has_defaults: table.columns.iter().any(|column| column.added_default.is_some()),
             has_lobs: table.columns.iter().any(|column| column.value_type.has_locator()),
+            has_row_id,
             head,
             templates: table.columns.iter().map(template).collect(),
             table: Arc::clone(table),
@@ -104,7 +110,9 @@ impl Format {
         let start = out.len();
         out.extend_from_slice(&self.head);
         out[start + 1] = change.operation as u8;
-        if let Some(row_id) = out.last_chunk_mut() {
+        if self.has_row_id
+            && let Some(row_id) = out.last_chunk_mut()
+        {
             change.row_id.spell(row_id);
         }
         self.write_cells(&change.old.cells, row::OLD_VALUES, out, &mut special)?;

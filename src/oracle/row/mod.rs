@@ -1,17 +1,21 @@
-//! From the vectors of layer 11 to whole row changes, and from those to LCRs.
+//! From the vectors of layers 10 and 11 to whole row changes, and from those to LCRs.
 
+mod chain;
 mod change;
 mod compressed;
 mod flag;
 mod format;
+mod index;
 mod kdo;
 mod packed;
 mod piece;
 
 pub use self::{
+    chain::{Chain, StoredPiece},
     change::{COMPRESSED, Cell, Image, LargeLong, RowChange, stored},
     format::{Format, Formats, Special},
     kdo::{Address, Link, address, array_rows},
+    index::{PIECE_IN_INDEX, is_table_row, read_index_row},
     packed::{COMPRESSED_BLOCK, PackedRow, PackedRows},
     piece::{Piece, Role},
 };

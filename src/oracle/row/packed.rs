@@ -1,6 +1,7 @@
 //! Whole rows as a block stores them, which is how array operations and direct-path loads log them.
 
 use super::{
+    chain::StoredPiece,
     change::{Cell, RowChange},
     compressed, flag,
 };
@@ -18,14 +19,12 @@ use crate::{
     },
 };
 
-const WHOLE: u8 = flag::HEAD | flag::FIRST | flag::LAST;
-
 /// Length bytes that stand for NULL, and for a length in the next two bytes.
 const NULL: u8 = 0xFF;
 const LONG: u8 = 0xFE;
 
 /// Offsets in a stored row. With ROWDEPENDENCIES, its SCN comes before the columns.
-mod stored_row {
+pub(super) mod stored_row {
     pub const FLAGS: usize = 0;
     pub const COLUMN_COUNT: usize = 2;
     pub const COLUMNS: usize = 3;
@@ -62,8 +61,9 @@ pub fn take_column<'a>(bytes: &mut Bytes<'a>) -> Parsed<&'a [u8]> {
 pub const COMPRESSED_BLOCK: Flaw =
     Flaw("a direct-path load wrote a compressed or clustered block, which redo does not explain");
 const COMPRESSED_ROW: Flaw = Flaw("an array operation has a compressed row, which redo does not explain");
-const CHAINED_ROW: Flaw =
-    Flaw("an array operation or direct-path load has a chained or clustered row, whose layout is not known");
+const CHAINED_ROW: Flaw = Flaw(
+    "an array operation has a chained row, or it or a direct-path load a clustered one, whose layout is not known",
+);
 
 pub enum Directory<'a> {
     /// A slot and a size for each row; the rows follow each other.
@@ -76,8 +76,8 @@ pub enum Directory<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PackedRow {
     Decoded,
-    /// A slot of a block that holds no row.
-    Deleted,
+    /// A lock, or a slot of a block that holds no row.
+    NoChange,
     /// It is stored in a way that is known not to be readable.
     Unsupported(Flaw),
 }
@@ -121,14 +121,25 @@ impl<'a> PackedRows<'a> {
         Ok(Self { operation: Operation::Insert, block, directory, rows, scn_bytes, next: 0 })
     }
 
+    /// The piece in a slot of a block, if it is one of several of its row.
+    pub fn chained_piece(&self, slot: u16) -> Parsed<Option<StoredPiece<'a>>> {
+        let Directory::Block { offsets } = self.directory else { return Ok(None) };
+        let Ok(offset) = self.rows.order.of(offsets).u16(2 * usize::from(slot)) else { return Ok(None) };
+        let bytes = self.rows.order.of(self.rows.data.get(offset.into()..).ok_or(TOO_SHORT)?);
+        let flags = bytes.u8(stored_row::FLAGS)?;
+        let is_other = flags & (flag::DELETED | flag::CLUSTERED | flag::CLUSTER_KEY) != 0;
+        let address = RowId { slot, ..self.block };
+        Ok((!is_other && flags & flag::WHOLE != flag::WHOLE).then_some(StoredPiece { address, flags, bytes }))
+    }
+
     /// Reads the next row into `change`, and returns its number within the vector too.
     pub fn read(&mut self, change: &mut RowChange<'a>, table: &Table) -> Parsed<Option<(u16, PackedRow)>> {
         let number = self.next;
         let Some((slot, mut row)) = self.locate_next()? else { return Ok(None) };
         let flags = row.u8(stored_row::FLAGS)?;
         if flags & flag::DELETED != 0 && matches!(self.directory, Directory::Block { .. }) {
-            return Ok(Some((number, PackedRow::Deleted)));
-        } else if flags & (WHOLE | flag::CLUSTERED | flag::CLUSTER_KEY) != WHOLE {
+            return Ok(Some((number, PackedRow::NoChange)));
+        } else if flags & (flag::WHOLE | flag::CLUSTERED | flag::CLUSTER_KEY) != flag::WHOLE {
             return Ok(Some((number, PackedRow::Unsupported(CHAINED_ROW))));
         }
         let count = u16::from(row.u8(stored_row::COLUMN_COUNT)?);

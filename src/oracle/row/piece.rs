@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Offsets and values in the header of the supplemental data.
-mod supplement {
+pub(super) mod supplement {
     pub const OPERATION: usize = 0;
     pub const FLAGS: usize = 1;
     pub const COLUMN_COUNT: usize = 2;
@@ -260,7 +260,12 @@ impl<'a> Piece<'a> {
 }
 
 #[inline(always)]
-fn read_supplemental<'a>(count: u16, flags: u8, mut fields: Fields<'a>, cells: &mut Vec<Cell<'a>>) -> Parsed<()> {
+pub(super) fn read_supplemental<'a>(
+    count: u16,
+    flags: u8,
+    mut fields: Fields<'a>,
+    cells: &mut Vec<Cell<'a>>,
+) -> Parsed<()> {
     if count == 0 {
         return Ok(());
     }

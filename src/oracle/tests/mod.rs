@@ -3,6 +3,8 @@
 mod capture;
 mod containers;
 mod dictionary;
+mod index_organized;
+mod loads;
 mod outcomes;
 mod parallel;
 mod rows;

@@ -103,6 +103,21 @@ impl Tx {
         ]
     }
 
+    /// A change to an index. `old` and `new` follow the KDILK and the redo's header.
+    pub fn index(self, object: u32, code: u8, has_supplement: bool, old: &[&[u8]], new: &[&[u8]]) -> [Vector; 2] {
+        let owned = |fields: &[&[u8]]| fields.iter().map(|field| field.to_vec()).collect::<Vec<_>>();
+        let kdilk = field(20, &[(2, &[u8::from(has_supplement) << 7])]);
+        let mut undo = self.undo(object, [vec![kdilk], owned(old)].concat());
+        undo.fields[1][16..18].copy_from_slice(&[10, 22]);
+        [undo, Vector::new((10, code), object, [vec![vec![0; 8], vec![0; 6]], owned(new)].concat())]
+    }
+
+    pub fn index_reversal(self, object: u32, code: u8) -> [Vector; 2] {
+        let mut reversal = self.reversal(object);
+        reversal.fields[0][16..18].copy_from_slice(&[10, 22]);
+        [Vector::new((10, code), object, vec![vec![0; 8], vec![0; 6]]), reversal]
+    }
+
     pub fn ddl(self, command: u8, object: u32, name: &str, text: &str) -> Vector {
         let mut fields = vec![Vec::new(); 10];
         fields[0] = field(24, &[(4, &self.xid()), (12, &[command]), (18, &[1]), (20, &[1])]);
@@ -132,7 +147,11 @@ impl Tx {
                     let undo = [fields.clone(), vec![supplement(1, 0x0C, columns[0] as u8)]].concat();
                     [self.undo(object, undo), row(5, object, fields)]
                 }
-                Operation::Delete => unimplemented!("no test deletes from a SYS table"),
+                Operation::Delete => {
+                    let whole = kdo(2, block, &[(16, &[0x2C]), (42, &slot.to_le_bytes())]);
+                    let redo = row(3, object, vec![kdo(3, block, &[(16, &slot.to_le_bytes())])]);
+                    [self.undo(object, vec![whole, supplement(4, 0x0C, 1)]), redo]
+                }
             };
             pair[0].fields[1][4..8].copy_from_slice(&change.row_id.data_object.to_le_bytes());
             vectors.extend(pair);
@@ -146,6 +165,7 @@ pub struct Vector {
     opcode: (u8, u8),
     class: u16,
     data_object: u32,
+    pub block: u32,
     pub container: u16,
     pub is_encrypted: bool,
     pub fields: Vec<Vec<u8>>,
@@ -153,7 +173,7 @@ pub struct Vector {
 
 impl Vector {
     pub fn new(opcode: (u8, u8), data_object: u32, fields: Vec<Vec<u8>>) -> Self {
-        Self { opcode, class: 1, data_object, container: CONTAINER, is_encrypted: false, fields }
+        Self { opcode, class: 1, data_object, block: 0, container: CONTAINER, is_encrypted: false, fields }
     }
 
     pub fn is_undo_layer(&self) -> bool {
@@ -164,6 +184,7 @@ impl Vector {
         let [a, b, c, d] = self.data_object.to_le_bytes();
         let mut header =
             field(32, &[(0, &[self.opcode.0, self.opcode.1]), (2, &self.class.to_le_bytes()), (6, &[c, d])]);
+        header[8..12].copy_from_slice(&self.block.to_le_bytes());
         header[21..25].copy_from_slice(&[u8::from(self.is_encrypted) << 7, a, b, self.container as u8]);
         let lengths = [2 + 2 * self.fields.len()].into_iter().chain(self.fields.iter().map(Vec::len));
         let lengths = lengths.flat_map(|length| (length as u16).to_le_bytes()).collect();

@@ -1,6 +1,7 @@
 //! The dictionary in OpenLogReplicator's checkpoint format.
 
 use serde_json::{Map, Value as Json, json};
+use strum::VariantArray;
 
 use crate::simulator::{
     catalog::{Fact, Facts, Sys},
@@ -40,7 +41,7 @@ fn array_of(sys: Sys) -> Option<(&'static str, &'static str)> {
 impl Database {
     pub(super) fn checkpoint(&self) -> String {
         let mut checkpoint = self.checkpoint_header();
-        for sys in Sys::ALL {
+        for &sys in Sys::VARIANTS {
             let Some((array, keys)) = array_of(sys) else { continue };
             let rows = self.catalog.rows.iter().filter(|(key, _)| key.0 == sys && self.is_in_checkpoint(**key));
             checkpoint[array] = rows.map(|(_, (facts, row))| element(keys, facts, row)).collect();

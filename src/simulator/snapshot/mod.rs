@@ -5,6 +5,8 @@ mod spool;
 
 use std::{fs, sync::Arc};
 
+use strum::VariantArray;
+
 use super::{
     CHECKPOINT_FILE, SNAPSHOT_FILE,
     catalog::{Description, Fact, Facts, RowKey, Sys},
@@ -25,7 +27,7 @@ const ROWS_PER_BLOCK: u32 = 40;
 impl Database {
     /// Enters the tables in the catalog without any redo, and writes the dictionary files.
     pub fn write_snapshot(&mut self, tables: &[Arc<Table>]) -> Result<()> {
-        self.catalog.tables = Sys::ALL.into_iter().map(|sys| (sys, Arc::new(sys.table()))).collect();
+        self.catalog.tables = Sys::VARIANTS.iter().map(|&sys| (sys, Arc::new(sys.table()))).collect();
         let charset = self.settings.charset;
         let described = self.catalog.tables.values().chain(tables).map(|table| Description::of(table, charset));
         let rows: Vec<_> = described.chain([Description::users_and_tablespaces()]).flat_map(|rows| rows.0).collect();

@@ -29,6 +29,38 @@ fn every_case_gives_its_expected_changes() {
     }
 }
 
+/// Their expectations name only the operation, and would let a refusal pass.
+#[test]
+#[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
+fn real_updates_of_an_index_organized_table_give_their_values() {
+    let show = |columns: &Value| {
+        let value = |column: &Value| match column["raw"].as_str().map(|raw| STANDARD.decode(raw).unwrap()) {
+            Some(bytes) if bytes.is_ascii() => String::from_utf8(bytes).unwrap(),
+            Some(bytes) => hex::encode(bytes),
+            None => "NULL".to_owned(),
+        };
+        let shown =
+            columns.as_array().unwrap().iter().map(|it| format!("{}={}", it["name"].as_str().unwrap(), value(it)));
+        shown.collect::<Vec<_>>().join(" ")
+    };
+    let rows = |name: &str| {
+        let lcrs = Case::open(&corpus().join("real").join(name)).mine(&[]).succeeded().json_values();
+        let rows = lcrs.iter().filter_map(|lcr| lcr.get("row"));
+        rows.flat_map(|row| [show(&row["oldValues"]), show(&row["newValues"])]).collect::<Vec<_>>()
+    };
+    let third = "C4=descr1-03-U C5=descr22-03-U C6=descr333-03-U C7=descr4444-03-U";
+    assert_eq!(rows("iot-update-non-key"), ["C1=c104 C2=name1-03 C3=name22-03 C4=NULL C5=NULL C6=NULL C7=NULL", third]);
+    assert_eq!(
+        rows("iot-update-columns"),
+        [
+            "C1=c103 C2=name1-02 C3=name22-02 C4=NULL C5=NULL C6=descr333-02 C7=NULL",
+            "C4=descr1-02-U C5=descr22-02-U C6=descr333-02-U C7=descr4444-02-U",
+            &format!("C1=c104 C2=name1-03 C3=name22-03 {third}"),
+            "C4=descr1-03-UU C5=descr22-03-UUU C6=descr333-03-UUUU",
+        ]
+    );
+}
+
 #[test]
 #[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn inspect_agrees_with_the_census() {

@@ -45,6 +45,11 @@ mined_correctly! {
     row_dependencies: "--shape row-dependencies,arrays,migrated,direct-path",
     compressed_rows: "--shape compressed,savepoints",
     direct_path_loads: "--shape direct-path,partitioned",
+    direct_path_loads_of_wide_rows: "--workload wide --shape direct-path",
+    direct_path_loads_of_chained_rows: "--shape direct-path,chained,split-values,reordered --byte-order big",
+    index_organized_tables: "--shape index-organized,savepoints,locks,split-undo,index-noise",
+    index_organized_tables_with_minimal_logging: "--shape index-organized,minimal-logging --byte-order big",
+    index_organized_tables_with_lobs: "--shape index-organized,securefile-lobs,inline-lobs,savepoints",
     savepoints_and_failed_statements: "--shape savepoints,wide,migrated",
     key_logging: "--shape key-logging,wide,migrated",
     minimal_logging: "--shape minimal-logging,wide,clustered",
@@ -93,6 +98,12 @@ fn a_table_that_is_flashed_back_is_announced_as_rewritten() {
             assert_eq!(found, [("NOTICE_KIND_TABLE_REWRITTEN", &flashback["table"])], "with {dictionary}");
         }
     }
+}
+
+#[test]
+fn the_pieces_of_a_loaded_row_are_found_in_a_transaction_that_has_spilled() {
+    let case = Simulated::new("--rows 300 --shape direct-path,chained,wide,reordered --rows-per-transaction 150");
+    assert_eq!(case.assert_mined(&["--memory", "64KiB"]).len(), 300);
 }
 
 #[test]

@@ -34,7 +34,12 @@ impl<'a> RecordWalk<'_, 'a> {
         let scope = match self.interests.get(ObjectKey::Segment(segment)) {
             Ok(interest) if matches!(interest.part, Part::LobData | Part::LobIndex) => return Ok(()),
             // An index holds rows only for an index-organized table.
-            Ok(interest) if rows.is_none() && !interest.is_unsupported => return Ok(()),
+            Ok(interest) if rows.is_none() => {
+                if interest.is_index_organized {
+                    self.fault(FaultKind::IndexLoad, segment);
+                }
+                return Ok(());
+            }
             Ok(interest) => interest.scope,
             Err(unwanted) => {
                 count_unwanted(&mut self.prepared.found, unwanted, rows.unwrap_or(0));

@@ -6,7 +6,7 @@ use crate::oracle::{
     entry::{self, Kind, Raw, Reversal, Target},
     fault::FaultKind,
     prepare::{
-        event::{Event, Filing},
+        event::{Event, Filing, Scope},
         interest::{Part, Unwanted},
         row::RowVectors,
     },
@@ -107,11 +107,9 @@ impl<'a> RecordWalk<'_, 'a> {
     fn row_undo_alone(&mut self, vector: &Vector<'a>, undo: &Undo<'a>) {
         let subject = undo.subject;
         let target = Target::object(subject.object);
-        let mut segments = self.apart.iter_mut().flat_map(|apart| &mut apart.segments);
         let raw = if subject.is_fragment() {
             Raw::new(Kind::Fragment, target, 0)
-        } else if let Some((_, has_transaction)) = segments.find(|(segment, _)| *segment == subject.data_object) {
-            *has_transaction = true;
+        } else if self.is_undo_of_unpaired(subject) {
             Raw::new(Kind::Unpaired, target, 1)
         } else {
             Raw { is_bare: true, ..Raw::new(Kind::Piece, target, 1) }
@@ -130,7 +128,10 @@ impl<'a> RecordWalk<'_, 'a> {
         let scope = interest.scope;
         let (kind, changes) = match (interest.part, redo) {
             _ if subject.is_temporary() => return,
-            (Part::Rows, _) if interest.is_unsupported && !subject.is_fragment() => (Kind::Refused, 1),
+            (Part::Rows, _) if interest.is_index_organized => return self.index_row(vector, undo, redo, scope),
+            (Part::Unknown, Some(_)) if subject.opcode == Subject::INDEX && row::is_table_row(undo) => {
+                return self.index_row(vector, undo, redo, scope);
+            }
             (Part::Rows | Part::Unknown, _) => return,
             (_, Some(redo)) if redo.is_encrypted() => (Kind::Encrypted, 1),
             (_, Some(redo)) if redo.opcode() == opcode::NEW_INDEX_LEAF => {
@@ -142,12 +143,39 @@ impl<'a> RecordWalk<'_, 'a> {
         self.file_raw(undo.xid, raw, scope, vector, redo);
     }
 
+    /// A change to the index of an index-organized table.
+    fn index_row(&mut self, vector: &Vector<'a>, undo: &Undo<'a>, redo: Option<&Vector<'a>>, scope: Scope) {
+        let subject = undo.subject;
+        let target = Target::object(subject.object);
+        let raw = match redo {
+            None if subject.is_fragment() => Raw::new(Kind::Fragment, target, 0),
+            None if self.is_undo_of_unpaired(subject) => Raw::new(Kind::Unpaired, target, 1),
+            None => Raw { is_bare: true, ..Raw::new(Kind::IndexRow, target, 1) },
+            Some(redo) if redo.is_encrypted() => Raw::new(Kind::Encrypted, target, 1),
+            Some(redo) if opcode::index::changes_entry(redo.opcode().1) || row::is_table_row(undo) => {
+                Raw::new(Kind::IndexRow, target, 1)
+            }
+            // A split or the like. It keeps its place for its reversal, and takes its fragments with it.
+            Some(_) => return self.file_raw(undo.xid, Raw::new(Kind::IndexRow, target, 1), scope, vector, None),
+        };
+        self.file_raw(undo.xid, raw, scope, vector, redo);
+    }
+
+    /// Whether redo of the same segment stood earlier in the record without its undo. If so, it has one now.
+    fn is_undo_of_unpaired(&mut self, subject: Subject) -> bool {
+        let mut segments = self.apart.iter_mut().flat_map(|apart| &mut apart.segments);
+        let unpaired = segments.find(|(segment, _)| *segment == subject.data_object);
+        unpaired.map(|(_, has_transaction)| *has_transaction = true).is_some()
+    }
+
     /// Passes through the same filter as the change that it reverses. `redo` is what it does to the block.
     pub(super) fn reversal(&mut self, vector: &Vector<'a>, redo: Option<&Vector<'a>>) {
         let parsed = Subject::of_reversal(vector).ok().filter(|_| !vector.is_encrypted());
         let Some((subject, slot)) = parsed else {
             // The block has changed, and nothing says whose change that takes back.
-            if let Some(redo) = redo.filter(|redo| changes_data(redo) && redo.opcode().0 != layer::INDEX) {
+            if let Some(redo) = redo.filter(|redo| changes_data(redo))
+                && (redo.opcode().0 != layer::INDEX || self.is_index_organized(redo))
+            {
                 let kind = if vector.is_encrypted() { FaultKind::Encrypted } else { FaultKind::Malformed };
                 self.fault(kind, redo.data_object());
             }
@@ -165,13 +193,16 @@ impl<'a> RecordWalk<'_, 'a> {
             (Part::Rows | Part::Unknown, true) => {
                 (true, redo.filter(|redo| !redo.is_encrypted()).and_then(|redo| row::address(redo.fields())))
             }
-            (Part::Rows, false) if interest.is_unsupported => (true, None),
+            // It has no key, and splits move entries, so only order and object say which change it undoes.
+            (Part::Rows, false) if interest.is_index_organized => (true, None),
+            (Part::Unknown, false) if subject.opcode == Subject::INDEX => (true, None),
             (Part::LobData | Part::LobIndex, false) => (false, None),
             _ => return,
         };
         let reversal = Reversal {
             target: Target { object: subject.object, address: address.unwrap_or_default() },
             is_row,
+            is_index_row: is_row && subject.opcode == Subject::INDEX,
             is_bare: redo.is_none_or(|redo| redo.opcode() == (layer::ROW, opcode::row::SUPPLEMENT)),
         };
         self.prepared.events.push(Event::Reverse { slot, reversal, scope: interest.scope });
@@ -186,6 +217,18 @@ impl<'a> RecordWalk<'_, 'a> {
                 segments.push((segment, false));
             }
         }
+    }
+
+    /// The same for an index vector, which matters only to an index-organized table.
+    pub(super) fn unpaired_index_entry(&mut self, vector: &Vector<'a>) {
+        if self.is_index_organized(vector) {
+            self.unpaired(vector);
+        }
+    }
+
+    fn is_index_organized(&mut self, redo: &Vector<'a>) -> bool {
+        let interest = self.interests.get(ObjectKey::Segment(redo.data_object()));
+        interest.is_ok_and(|interest| interest.part == Part::Rows && interest.is_index_organized)
     }
 
     /// Only the header of an encrypted vector can be read.

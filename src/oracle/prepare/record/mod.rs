@@ -102,6 +102,7 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
                     self.reversal(&reversal, Some(&vector));
                 }
                 (layer::ROW, _) => self.unpaired(&vector),
+                (layer::INDEX, code) if opcode::index::changes_entry(code) => self.unpaired_index_entry(&vector),
                 opcode::NEW_INDEX_LEAF => self.new_index_leaf(&vector, vector.data_object()),
                 opcode::SECUREFILE_BLOCK | opcode::SECUREFILE_CHANGE => self.securefile_block(&vector),
                 opcode::BLOCK_IMAGE => self.image(&vector, whole.clone())?,
