@@ -28,7 +28,7 @@ pub fn finding(severity: Severity, reason: Reason, message: &str, sql: &str) -> 
 }
 
 /// `facts` are the database's present ones if `finder` has its catalog, and otherwise a snapshot's.
-pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut finder: Finder) -> Vec<Finding> {
+pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, finder: Finder) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut add = |severity: Severity, reason: Reason, message: &str, sql: &str| {
         found.push(finding(severity, reason, message, sql));
@@ -79,7 +79,6 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, mut fin
         add(Severity::Error, Reason::DdlNotFollowed, message, "");
     }
 
-    finder.refresh();
     for error in finder.check_foreign_logs().err().iter().chain(finder.unreadable().take(MAX_UNREADABLE)) {
         add(Severity::Error, error.reason(), &error.to_string(), "");
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     context::ObjectKey,
     fault::FaultKind,
-    logs::{Address, Cursor},
+    logs::{Address, Cursor, Origin},
     redo::{key::RecordKey, transaction::Xid},
 };
 use crate::{
@@ -33,6 +33,12 @@ pub struct State {
     pub scanned_scn: Scn,
     /// Where each thread stood at `scanned_scn`.
     pub merged: Vec<Address>,
+    /// The number of the incarnation that they stood in.
+    #[serde(default)]
+    pub incarnation: usize,
+    /// The highest SCN of a record that was read, which can be below `scanned_scn`. `None` in the checkpoints of 0.1.0.
+    #[serde(default)]
+    pub last_record_scn: Option<Scn>,
     /// Their begins may lie before the restart point.
     pub open: Vec<Begun>,
     /// Thread and session number, serial number, and user.
@@ -55,6 +61,15 @@ pub struct State {
 
 fn is_so_in_old_checkpoints() -> bool {
     true
+}
+
+impl State {
+    /// Of a run that has no checkpoint.
+    pub fn at(origin: &Origin) -> Self {
+        let scn = if let Origin::Scn(scn) = origin { scn.saturating_sub(1) } else { 0 };
+        let restart = Restart { commit: RecordKey { scn, ..RecordKey::default() }, ..Restart::default() };
+        Self { restart, ..Self::default() }
+    }
 }
 
 /// An object with committed rows that the dictionary does not list.
@@ -122,8 +137,10 @@ pub fn separate_children_key(capture_id: &str) -> Vec<u8> {
     format!("separate-children/{capture_id}").into_bytes()
 }
 
-pub fn mark_key(scn: Scn) -> Vec<u8> {
-    [MARK_PREFIX, &scn.to_be_bytes()].concat()
+/// The key names the incarnation, so that a mark in what a RESETLOGS has undone is not taken for one of the child.
+pub fn mark_key(incarnation: usize, scn: Scn) -> Vec<u8> {
+    let incarnation = if incarnation == 0 { String::new() } else { format!("{incarnation}/") };
+    [MARK_PREFIX, incarnation.as_bytes(), &scn.to_be_bytes()].concat()
 }
 
 pub fn mark_scn(key: &[u8]) -> Scn {

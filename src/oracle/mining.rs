@@ -7,6 +7,7 @@ use super::{
     build::{Builder, Start},
     checkpoint::State,
     dictionary::Snapshot,
+    lineage::{Incarnation, Lineage},
     logs::{FileSystem, Finder, Locations, LogReader, Origin, ReaderSettings},
     redo::key::POSITION_WIDTH,
     source,
@@ -40,11 +41,12 @@ impl Mining {
         let mut finder = Finder::new(locations, source::identity(&snapshot.facts));
         finder.refresh();
         finder.check_paths_exist()?;
+        finder.follow(Lineage::new(snapshot.facts.resetlogs_id), snapshot.facts.scn);
         Ok(Self { snapshot, finder })
     }
 
     pub fn log_bytes(&self) -> u64 {
-        self.finder.logs().filter_map(|log| Some(u64::from(log.end?.blocks) * log.block_size as u64)).sum()
+        self.finder.lineage_logs().filter_map(|log| Some(u64::from(log.end?.blocks) * log.block_size as u64)).sum()
     }
 
     /// With `partial`, the logs need not reach back to the snapshot or to the begin of every transaction.
@@ -63,21 +65,37 @@ impl Mining {
             start_scn: run.start_scn,
             delivered_scn: 0,
             merged: Vec::new(),
+            merged_incarnation: 0,
             follow: false,
             on_identity: Box::new(|_| Ok(())),
         };
         let (state, later, complete_scn) = (State::default(), Vec::new(), facts.scn);
-        let mut builder =
-            Builder::new(Start { facts, state, dictionary, later, complete_scn, partial, is_durable: false }, run);
+        let lineage = self.finder.lineage().clone();
+        let mut warnings: Vec<String> = lineage.all().skip(1).map(followed).collect();
+        let mut builder = Builder::new(
+            Start { facts, lineage, state, dictionary, later, complete_scn, partial, is_durable: false },
+            run,
+        );
         let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
         run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
         let progress = builder.report();
+        warnings.extend(progress.warnings);
         Ok(Outcome {
             open_transactions: builder.open_transactions(),
             left_out: builder.left_out(),
             awaited_log: progress.waiting_for,
             counters: output.counters,
-            warnings: progress.warnings,
+            warnings,
         })
     }
+}
+
+fn followed(child: &Incarnation) -> String {
+    format!(
+        "a RESETLOGS at SCN {} began the incarnation {}: what earlier logs hold from SCN {} on was undone, and is not \
+         printed",
+        child.resetlogs_scn,
+        child.resetlogs_id,
+        child.first_scn()
+    )
 }

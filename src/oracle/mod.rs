@@ -13,6 +13,7 @@ mod context;
 pub mod dictionary;
 mod entry;
 mod fault;
+mod lineage;
 pub mod lob;
 mod logs;
 pub mod mining;
@@ -21,6 +22,7 @@ mod prepare;
 #[cfg(test)]
 mod real_bytes;
 pub mod redo;
+mod resetlogs;
 mod row;
 mod settings;
 mod source;

@@ -9,11 +9,11 @@ use std::{
 use super::{
     build::{Builder, Start},
     check,
-    checkpoint::{self, MARK_PREFIX, Restart, State},
+    checkpoint::{self, MARK_PREFIX, State},
     connection::Connection,
     dictionary::{Facts, History},
     logs::{Finder, Identity, Locations, LogReader, Origin, ReaderSettings},
-    redo::key::{POSITION_WIDTH, RecordKey},
+    redo::key::POSITION_WIDTH,
 };
 use crate::{
     error::{Class, Error, IoContext, Reason, Result},
@@ -68,8 +68,23 @@ impl Oracle {
         Ok(identity)
     }
 
+    /// It knows the logs that are there now, and stands in the last incarnation that they lead to.
     fn finder(&self, locations: Locations) -> Result<Finder> {
-        Ok(Finder::new(locations, self.identity()?))
+        let mut finder = Finder::new(locations, self.identity()?);
+        finder.refresh();
+        finder.follow(self.history.lineage(), self.history.facts(Scn::MAX).scn);
+        Ok(finder)
+    }
+
+    /// The same, but a database that lists its logs leaves out those before the origin.
+    pub(super) fn finder_from(&self, locations: &Locations, origin: &Origin, restart_scn: Scn) -> Result<Finder> {
+        match (locations.storage.catalog(), origin) {
+            (Some(catalog), Origin::Scn(scn)) => catalog.leave_out_before(*scn, &[]),
+            (Some(catalog), Origin::Cursor(cursor)) => catalog.leave_out_before(restart_scn, &cursor.threads),
+            (Some(catalog), _) => catalog.leave_out_before(0, &[]),
+            (None, _) => {}
+        }
+        self.finder(locations.clone())
     }
 
     /// Those that the source names; or else those of the snapshot, and any that the database has enabled since.
@@ -89,19 +104,27 @@ impl Oracle {
     /// The logs that a capture could need, as they are now.
     pub fn present_logs(&self) -> Result<Locations> {
         let Some(connection) = &self.connection else { return Ok(self.locations.clone()) };
-        connection.list_logs(&self.locations, self.oldest_read_scn()?, self.history.facts(0).resetlogs_id)
+        connection.list_logs(&self.locations, self.oldest_read_scn()?, self.history.lineage().last().resetlogs_id)
     }
 
+    /// In order, without those that a RESETLOGS has undone.
     fn marks(&self) -> Result<Vec<Scn>> {
-        Ok(self.state.keys(MARK_PREFIX)?.iter().map(|key| checkpoint::mark_scn(key)).collect())
+        let keys = self.state.keys(MARK_PREFIX)?.into_iter().map(|key| (checkpoint::mark_scn(&key), key));
+        let mut marks: Vec<Scn> = keys.filter(|(scn, key)| self.mark_key(*scn) == *key).map(|(scn, _)| scn).collect();
+        marks.sort_unstable();
+        Ok(marks)
+    }
+
+    fn mark_key(&self, scn: Scn) -> Vec<u8> {
+        checkpoint::mark_key(self.history.lineage().number_at(scn), scn)
     }
 
     /// The latest point, at or below `start_scn`, up to which the dictionary is complete and from which every later
     /// commit can be read whole: a snapshot, or a mark that a capture has left.
-    fn beginning(&self, start_scn: Scn) -> Result<(Scn, Origin)> {
+    pub(super) fn beginning(&self, start_scn: Scn) -> Result<(Scn, Origin)> {
         let facts = self.history.facts(start_scn);
         let mark = self.marks()?.into_iter().rfind(|scn| (facts.scn..start_scn).contains(scn));
-        match mark.map(|scn| Ok::<_, Error>((scn, self.state.get(&checkpoint::mark_key(scn))?))).transpose()? {
+        match mark.map(|scn| Ok::<_, Error>((scn, self.state.get(&self.mark_key(scn))?))).transpose()? {
             Some((scn, Some(read_from))) => Ok((scn, Origin::Scn(checkpoint::decode(&read_from)?))),
             _ => Ok((facts.scn, origin(&facts))),
         }
@@ -173,14 +196,14 @@ impl Source for Oracle {
         // Only up to a mark, so that a capture can still begin at the oldest version that is left.
         let marks = self.marks()?;
         let Some(mark) = marks.iter().rfind(|scn| **scn < needed) else { return Ok(()) };
-        let Some(read_from) = self.state.get(&checkpoint::mark_key(*mark))? else { return Ok(()) };
+        let Some(read_from) = self.state.get(&self.mark_key(*mark))? else { return Ok(()) };
         self.history.prune(checkpoint::decode::<Scn>(&read_from)?.saturating_sub(1).min(*mark))?;
         let first_scn = self.history.first_scn();
         let unused = &marks[..marks.partition_point(|scn| *scn < first_scn).saturating_sub(1)];
         if unused.is_empty() {
             Ok(())
         } else {
-            self.state.write(unused.iter().map(|scn| (checkpoint::mark_key(*scn), None)).collect())
+            self.state.write(unused.iter().map(|scn| (self.mark_key(*scn), None)).collect())
         }
     }
 
@@ -215,7 +238,7 @@ impl Source for Oracle {
             return self.read_logs(self.locations.clone(), run, output, supervisor);
         };
         let from_scn = self.oldest_read_scn()?;
-        let resetlogs_id = self.history.facts(0).resetlogs_id;
+        let resetlogs_id = self.history.lineage().last().resetlogs_id;
         let stop = Arc::clone(&run.stop);
         connection.follow_logs(&self.locations, from_scn, resetlogs_id, &stop, supervisor, |locations, supervisor| {
             self.read_logs(locations, run, output, supervisor)
@@ -231,7 +254,7 @@ impl Oracle {
         output: &mut Output,
         supervisor: &mut dyn Supervisor,
     ) -> Result<()> {
-        let (complete_scn, beginning) = self.beginning(run.start_scn)?;
+        let (mut complete_scn, beginning) = self.beginning(run.start_scn)?;
         let stored: Option<State> = run.checkpoint.as_deref().map(checkpoint::decode).transpose()?;
         let separate_children_scn = self.separate_children_scn(&run.capture_id, stored.as_ref(), output)?;
         // A checkpoint that the start SCN has been moved past is of no use, and its logs may be gone. So may the logs
@@ -239,27 +262,28 @@ impl Oracle {
         let is_useful = |state: &State| {
             state.scanned_scn >= complete_scn || matches!(beginning, Origin::Scn(scn) if scn <= state.restart.scn)
         };
-        let (mut state, origin) = match stored.filter(is_useful) {
+        let (mut state, mut origin) = match stored.filter(is_useful) {
             Some(state) => (state.clone(), Origin::Cursor(state.restart.cursor)),
-            None => {
-                let read_from = if let Origin::Scn(scn) = beginning { scn.saturating_sub(1) } else { 0 };
-                let restart =
-                    Restart { commit: RecordKey { scn: read_from, ..RecordKey::default() }, ..Restart::default() };
-                (State { restart, ..State::default() }, beginning)
-            }
+            None => (State::at(&beginning), beginning),
         };
+        let mut finder = self.finder_from(&locations, &origin, state.restart.scn)?;
+        self.history.follow(finder.lineage())?;
+        self.refuse_undone_commits(&locations, &run, output)?;
+        if let Some((mark_scn, earlier)) = self.forget_undone(&mut state, run.start_scn)? {
+            complete_scn = mark_scn;
+            origin = earlier;
+            finder = self.finder_from(&locations, &origin, 0)?;
+        }
+        let lineage = self.history.lineage();
+        if *finder.lineage() != lineage {
+            return Err(Error::new(Class::Unavailable, Reason::NewIncarnation, "a further RESETLOGS has just appeared"));
+        }
         state.separate_children_scn = Some(separate_children_scn);
         let facts = self.history.facts(run.start_scn.max(state.scanned_scn));
         let as_of = state.restart.commit.scn.saturating_sub(1).max(self.history.facts(run.start_scn).scn);
         let (dictionary, later) = (self.history.as_of(as_of)?, self.history.after(as_of)?);
 
-        let (stored_state, mut finder) = (Arc::clone(&self.state), self.finder(locations)?);
-        match (finder.catalog(), &origin) {
-            (Some(catalog), Origin::Scn(scn)) => catalog.leave_out_before(*scn, &[]),
-            (Some(catalog), Origin::Cursor(cursor)) => catalog.leave_out_before(state.restart.scn, &cursor.threads),
-            _ => {}
-        }
-        finder.refresh();
+        let stored_state = Arc::clone(&self.state);
         let rebuild_sequences = rebuild_sequences(&finder, self.oldest_read_scn()?);
         let settings = ReaderSettings {
             origin,
@@ -267,6 +291,7 @@ impl Oracle {
             start_scn: run.start_scn,
             delivered_scn: state.last_commit.scn.max(output.delivered_scn()),
             merged: state.merged.clone(),
+            merged_incarnation: state.incarnation,
             follow: true,
             on_identity: Box::new(move |identity| {
                 stored_state.write(vec![(IDENTITY_KEY.to_vec(), identity.database.as_ref().map(checkpoint::encode))])
@@ -274,7 +299,7 @@ impl Oracle {
         };
         let complete_scn = complete_scn.max(facts.scn);
         let mut builder = Builder::new(
-            Start { facts, state, dictionary, later, complete_scn, partial: false, is_durable: true },
+            Start { facts, lineage, state, dictionary, later, complete_scn, partial: false, is_durable: true },
             &run,
         );
         builder.rebuild_sequences = rebuild_sequences;

@@ -260,6 +260,11 @@ impl Output {
         self.sealed_scn
     }
 
+    /// The end of the stream, which starts with the commit key of that transaction.
+    pub fn delivered_position(&self) -> &[u8] {
+        &self.sealed_position
+    }
+
     pub fn skips(&self, transaction_id: &str) -> bool {
         self.window.skipped_transactions.contains(transaction_id)
     }

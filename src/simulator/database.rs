@@ -16,7 +16,7 @@ use super::{
     catalog::Catalog,
     domain::{Context, Domain},
     options::{Layout, Settings, Shape},
-    redo::{Container, Fields, Record, Stamp, Thread, Xid},
+    redo::{Container, Fields, Incarnation, Record, Stamp, Thread, Xid},
     table::{Address, BLOCK_ROOM, Column, Segment, Table},
     truth::{CHANGES_FILE, Truth},
     value::Value,
@@ -47,8 +47,7 @@ pub struct Database {
     /// The table that other sessions insert into between the records of one change.
     pub bystander: Option<Arc<Table>>,
     pub background: Background,
-    /// Once set, the run ends with a RESETLOGS at this SCN.
-    pub resetlogs_scn: Option<u64>,
+    pub incarnation: Incarnation,
     /// Transaction table slots that are free, each with the sequence that it last had.
     pub free_slots: Vec<Xid>,
     /// Sessions, by thread and number, whose attributes have been logged in full.
@@ -88,7 +87,7 @@ impl Database {
             refusal: None,
             bystander: None,
             background: Background::default(),
-            resetlogs_scn: None,
+            incarnation: Incarnation::FIRST,
             free_slots: slots.collect(),
             known_sessions: FxHashSet::default(),
             live,
@@ -210,10 +209,13 @@ impl Database {
         Ok(())
     }
 
-    /// Begins a new incarnation, if a fault has asked for one. Every thread's log must have been switched.
-    pub fn open_resetlogs(&mut self) -> Result<()> {
+    /// Begins an incarnation at its SCN, which may be one that has been used. Every log must have been switched.
+    pub fn open_resetlogs(&mut self, incarnation: Incarnation) -> Result<()> {
         let now = self.now();
-        self.resetlogs_scn.map_or(Ok(()), |scn| self.threads[0].open_resetlogs(scn, now))
+        self.incarnation = incarnation;
+        self.stamp = Stamp { scn: incarnation.scn + 1, sub_scn: 1 };
+        self.known_sessions.clear();
+        self.threads.iter_mut().try_for_each(|thread| thread.open_resetlogs(incarnation, now))
     }
 
     pub fn online_logs(&self) -> Vec<PathBuf> {

@@ -61,12 +61,11 @@ impl Database {
             Fault::ChainedLoad => self.load_head_alone(&mut transaction, table, values)?,
             _ => drop(self.insert(&mut transaction, table, values)?),
         }
-        let commit_scn = self.end(&transaction, Ending::Commit)?;
-        if fault == Fault::Resetlogs {
+        match self.end(&transaction, Ending::Commit)? {
             // Recovery runs until just below the resetlogs SCN less one, so this commit is the first that it drops.
-            self.resetlogs_scn = commit_scn.map(|scn| scn + 1);
+            Some(scn) if fault == Fault::Resetlogs => self.open_two_children(scn + 1),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// SYSTEM is encrypted and the table is not, so a reader that missed the DDL would put values in wrong columns.

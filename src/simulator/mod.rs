@@ -28,6 +28,7 @@ mod pace;
 mod parallel;
 mod piecewise;
 mod redo;
+mod resetlogs;
 mod rows;
 mod scenario;
 mod schema;
@@ -123,7 +124,6 @@ impl Live {
         let work = move || {
             script(&mut database, &mut pace)?;
             database.switch_logs()?;
-            database.open_resetlogs()?;
             write_case(&database)?;
             Ok(database.summary)
         };

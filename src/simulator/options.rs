@@ -216,12 +216,14 @@ pub enum Shape {
     CompressedLobs,
     /// Index-organized tables without overflow. Drawn for every mix
     IndexOrganized,
+    /// Two recoveries that lose work, each followed by a RESETLOGS. Never drawn for a mix
+    Resetlogs,
 }
 
 impl Shape {
     fn may_be_drawn_for(self, workload: Workload) -> bool {
         match self {
-            Self::HugeLob | Self::PiecewiseLobs | Self::DeepRollback => false,
+            Self::HugeLob | Self::PiecewiseLobs | Self::DeepRollback | Self::Resetlogs => false,
             Self::IndexOrganized => true,
             _ => self < Self::ParallelDml || workload == Workload::Field,
         }
@@ -249,7 +251,7 @@ pub enum Fault {
     EncryptedDictionary,
     /// Another pluggable database takes the container id. Implies --cdb
     ReplacedContainer,
-    /// A commit that a recovery with RESETLOGS leaves out
+    /// A commit that a recovery leaves out, and two new incarnations of which either could be the living one
     Resetlogs,
 }
 

@@ -47,7 +47,7 @@ struct Detour {
 }
 
 pub struct Session {
-    transaction: Transaction,
+    pub transaction: Transaction,
     /// Row changes still to make.
     left: u64,
     /// Present if the transaction is going to be rolled back.

@@ -105,6 +105,18 @@ impl Transaction {
         USERS[self.session as usize % USERS.len()]
     }
 
+    /// Carries the transaction on, and leaves no trace in this one or in the truth.
+    pub fn unreported_copy(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            undo: UndoBlock::default(),
+            reversals: None,
+            changes: None,
+            unreported: true,
+            ..*self
+        }
+    }
+
     pub fn may_roll_back(&self) -> bool {
         self.reversals.is_some()
     }

@@ -15,6 +15,9 @@ use super::{
 };
 use crate::error::Result;
 
+/// How many transactions have ended before each RESETLOGS.
+const RESETLOGS_AFTER: [u64; 2] = [3, 12];
+
 pub struct Mix {
     pools: Vec<Pool>,
     /// The pools from here on are those whose tables DDL changes.
@@ -82,6 +85,9 @@ impl Mix {
                     self.run_ddl(database)?;
                 }
                 database.run_background_work()?;
+                if database.has(Shape::Resetlogs) && RESETLOGS_AFTER.contains(&ended) {
+                    database.recover(self.sessions.iter().map(|session| &session.transaction), &self.pools[0].table)?;
+                }
             }
             self.step_parallel_dml(database)?;
             pace.after(database, rows)?;

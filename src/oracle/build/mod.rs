@@ -45,6 +45,7 @@ use super::{
     context::ObjectKey,
     dictionary::{Dictionary, Facts, Later},
     entry::Reversal,
+    lineage::Lineage,
     logs::Batch,
     outcome::{Outcome, outcomes},
     prepare::{Begin, EndEvent, Event, Filing, Prepared, Preparer, Scope, SessionEvent},
@@ -59,6 +60,7 @@ use crate::{
 /// Where a builder begins.
 pub struct Start {
     pub facts: Facts,
+    pub lineage: Lineage,
     pub state: State,
     /// The dictionary at the restart point, and the stored versions that follow it.
     pub dictionary: Dictionary,
@@ -90,9 +92,9 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(start: Start, run: &Run) -> Self {
-        let Start { facts, state, dictionary, later, complete_scn, partial, is_durable } = start;
+        let Start { facts, lineage, state, dictionary, later, complete_scn, partial, is_durable } = start;
         let bounds = Bounds::new(run.start_scn, complete_scn, &state);
-        let mut versions = Versions::new(&facts, dictionary, later, is_durable, run);
+        let mut versions = Versions::new(&facts, lineage, dictionary, later, is_durable, run);
         versions.apply_stored(state.restart.commit);
         // From the first checkpoint on, that holds it.
         versions.store((checkpoint::separate_children_key(&run.capture_id), None));
@@ -100,7 +102,7 @@ impl Builder {
         let unknown = UnknownObjects(state.unknown_objects);
         Self {
             bounds,
-            position: ReadPosition::new(state.restart),
+            position: ReadPosition::new(state.restart, state.last_record_scn.unwrap_or(state.scanned_scn)),
             preparer: Preparer::new(versions.shared()),
             versions,
             pending: Pending::restore(state.open, separate_children_scn, Arc::clone(&run.budget)),
@@ -373,6 +375,7 @@ impl pipeline::Builder<Prepared> for Builder {
     fn build(&mut self, mut prepared: Prepared, output: &mut Output) -> Result<()> {
         let batch: Arc<Batch> = Arc::clone(&prepared.batch);
         self.position.enter(&batch);
+        self.position.last_record_scn = self.position.last_record_scn.max(prepared.high_scn);
         let passed_scn = self.position.restart.scn;
         let high_scn = match prepared.failure {
             None if batch.held_back => passed_scn,

@@ -102,8 +102,8 @@ impl Pending {
     }
 }
 
-fn log_order(restart: &Restart) -> (Scn, u128) {
+fn log_order(restart: &Restart) -> (usize, Scn, u128) {
     let addresses =
         restart.cursor.threads.iter().map(|next| (u128::from(next.sequence) << 32) + u128::from(next.block));
-    (restart.scn, addresses.sum())
+    (restart.cursor.incarnation, restart.scn, addresses.sum())
 }

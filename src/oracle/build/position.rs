@@ -34,6 +34,7 @@ pub struct ReadPosition {
     /// The start of the batch in hand; between batches, of the next one.
     pub restart: Arc<Restart>,
     pub last_commit: RecordKey,
+    pub last_record_scn: Scn,
     /// In Unix seconds.
     pub last_commit_time: Option<u32>,
     pub threads: Vec<ThreadStatus>,
@@ -42,8 +43,9 @@ pub struct ReadPosition {
 }
 
 impl ReadPosition {
-    pub fn new(restart: Restart) -> Self {
+    pub fn new(restart: Restart, last_record_scn: Scn) -> Self {
         Self {
+            last_record_scn,
             last_commit: restart.commit,
             restart: Arc::new(restart),
             last_commit_time: None,

@@ -32,7 +32,8 @@ impl Builder {
             // While the log is read again, transactions that ended before the checkpoint can be open and not known.
             if scn > self.bounds.complete_scn.max(self.bounds.replayed_scn) && oldest_begin_scn > 0 {
                 let read_from = oldest_begin_scn.min(self.oldest_restart().scn + 1);
-                self.versions.store((checkpoint::mark_key(scn), Some(checkpoint::encode(&read_from))));
+                self.versions
+                    .store((checkpoint::mark_key(batch.end.incarnation, scn), Some(checkpoint::encode(&read_from))));
             }
         }
         let is_waiting = batch.caught_up || (batch.waiting_for.is_some() && !batch.held_back);
@@ -61,13 +62,15 @@ impl Progress for Builder {
 
     fn report(&self) -> ReadProgress {
         let restart = self.oldest_restart();
+        // A sequence of an earlier incarnation would be taken for one of the latest, and needed logs purged by it.
+        let is_in_latest = self.versions.lineage.child_of(restart.cursor.incarnation).is_none();
         let thread = |status: &ThreadStatus| {
             let restart = restart.cursor.threads.iter().find(|next| next.thread == status.thread);
             let rebuild = self.rebuild_sequences.iter().find(|(thread, _)| *thread == status.thread);
             ThreadProgress {
                 thread: status.thread.into(),
                 sequence: status.sequence,
-                restart_sequence: restart.map_or(0, |next| next.sequence),
+                restart_sequence: restart.filter(|_| is_in_latest).map_or(0, |next| next.sequence),
                 rebuild_sequence: rebuild.map_or(0, |(_, sequence)| *sequence),
                 online: status.online,
                 holds_merge: status.holds_merge,
@@ -108,6 +111,8 @@ impl Progress for Builder {
             last_commit: self.position.last_commit.max(self.bounds.replayed_commit),
             scanned_scn: self.scanned_scn(),
             merged: self.position.restart.cursor.threads.clone(),
+            incarnation: self.position.restart.cursor.incarnation,
+            last_record_scn: Some(self.position.last_record_scn),
             open: self.pending.begun(),
             sessions: self.sessions.to_stored(),
             orphans: self.faults.orphans(),

@@ -9,6 +9,7 @@ use crate::{
     oracle::{
         context::{Container, Context, ObjectKey, SharedContext},
         dictionary::{Delta, Dictionary, Facts, History, Later, TableChange},
+        lineage::Lineage,
         redo::key::{CommitKey, RecordKey},
         row::Formats,
     },
@@ -27,11 +28,18 @@ pub struct Versions {
     stored: VecDeque<Later>,
     /// What the next checkpoint has to store with it; `None` if this run stores nothing.
     writes: Option<Vec<StateWrite>>,
-    resetlogs_id: u32,
+    pub lineage: Lineage,
 }
 
 impl Versions {
-    pub fn new(facts: &Facts, dictionary: Dictionary, stored: Vec<Later>, is_durable: bool, run: &Run) -> Self {
+    pub fn new(
+        facts: &Facts,
+        lineage: Lineage,
+        dictionary: Dictionary,
+        stored: Vec<Later>,
+        is_durable: bool,
+        run: &Run,
+    ) -> Self {
         let rule_list = run.rules.read_up_to(0);
         let context = Arc::new(Context {
             dictionary,
@@ -47,7 +55,7 @@ impl Versions {
             rule_list,
             stored: stored.into(),
             writes: is_durable.then(Vec::new),
-            resetlogs_id: facts.resetlogs_id,
+            lineage,
         }
     }
 
@@ -57,7 +65,7 @@ impl Versions {
 
     #[inline]
     pub fn commit_key(&self, commit: RecordKey) -> CommitKey {
-        commit.commit_key(self.resetlogs_id)
+        self.lineage.commit_key(commit)
     }
 
     fn publish(&mut self, dictionary: Dictionary, rules: Arc<[RuleVersion]>) {

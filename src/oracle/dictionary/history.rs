@@ -11,7 +11,7 @@ use super::{Delta, Dictionary, Facts, Snapshot, TableChange, settings::Header, s
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    oracle::value::Charset,
+    oracle::{checkpoint, lineage::Lineage, value::Charset},
     pipeline::{SourceState, StateWrite},
     proto::DictionaryVersion,
 };
@@ -20,6 +20,8 @@ const HEADERS: &str = "dictionary/header/";
 const ROWS: &str = "dictionary/rows/";
 /// The commit key follows the SCN.
 const DELTAS: &str = "dictionary/delta/";
+/// Absent until a RESETLOGS has been followed.
+const LINEAGE: &[u8] = b"dictionary/lineage";
 const SCN_DIGITS: usize = 16;
 
 const MAX_LISTED_TABLES: usize = 100;
@@ -43,6 +45,7 @@ pub struct History {
     cache: Mutex<Cache>,
     /// Of every base, and never empty. It has its own lock, so that asking for facts never waits for a load.
     headers: Mutex<BTreeMap<Scn, Header>>,
+    lineage: Mutex<Lineage>,
 }
 
 #[derive(Default)]
@@ -78,7 +81,8 @@ impl History {
         let charset_override = Charset::parse_override(character_set)?;
         let snapshot = Snapshot::read(&mut file, charset_override)?;
         let leftovers = state.keys(b"dictionary/")?;
-        let history = Self { state, charset_override, cache: Mutex::default(), headers: Mutex::default() };
+        let lineage = Mutex::new(Lineage::new(snapshot.facts.resetlogs_id));
+        let history = Self { state, charset_override, cache: Mutex::default(), headers: Mutex::default(), lineage };
         history.store_base(&mut history.cache.lock(), snapshot, leftovers)?;
         Ok(history)
     }
@@ -87,10 +91,39 @@ impl History {
         let charset_override = Charset::parse_override(character_set)?;
         let read = |(scn, key): (Scn, Vec<u8>)| Ok((scn, stored::decode_header(&get(&*state, &key)?)?));
         let headers: BTreeMap<_, _> = keys(&*state, HEADERS)?.into_iter().map(read).collect::<Result<_>>()?;
-        if headers.is_empty() {
-            return Err(stored::damaged());
+        let first = headers.values().next().ok_or_else(stored::damaged)?;
+        let lineage = state.get(LINEAGE)?.map(|stored| checkpoint::decode(&stored)).transpose()?;
+        let lineage = Mutex::new(lineage.unwrap_or_else(|| Lineage::new(first.facts.resetlogs_id)));
+        Ok(Self { state, charset_override, cache: Mutex::default(), headers: Mutex::new(headers), lineage })
+    }
+
+    pub fn lineage(&self) -> Lineage {
+        self.lineage.lock().clone()
+    }
+
+    /// Takes up the incarnations that a lineage adds. The versions that they undo are left out from then on.
+    pub fn follow(&self, lineage: &Lineage) -> Result<()> {
+        let _no_change = self.cache.lock();
+        let held = self.lineage();
+        if held.starts_with(lineage) {
+            return Ok(());
         }
-        Ok(Self { state, charset_override, cache: Mutex::default(), headers: Mutex::new(headers) })
+        let snapshot_scn = self.facts(Scn::MAX).scn;
+        if !lineage.starts_with(&held) || lineage.number_at(snapshot_scn) != held.number_at(snapshot_scn) {
+            let cause = "the source changed while a RESETLOGS was being followed";
+            return Err(Error::new(Class::Unavailable, Reason::NewIncarnation, cause));
+        }
+        self.state.write(vec![(LINEAGE.to_vec(), Some(checkpoint::encode(lineage)))])?;
+        self.lineage.lock().clone_from(lineage);
+        Ok(())
+    }
+
+    /// A capture that has not met a RESETLOGS yet can still store deltas that it undid, so they are not just removed.
+    fn deltas(&self) -> Result<Vec<DeltaKey>> {
+        let lineage = self.lineage();
+        let mut deltas = keys(&*self.state, DELTAS)?;
+        deltas.retain(|(scn, key)| lineage.undone_in(*scn, &key[DELTAS.len() + SCN_DIGITS..]).is_none());
+        Ok(deltas)
     }
 
     /// The oldest SCN for which a version is held.
@@ -121,7 +154,7 @@ impl History {
 
     fn version(&self, cache: &mut Cache, scn: Scn) -> Result<Dictionary> {
         let base = self.facts(scn).scn;
-        let mut deltas = keys(&*self.state, DELTAS)?;
+        let mut deltas = self.deltas()?;
         deltas.retain(|delta| base < delta.0 && delta.0 <= scn);
         let (mut dictionary, applied) = match &cache.recent {
             Some((from, applied, recent)) if *from == base && deltas.starts_with(applied) => {
@@ -153,7 +186,7 @@ impl History {
     /// The versions above `scn` and above the first, in order: a delta's key, or `None` for a base.
     fn versions_above(&self, scn: Scn) -> Result<Vec<(Scn, Option<Vec<u8>>)>> {
         let floor = scn.max(self.first_scn());
-        let mut versions: Vec<_> = keys(&*self.state, DELTAS)?.into_iter().map(|(scn, key)| (scn, Some(key))).collect();
+        let mut versions: Vec<_> = self.deltas()?.into_iter().map(|(scn, key)| (scn, Some(key))).collect();
         versions.extend(self.headers.lock().keys().map(|scn| (*scn, None)));
         versions.retain(|version| version.0 > floor);
         // Stable, so a base comes after the deltas of its own SCN, which it holds.
@@ -184,7 +217,10 @@ impl History {
         let snapshot = Snapshot::read(&mut file, self.charset_override)?;
         let (new, scn) = (&snapshot.dictionary.settings.header, snapshot.facts.scn);
         let mut cache = self.cache.lock();
-        self.headers.lock().values().try_for_each(|held| check_same_database(&held.facts, &new.facts))?;
+        let lineage = self.lineage();
+        let resetlogs_id = lineage.get(lineage.number_at(scn)).resetlogs_id;
+        let check = |held: &Header| check_same_database(&Facts { resetlogs_id, ..held.facts.clone() }, &new.facts);
+        self.headers.lock().values().try_for_each(check)?;
 
         let (previous, newer) = (self.header(scn), "Take a new snapshot and load that");
         // Two snapshots of one database with the same scope and SCN are the same.
@@ -199,7 +235,7 @@ impl History {
         // Deltas that were made within a narrower scope lack changes that the new snapshot would need.
         if previous.scope.is_some()
             && previous.scope != new.scope
-            && let Some((later, _)) = keys(&*self.state, DELTAS)?.last().filter(|delta| delta.0 > scn)
+            && let Some((later, _)) = self.deltas()?.last().filter(|delta| delta.0 > scn)
         {
             let cause =
                 format!("the snapshot has another scope and is as of SCN {scn}, before a change at SCN {later}");
@@ -239,9 +275,8 @@ impl History {
     pub fn prune(&self, scn: Scn) -> Result<()> {
         let mut cache = self.cache.lock();
         let mut header = self.header(scn);
-        let deltas = keys(&*self.state, DELTAS)?;
         let foldable: Vec<Scn> =
-            deltas.iter().map(|delta| delta.0).filter(|at| header.facts.scn < *at && *at <= scn).collect();
+            self.deltas()?.iter().map(|delta| delta.0).filter(|at| header.facts.scn < *at && *at <= scn).collect();
 
         let mut folded = None;
         if let Some(&last) = foldable.last().filter(|_| foldable.len() >= MIN_DELTAS_TO_FOLD) {
@@ -255,6 +290,7 @@ impl History {
         }
 
         let first = header.facts.scn;
+        let deltas = keys(&*self.state, DELTAS)?;
         let mut obsolete: Vec<_> = deltas.into_iter().filter(|delta| delta.0 <= first).map(|delta| delta.1).collect();
         obsolete.extend(self.headers.lock().range(..first).flat_map(|(scn, _)| [key(HEADERS, *scn), key(ROWS, *scn)]));
         match folded {

@@ -46,6 +46,12 @@ pub struct Cursor {
     pub admitted_above: Vec<(u16, Scn)>,
     /// Records below this SCN are not to be read again.
     pub floor_scn: Scn,
+    /// Its number in the source's lineage.
+    #[serde(default)]
+    pub incarnation: usize,
+    /// For each thread where that is known, the SCN at which the log before ended.
+    #[serde(default)]
+    pub log_starts: Vec<(u16, Scn)>,
 }
 
 /// Buffers of batches that are done with. The latest is taken first, since it is still in its thread's cache.
@@ -68,7 +74,9 @@ pub struct Batch {
     pub waiting_for: Option<String>,
     /// All that the database is known to have written is in this batch or an earlier one.
     pub caught_up: bool,
-    /// A later incarnation branched off at this SCN, so nothing from there on ever happened.
+    /// The next incarnation takes over at this SCN, so only records below it count.
+    pub end_scn: Option<Scn>,
+    /// An incarnation that this run does not follow branched off at this SCN, so nothing from there on ever happened.
     pub branch: Option<(Scn, Error)>,
 }
 

@@ -1,13 +1,12 @@
 //! Knows which logs are the source's own. A log is what its header says, whatever its name or folder.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+mod incarnations;
+
+use std::{cmp::Reverse, collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use self::incarnations::LaterIncarnations;
 use super::{
     copy::{CopyPath, OpenCopy},
     inventory::{Archive, Inventory, Locations},
@@ -16,7 +15,7 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    oracle::redo::header::Header,
+    oracle::{lineage::Lineage, redo::header::Header},
 };
 
 /// How many of the archive directories a message names.
@@ -43,7 +42,10 @@ impl Identity {
 }
 
 pub struct Finder {
+    /// It has the id of the incarnation that is being read.
     pub identity: Identity,
+    lineage: Lineage,
+    later: LaterIncarnations,
     inventory: Inventory,
     /// The source's own archives, by thread and sequence: every copy of each, the best first.
     archives: BTreeMap<(u16, u32), Vec<Archive>>,
@@ -57,6 +59,8 @@ impl Finder {
     /// It knows no log before the first [`Self::refresh`].
     pub fn new(locations: Locations, identity: Identity) -> Self {
         Self {
+            lineage: Lineage::new(identity.resetlogs_id),
+            later: LaterIncarnations::Refused,
             identity,
             inventory: Inventory::new(locations),
             archives: BTreeMap::new(),
@@ -176,15 +180,6 @@ impl Finder {
         missing.map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// The SCN at which a later incarnation branched off, and the error for reading on from there.
-    pub fn branch(&self) -> Option<(Scn, Error)> {
-        let own_id = self.identity.resetlogs_id;
-        let is_later = |header: &Header| self.identity.is_same_database(header) && header.resetlogs_id > own_id;
-        let later = self.foreign.iter().chain(&self.online).filter(|(_, header)| is_later(header));
-        let (path, header) = later.min_by_key(|(_, header)| header.resetlogs_scn)?;
-        Some((header.resetlogs_scn, new_incarnation(path, header, own_id)))
-    }
-
     /// Refuses logs that are not the source's. Those of its earlier incarnations are only left over.
     pub fn check_foreign_logs(&self) -> Result<()> {
         if let Some((_, error)) = self.branch() {
@@ -221,17 +216,6 @@ impl Finder {
             _ => places,
         }
     }
-}
-
-fn new_incarnation(path: &Path, header: &Header, own_id: u32) -> Error {
-    let cause = format!(
-        "{}, block 1, is from another incarnation: its resetlogs id is {} (RESETLOGS at SCN {}), not {own_id}",
-        path.display(),
-        header.resetlogs_id,
-        header.resetlogs_scn
-    );
-    Error::new(Class::FailedPrecondition, Reason::NewIncarnation, cause)
-        .remedy("Take a new dictionary snapshot, create a new source from it, and copy the tables again")
 }
 
 pub fn missing_log(cause: String) -> Error {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    oracle::redo::group::Records,
+    oracle::redo::{group::Records, header::FIRST_DATA_BLOCK},
 };
 
 /// The bit of a record's VLD flags that says that it has change vectors.
@@ -46,8 +46,9 @@ struct MemberInput<'a> {
     finder: &'a mut Finder,
     buffer: &'a mut Vec<u8>,
     records: &'a mut Records,
-    /// How far an earlier run had merged each thread.
-    merged: &'a [Address],
+    incarnation: usize,
+    /// How far an earlier run had merged each thread, and in which incarnation.
+    merged: (usize, &'a [Address]),
 }
 
 impl Member {
@@ -102,8 +103,12 @@ impl Member {
         let Some((low, high)) = scns.clone().min().zip(scns.max()) else { return Ok(None) };
 
         let Address { thread, sequence, .. } = start.next;
-        let precedes = |end: &Address| end.thread == thread && (sequence, group.block) < (end.sequence, end.block);
-        let is_late = self.admitted_above.is_some_and(|scn| low <= scn) && !input.merged.iter().any(precedes);
+        let (merged_incarnation, merged) = input.merged;
+        let precedes = |end: &Address| {
+            end.thread == thread
+                && (input.incarnation, sequence, group.block) < (merged_incarnation, end.sequence, end.block)
+        };
+        let is_late = self.admitted_above.is_some_and(|scn| low <= scn) && !merged.iter().any(precedes);
         if is_late || low < start.bound {
             return Err(late_thread(&group, low));
         }
@@ -119,6 +124,8 @@ pub struct Merge {
     pub members: Vec<Member>,
     /// The top of the last window, or with one thread its bound.
     pub released_scn: Scn,
+    /// Its number in the source's lineage.
+    pub incarnation: usize,
     records: Records,
 }
 
@@ -128,21 +135,63 @@ impl Merge {
         let member = |next: &Address| {
             let mut thread = new_thread(*next);
             thread.disabled = cursor.disabled.contains(&next.thread);
+            let start = cursor.log_starts.iter().find(|(thread, _)| *thread == next.thread);
+            thread.log_start_scn = start.map_or(0, |(_, scn)| *scn);
             let late = cursor.admitted_above.iter().find(|(thread, _)| *thread == next.thread);
             Member::new(thread, late.map(|(_, scn)| *scn))
         };
         let members = cursor.threads.iter().map(member).collect();
-        Self { members, released_scn: cursor.floor_scn, records: Records::default() }
+        Self { members, released_scn: cursor.floor_scn, incarnation: cursor.incarnation, records: Records::default() }
     }
 
     pub fn cursor(&self) -> Cursor {
         let disabled = self.members.iter().filter(|member| member.thread.disabled && member.held.is_empty());
         let late = self.members.iter().filter_map(|member| Some((member.thread.number(), member.admitted_above?)));
+        let unheld = self.members.iter().filter(|member| member.held.is_empty());
         Cursor {
+            incarnation: self.incarnation,
+            log_starts: unheld.map(|member| (member.thread.number(), member.thread.log_start_scn)).collect(),
             threads: self.members.iter().map(Member::restart).collect(),
             disabled: disabled.map(|member| member.thread.number()).collect(),
             admitted_above: late.collect(),
             floor_scn: if self.members.len() > 1 { self.released_scn } else { 0 },
+        }
+    }
+
+    /// Whether every record below an SCN has been released.
+    pub fn has_passed(&self, scn: Scn) -> bool {
+        let is_short = |member: &Member| member.ended && member.bound() < scn;
+        !self.members.is_empty() && self.released_scn >= scn && !self.members.iter().any(is_short)
+    }
+
+    /// The thread that is furthest behind.
+    pub fn shortest(&self) -> Option<&Thread> {
+        self.members.iter().min_by_key(|member| member.bound()).map(|member| &member.thread)
+    }
+
+    /// After a restart, a thread's bound comes from its next log, which the last log of an incarnation does not have.
+    /// This takes it from the log before, and returns whether any has moved.
+    pub fn recall_bounds(&mut self, finder: &Finder) -> bool {
+        let mut has_moved = false;
+        for Member { thread, .. } in &mut self.members {
+            let next = thread.place.next;
+            let earlier = finder.logs().filter(|log| log.thread == next.thread && log.sequence < next.sequence);
+            let scn = earlier.filter_map(|log| Some(log.end?.next_scn)).fold(thread.log_start_scn, Scn::max);
+            has_moved |= scn > thread.place.bound;
+            thread.place.bound = thread.place.bound.max(scn);
+        }
+        has_moved
+    }
+
+    /// Where the next incarnation begins: each thread has its sequence 1 there.
+    pub fn cursor_of_child(&self, first_scn: Scn) -> Cursor {
+        let start = |thread: &Thread| Address { thread: thread.number(), sequence: 1, block: FIRST_DATA_BLOCK };
+        Cursor {
+            threads: self.threads().map(start).collect(),
+            disabled: self.threads().filter(|thread| thread.disabled).map(Thread::number).collect(),
+            floor_scn: first_scn,
+            incarnation: self.incarnation + 1,
+            ..Cursor::default()
         }
     }
 
@@ -169,8 +218,14 @@ impl Merge {
             self.released_scn = thread.place.bound;
             return Ok(wait);
         }
-        let mut input =
-            MemberInput { finder, buffer: &mut batch.buffer, records: &mut self.records, merged: &settings.merged };
+        let merged = (settings.merged_incarnation, &settings.merged[..]);
+        let mut input = MemberInput {
+            finder,
+            buffer: &mut batch.buffer,
+            records: &mut self.records,
+            incarnation: self.incarnation,
+            merged,
+        };
 
         let passed_scn = self.released_scn.saturating_sub(1).max(settings.delivered_scn);
         for member in self.members.iter_mut().filter(|member| member.thread.disabled && member.failure.is_none()) {

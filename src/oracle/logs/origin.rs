@@ -13,6 +13,17 @@ pub enum Origin {
     Earliest,
 }
 
+impl Origin {
+    /// The number of the incarnation that it is in.
+    pub fn incarnation(&self, finder: &Finder) -> usize {
+        match self {
+            Self::Cursor(cursor) => cursor.incarnation,
+            Self::Scn(scn) | Self::EarliestBefore(scn) => finder.lineage().number_at(*scn),
+            Self::Earliest => finder.first_incarnation_with_logs(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Joining {
     /// Nothing has been read yet.

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
-    oracle::redo::header::FIRST_DATA_BLOCK,
+    oracle::{lineage::Incarnation, redo::header::FIRST_DATA_BLOCK},
     pipeline::{Cut, Reader},
     threads,
 };
@@ -39,6 +39,7 @@ pub struct ReaderSettings {
     pub delivered_scn: Scn,
     /// How far an earlier run had merged each thread. What lies before is read again, and is not late.
     pub merged: Vec<Address>,
+    pub merged_incarnation: usize,
     /// Wait for more redo, instead of ending with what there is.
     pub follow: bool,
     /// Told the DBID and name when the first log sets them.
@@ -82,6 +83,7 @@ impl Reader for LogReader {
                 self.finder.refresh();
                 self.scanned_at = Some(threads::now());
             }
+            self.follow_resetlogs();
             let enrolment = self.enrol()?;
             let mut batch = self.empty_batch();
             let wait = match enrolment {
@@ -92,6 +94,12 @@ impl Reader for LogReader {
                 self.end_stall();
                 self.pause = POLL.start;
                 return Ok(Cut::Batch(self.seal(batch)));
+            };
+
+            let wait = match batch.end_scn {
+                Some(end) if self.merge.has_passed(end) || self.merge.recall_bounds(&self.finder) => continue,
+                Some(end) => self.wait_for_end(wait, end),
+                None => wait,
             };
 
             self.finder.check_foreign_logs()?;
@@ -128,8 +136,13 @@ impl LogReader {
         Self::with_patience(finder, settings, PATIENCE)
     }
 
-    pub(super) fn with_patience(finder: Finder, settings: ReaderSettings, patience: Patience) -> Self {
-        let cursor = if let Origin::Cursor(cursor) = &settings.origin { cursor.clone() } else { Cursor::default() };
+    pub(super) fn with_patience(mut finder: Finder, settings: ReaderSettings, patience: Patience) -> Self {
+        let incarnation = settings.origin.incarnation(&finder);
+        finder.enter(incarnation);
+        let cursor = match &settings.origin {
+            Origin::Cursor(cursor) => cursor.clone(),
+            _ => Cursor { incarnation, ..Cursor::default() },
+        };
         Self {
             finder,
             settings,
@@ -142,6 +155,34 @@ impl LogReader {
             pause: POLL.start,
             spares: Arc::default(),
         }
+    }
+
+    /// Where the incarnation that is being read ends, if it has a child.
+    fn end_scn(&self) -> Option<Scn> {
+        self.finder.lineage().child_of(self.merge.incarnation).map(Incarnation::first_scn)
+    }
+
+    /// Turns to the next incarnation once all of this one that counts has been read.
+    fn follow_resetlogs(&mut self) {
+        if let Some(end_scn) = self.end_scn().filter(|scn| self.merge.has_passed(*scn)) {
+            let cursor = self.merge.cursor_of_child(end_scn);
+            self.finder.enter(cursor.incarnation);
+            self.merge = Merge::resume(&cursor, |next| Thread::new(next, self.patience.block));
+            self.cursor = Arc::new(cursor);
+        }
+    }
+
+    /// An incarnation that has a child is not written any more, so what it lacks up to its end is missing.
+    fn wait_for_end(&self, wait: Wait, end_scn: Scn) -> Wait {
+        let Some(thread) = self.merge.shortest().filter(|_| !matches!(wait, Wait::Stalled(_))) else { return wait };
+        let Address { thread, sequence, block } = thread.place.next;
+        Wait::Stalled(missing_log(format!(
+            "a RESETLOGS ended the incarnation {} at SCN {end_scn}, and its logs in {} do not reach that far: thread \
+             {thread}, sequence {sequence} is missing from its block {block} on. After a failover, the former standby \
+             has that log",
+            self.finder.identity.resetlogs_id,
+            self.finder.searched(),
+        )))
     }
 
     /// Fails if a stall is not to be waited out. A run over given files waits only for storage, and not for long.
@@ -195,6 +236,7 @@ impl LogReader {
             threads: Vec::new(),
             waiting_for: None,
             caught_up: false,
+            end_scn: self.end_scn(),
             branch: self.finder.branch(),
         }
     }
@@ -202,7 +244,7 @@ impl LogReader {
     fn seal(&mut self, mut batch: Batch) -> Batch {
         self.cursor = Arc::new(self.merge.cursor());
         batch.end = Arc::clone(&self.cursor);
-        batch.bound = self.merge.released_scn;
+        batch.bound = self.merge.released_scn.min(batch.end_scn.unwrap_or(Scn::MAX));
         batch.threads = self.merge.status(batch.waiting_for.is_some());
         batch
     }

@@ -171,6 +171,7 @@ impl Archives {
             start_scn: 0,
             delivered_scn: 0,
             merged: Vec::new(),
+            merged_incarnation: 0,
             follow,
             on_identity: Box::new(|_| Ok(())),
         };

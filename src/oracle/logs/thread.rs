@@ -39,6 +39,8 @@ pub struct Thread {
     pub place: Place,
     /// The last log that was read ended with the thread being disabled.
     pub disabled: bool,
+    /// The SCN at which that log ended; 0 if it is not known.
+    pub log_start_scn: Scn,
     /// How long a block may stay missing from an archive, or half written in an online log.
     patience: Duration,
     open: Option<OpenCopy>,
@@ -50,7 +52,7 @@ pub struct Thread {
 impl Thread {
     pub fn new(next: Address, patience: Duration) -> Self {
         let place = Place { next, bound: 0 };
-        Self { place, disabled: false, patience, open: None, failed: Vec::new(), torn_since: None }
+        Self { place, disabled: false, log_start_scn: 0, patience, open: None, failed: Vec::new(), torn_since: None }
     }
 
     pub fn number(&self) -> u16 {
@@ -105,6 +107,7 @@ impl Thread {
             Reading::Ended { next_scn, disables_thread } => {
                 self.place.next = Address { thread, sequence: sequence.wrapping_add(1), block: FIRST_DATA_BLOCK };
                 self.place.bound = self.place.bound.max(next_scn);
+                self.log_start_scn = next_scn;
                 self.disabled = disables_thread;
                 self.failed.clear();
                 finder.refresh_online();

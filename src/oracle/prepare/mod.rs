@@ -86,6 +86,9 @@ impl Preparer {
         if let Some(window) = &batch.window {
             self.records.list.retain(|record| window.contains(&record.key.scn));
         }
+        if let Some(end_scn) = batch.end_scn {
+            self.records.list.retain(|record| record.key.scn < end_scn);
+        }
         self.records.sort();
 
         let change = std::mem::take(&mut self.change).recycle();

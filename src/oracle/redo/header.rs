@@ -35,6 +35,8 @@ mod log {
     pub const NEXT_SCN: usize = 192;
     pub const THREAD_DISABLED: usize = 205;
     pub const ENABLED_SCN: usize = 208;
+    pub const PARENT_RESETLOGS_SCN: usize = 284;
+    pub const PARENT_RESETLOGS_ID: usize = 292;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +47,9 @@ pub struct Header {
     pub database_name: String,
     pub resetlogs_id: u32,
     pub resetlogs_scn: Scn,
+    /// The same two for the incarnation that this one branched off.
+    pub parent_resetlogs_id: u32,
+    pub parent_resetlogs_scn: Scn,
     pub thread: u16,
     pub sequence: u32,
     pub first_scn: Scn,
@@ -112,6 +117,8 @@ impl Header {
             database_name: name.trim_end_matches(['\0', ' ']).escape_debug().to_string(),
             resetlogs_id: bytes.u32(log::RESETLOGS_ID)?,
             resetlogs_scn: bytes.scn(log::RESETLOGS_SCN)?.unwrap_or(0),
+            parent_resetlogs_id: bytes.u32(log::PARENT_RESETLOGS_ID)?,
+            parent_resetlogs_scn: bytes.scn(log::PARENT_RESETLOGS_SCN)?.unwrap_or(0),
             thread,
             sequence,
             first_scn: bytes.scn(log::FIRST_SCN)?.unwrap_or(0),

@@ -37,10 +37,10 @@ impl RecordKey {
         write_digits(&mut digits[18..RECORD_WIDTH], (u64::from(self.block) << 10) | u64::from(self.offset >> 2));
     }
 
-    /// The resetlogs id leaves the top four of its 36 bits free, so a later layout can sort after this one.
-    pub fn commit_key(&self, resetlogs_id: u32) -> CommitKey {
+    /// `rank` is that of its incarnation.
+    pub fn commit_key(&self, rank: u64) -> CommitKey {
         let mut key = [0; COMMIT_WIDTH];
-        write_digits(&mut key[..INCARNATION_WIDTH], resetlogs_id.into());
+        key[..INCARNATION_WIDTH].copy_from_slice(&incarnation(rank));
         self.write(&mut key[INCARNATION_WIDTH..]);
         key
     }
@@ -52,6 +52,15 @@ impl RecordKey {
         write_digits(&mut key[RECORD_WIDTH..], u64::from(vector) << 12);
         key
     }
+}
+
+/// How the commit keys of an incarnation start. A rank leaves the top of its 36 bits free, so a later layout can sort
+/// after this one.
+#[inline]
+pub fn incarnation(rank: u64) -> [u8; INCARNATION_WIDTH] {
+    let mut digits = [0; INCARNATION_WIDTH];
+    write_digits(&mut digits, rank);
+    digits
 }
 
 /// The key of one of a vector's rows. No block holds 4096.

@@ -73,7 +73,9 @@ impl Capture {
     /// Runs from the checkpoint to the end of these logs.
     pub fn run(&mut self, logs: &[Vec<u8>]) -> Result<()> {
         for (index, log) in logs.iter().enumerate() {
-            fs::write(self.directory.path().join(format!("{index}.arc")), log).unwrap();
+            let path = self.directory.path().join(format!("{index}.arc"));
+            // An empty one stands for a log that has been purged.
+            if log.is_empty() { drop(fs::remove_file(path)) } else { fs::write(path, log).unwrap() }
         }
         let last = self.queue.0.lock().last().cloned().unwrap_or_default();
         let after = Position::parse(last.position.as_bytes()).unwrap_or_default();

@@ -7,6 +7,7 @@ mod index_organized;
 mod loads;
 mod outcomes;
 mod parallel;
+mod resetlogs;
 mod rows;
 mod script;
 mod values;

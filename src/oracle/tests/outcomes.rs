@@ -41,7 +41,8 @@ fn outcomes_add_up_and_the_delivered_ones_are_what_the_simulator_committed() {
     let mut seen = Vec::new();
     for seed in 1..=8 {
         let case = tempfile::tempdir().unwrap();
-        let flags = format!("simulate --workload field --shape ddl --rows 150 --log-size 64KiB --seed {seed}");
+        let flags =
+            format!("simulate --workload field --shape ddl,resetlogs --rows 150 --log-size 64KiB --seed {seed}");
         let live = Live::start_unpaced(case.path(), &Options::parse_from(flags.split(' '))).unwrap();
         while !live.is_finished() {
             std::thread::sleep(std::time::Duration::from_millis(5));

@@ -227,6 +227,9 @@ pub struct Script {
     pub uid: u32,
     pub logs: Vec<Vec<u8>>,
     next_log_scn: Scn,
+    sequence: u8,
+    /// The id and the SCN of its RESETLOGS, and then those of its parent.
+    pub incarnation: [u8; 4],
 }
 
 impl Script {
@@ -237,7 +240,7 @@ impl Script {
     /// With a snapshot of the database as it is.
     pub fn of(database: &mut Database) -> Self {
         let snapshot = database.unlogged().spool().replace("THREAD|2|;\n", "");
-        Self { snapshot, scn: 101, uid: UID, logs: Vec::new(), next_log_scn: 1 }
+        Self { snapshot, scn: 101, uid: UID, logs: Vec::new(), next_log_scn: 1, sequence: 0, incarnation: [7, 0, 0, 0] }
     }
 
     pub fn add_to_snapshot(&mut self, record: &str) {
@@ -255,14 +258,16 @@ impl Script {
         record[..4].copy_from_slice(&(length as u32).to_le_bytes());
         record[28] = blocks as u8;
 
-        let sequence = self.logs.len() as u8 + 1;
+        self.sequence += 1;
+        let sequence = self.sequence;
         let header = |number: usize| field(16, &[(0, &[1, 0x22]), (4, &[number as u8]), (8, &[sequence])]);
         let mut log = field(512, &[(1, &[0x22]), (21, &[2]), (28, &[0x7D, 0x7C, 0x7B, 0x7A])]);
-        let identity: [(usize, &[u8]); 5] =
-            [(0, &header(1)), (23, &[19]), (24, &4_000_000_000_u32.to_le_bytes()), (28, b"ORCL"), (160, &[7])];
+        let identity: [(usize, &[u8]); 4] =
+            [(0, &header(1)), (23, &[19]), (24, &4_000_000_000_u32.to_le_bytes()), (28, b"ORCL")];
+        let incarnation = [160, 164, 292, 284].into_iter().zip(self.incarnation.chunks(1)).collect::<Vec<_>>();
         let extent: [(usize, &[u8]); 4] =
             [(156, &[blocks as u8 + 2]), (176, &[1]), (180, &[self.next_log_scn as u8]), (192, &[scn as u8 + 1])];
-        log.extend(field(512, &[&identity[..], &extent].concat()));
+        log.extend(field(512, &[&identity[..], &extent, &incarnation].concat()));
         for (index, payload) in record.chunks(496).enumerate() {
             log.extend(field(512, &[(0, &header(index + 2)), (16, payload)]));
         }
@@ -270,6 +275,14 @@ impl Script {
         self.scn += 1;
         self.next_log_scn = self.scn;
         scn
+    }
+
+    /// Recovers to just before `until_scn`, and begins an incarnation with this id.
+    pub fn resetlogs(&mut self, id: u8, until_scn: Scn) {
+        self.scn = until_scn + 1;
+        self.next_log_scn = self.scn;
+        self.sequence = 0;
+        self.incarnation = [id, self.scn as u8, self.incarnation[0], self.incarnation[1]];
     }
 
     /// A begin, the vectors and a commit, in three records.

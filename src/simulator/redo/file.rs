@@ -30,6 +30,18 @@ pub struct Moment {
     pub time: Timestamp,
 }
 
+#[derive(Clone, Copy)]
+pub struct Incarnation {
+    pub id: u32,
+    pub scn: u64,
+    /// The same two for its parent.
+    pub parent: Option<(u32, u64)>,
+}
+
+impl Incarnation {
+    pub const FIRST: Self = Self { id: RESETLOGS_ID, scn: RESETLOGS_SCN, parent: None };
+}
+
 pub struct Logs {
     layout: Layout,
     directory: PathBuf,
@@ -38,8 +50,7 @@ pub struct Logs {
     capacity: u32,
     /// Empty unless online logs are kept.
     pub online: Vec<PathBuf>,
-    resetlogs_id: u32,
-    resetlogs_scn: u64,
+    incarnation: Incarnation,
     sequence: u32,
     first: Moment,
     next_block: u32,
@@ -57,8 +68,7 @@ impl Logs {
             thread,
             capacity: (size / layout.block_size as u64) as u32,
             online: Vec::new(),
-            resetlogs_id: RESETLOGS_ID,
-            resetlogs_scn: RESETLOGS_SCN,
+            incarnation: Incarnation::FIRST,
             sequence: 1,
             first: now,
             next_block: HEADER_BLOCKS,
@@ -108,14 +118,16 @@ impl Logs {
         Ok(())
     }
 
-    /// Begins a new incarnation right after a switch, and archives its first log, which is empty.
-    pub fn open_resetlogs(&mut self, at: Moment) -> Result<()> {
-        self.resetlogs_id = redo_time(at.time);
-        self.resetlogs_scn = at.scn;
+    /// Begins a new incarnation right after a switch. The online logs are cleared.
+    pub fn open_resetlogs(&mut self, incarnation: Incarnation, time: Timestamp) -> Result<()> {
+        self.incarnation = incarnation;
         self.sequence = 1;
-        self.first = at;
+        self.first = Moment { scn: incarnation.scn, time };
         self.file = None;
-        self.switch(Moment { scn: at.scn + 1, ..at })
+        for path in &self.online {
+            self.preallocate(path).doing(|| format!("clear {}", path.display()))?;
+        }
+        if self.online.is_empty() { Ok(()) } else { self.open().map(drop).doing(|| self.writing()) }
     }
 
     fn writing(&self) -> String {
@@ -166,7 +178,7 @@ impl Logs {
             io::copy(&mut used, &mut File::create(self.staging_path())?)?;
         }
         File::options().write(true).open(self.staging_path())?.write_all_at(&self.file_header(self.next_block), 0)?;
-        let name = format!("redo/arch{}_{}_{}.arc", self.thread, self.sequence, self.resetlogs_id);
+        let name = format!("redo/arch{}_{}_{}.arc", self.thread, self.sequence, self.incarnation.id);
         fs::rename(self.staging_path(), self.directory.join(name))
     }
 
@@ -200,13 +212,14 @@ impl Logs {
         put.u16(12, 0x8000).u32(20, self.layout.release.version()).u32(24, DBID).bytes(28, DATABASE_NAME.as_bytes());
         put.u32(36, 1000 + sequence).u32(40, self.capacity.max(self.next_block)).u32(44, self.layout.block_size as u32);
         put.u16(48, (thread - 1) * ONLINE_GROUPS as u16 + self.group() as u16 + 1).u16(50, 2).u32(52, ACTIVATION_ID);
-        put.bytes(92, text.as_bytes()).u32(160, self.resetlogs_id).u16(176, thread).u32(216, self.resetlogs_id);
+        let incarnation = self.incarnation;
+        put.bytes(92, text.as_bytes()).u32(160, incarnation.id).u16(176, thread).u32(216, incarnation.id);
         put.u32(188, redo_time(first.time)).u32(228, redo_time(first.time));
-        for (at, value) in [(164, self.resetlogs_scn), (180, first.scn), (208, self.resetlogs_scn), (220, first.scn)] {
+        for (at, value) in [(164, incarnation.scn), (180, first.scn), (208, incarnation.scn), (220, first.scn)] {
             scn(&mut put, at, value);
         }
-        if self.resetlogs_id != RESETLOGS_ID {
-            scn(put.u32(292, RESETLOGS_ID), 284, RESETLOGS_SCN);
+        if let Some((parent_id, parent_scn)) = incarnation.parent {
+            scn(put.u32(292, parent_id), 284, parent_scn);
         }
         if let Some(next) = next {
             put.u32(156, self.next_block).u32(172, 2).u32(200, redo_time(next.time));

@@ -4,7 +4,7 @@ mod file;
 mod thread;
 mod vector;
 
-pub use file::{ACTIVATION_ID, DATABASE_NAME, DBID, RESETLOGS_ID, RESETLOGS_SCN};
+pub use file::{ACTIVATION_ID, DATABASE_NAME, DBID, Incarnation, RESETLOGS_ID, RESETLOGS_SCN};
 pub use thread::{Stamp, Thread};
 pub use vector::{Container, Fields, Opcode, Put, Record, Target, Xid};
 

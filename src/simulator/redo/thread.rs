@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     Fields, JUNK, Put, Record, Target,
-    file::{Logs, Moment, redo_time},
+    file::{Incarnation, Logs, Moment, redo_time},
 };
 use crate::{
     error::Result,
@@ -136,8 +136,8 @@ impl Thread {
         self.logs.switch(Moment { scn: next_scn, time })
     }
 
-    pub fn open_resetlogs(&mut self, scn: u64, time: Timestamp) -> Result<()> {
-        self.logs.open_resetlogs(Moment { scn, time })
+    pub fn open_resetlogs(&mut self, incarnation: Incarnation, time: Timestamp) -> Result<()> {
+        self.logs.open_resetlogs(incarnation, time)
     }
 
     /// Appends the blocks of one part.

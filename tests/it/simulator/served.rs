@@ -164,13 +164,26 @@ fn a_mix_in_rotating_online_logs_arrives_once_despite_a_crash() {
 #[test]
 fn the_shapes_of_production_arrive_once_although_the_capture_restarts_after_every_batch() {
     for (seed, dictionary) in (1..=4).zip(FORMATS.into_iter().cycle()) {
-        let flags = "--workload field --shape parallel-dml --rows 200 --rows-per-transaction 4 --log-size 64KiB";
+        let flags =
+            "--workload field --shape parallel-dml,resetlogs --rows 200 --rows-per-transaction 4 --log-size 64KiB";
         let case = Simulated::new(&format!("{flags} --seed {seed}"));
         let mut capture = Capture::create(&case.dir, dictionary, &["--message-limit=1"]);
         capture.run(&["--schema", "APP", "--ddl"]);
         capture.wait_for_changes(case.changes.len());
         case.assert_delivered(&capture.lcrs);
     }
+}
+
+#[test]
+fn a_running_capture_follows_two_resetlogs_in_its_online_logs() {
+    let dir = tempfile::tempdir().unwrap();
+    let flags = "--rows 150 --rate 40 --log-size 64KiB --threads 2 --open-transactions 3 --shape resetlogs,ddl";
+    let mut simulator = simulate_live(dir.path(), flags);
+    let mut capture = Capture::start(dir.path(), SNAPSHOT, &["--schema", "APP", "--ddl"]);
+    simulator.wait().succeeded();
+    let case = Case::open(dir.path());
+    capture.wait_for_changes(case.changes.len());
+    case.assert_delivered(&capture.lcrs);
 }
 
 #[test]

@@ -50,6 +50,8 @@ mined_correctly! {
     index_organized_tables: "--shape index-organized,savepoints,locks,split-undo,index-noise",
     index_organized_tables_with_minimal_logging: "--shape index-organized,minimal-logging --byte-order big",
     index_organized_tables_with_lobs: "--shape index-organized,securefile-lobs,inline-lobs,savepoints",
+    resetlogs: "--shape resetlogs,ddl,savepoints",
+    resetlogs_of_three_threads: "--shape resetlogs,reordered --threads 3 --seed 2",
     savepoints_and_failed_statements: "--shape savepoints,wide,migrated",
     key_logging: "--shape key-logging,wide,migrated",
     minimal_logging: "--shape minimal-logging,wide,clustered",
@@ -167,8 +169,9 @@ fn assert_mixes_equal_the_truth(workload: &str) {
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (log_size, open, parallelism) = (rng.u32(64..400), rng.u32(1..30), rng.u32(1..=8).to_string());
+        let resetlogs = if seed % 2 == 0 { " --shape resetlogs" } else { "" };
         let flags = format!(
-            "--workload {workload} --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}"
+            "--workload {workload} --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}{resetlogs}"
         );
         let case = Simulated::new(&flags);
         let positions = FORMATS.map(|dictionary| {
