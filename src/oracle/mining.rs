@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use super::build::LeftOut;
 use super::{
-    build::{Builder, Start},
+    build::{Builder, Selection, Start},
     checkpoint::State,
     dictionary::Snapshot,
     lineage::{Incarnation, Lineage},
@@ -19,6 +19,7 @@ use crate::{
 };
 
 pub struct Mining {
+    pub selection: Selection,
     snapshot: Snapshot,
     finder: Finder,
 }
@@ -42,7 +43,7 @@ impl Mining {
         finder.refresh();
         finder.check_paths_exist()?;
         finder.follow(Lineage::new(snapshot.facts.resetlogs_id), snapshot.facts.scn);
-        Ok(Self { snapshot, finder })
+        Ok(Self { selection: Selection::default(), snapshot, finder })
     }
 
     pub fn log_bytes(&self) -> u64 {
@@ -76,6 +77,7 @@ impl Mining {
             Start { facts, lineage, state, dictionary, later, complete_scn, partial, is_durable: false },
             run,
         );
+        builder.select(self.selection);
         let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
         run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
         let progress = builder.report();

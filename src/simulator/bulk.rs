@@ -20,7 +20,10 @@ impl Table {
     /// Whether any row of the table is one whole piece that needs no supplemental column.
     pub fn takes_bulk(&self) -> bool {
         let largest: usize = self.columns.iter().map(|column| usize::from(column.domain.declaration().1) + 3).sum();
-        self.is_simple() && self.long_column().is_none() && self.columns.len() <= MAX_PIECE_COLUMNS && largest + 20 < self.room()
+        self.is_simple()
+            && self.long_column().is_none()
+            && self.columns.len() <= MAX_PIECE_COLUMNS
+            && largest + 20 < self.room()
     }
 
     /// Where a row's SCN stands among the addresses of a piece is not known.

@@ -1,12 +1,19 @@
 //! `tailrace mine`: from redo files to LCRs on standard output, with no server.
 
 mod printer;
+mod sql;
+mod time;
 
-use std::{num::NonZero, path::PathBuf, sync::Arc};
+use std::{num::NonZero, ops::Range, path::PathBuf, sync::Arc};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
-use self::printer::{Format, Printer};
+use self::{
+    printer::{Format, Printer},
+    sql::{Direction, SqlWriter},
+    time::Time,
+};
 use super::{
     print,
     spec::values::{Scn, Size},
@@ -18,7 +25,7 @@ use crate::{
         mining::{LeftOut, Mining, Outcome},
     },
     pipeline::{Budget, MAX_PARALLELISM, Output, Progress, RuleHistory, Run, Supervisor, Tolerance, Window},
-    proto::{Dialect, RuleKind},
+    proto::{Dialect, Rule, RuleKind},
     rules::{self, Rules},
 };
 
@@ -26,7 +33,9 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tailrace mine --dictionary dictionary.json /u01/archive
-  tailrace mine --dictionary dictionary.json --table app.orders --format proto 1_15.arc 1_16.arc")]
+  tailrace mine --dictionary dictionary.json --table app.orders --format proto 1_15.arc 1_16.arc
+  tailrace mine --dictionary dictionary.json --table app.orders --since 2h --format undo-sql \\
+      --where \":user_name = 'BATCH' AND old.status = 'PAID'\" /u01/archive")]
 pub struct Args {
     /// A dictionary snapshot: Tailrace's own, or an OpenLogReplicator checkpoint
     #[arg(long, value_name = "FILE")]
@@ -43,6 +52,15 @@ pub struct Args {
     /// Only this schema; may be repeated
     #[arg(long = "schema", value_name = "OWNER")]
     schemas: Vec<String>,
+    /// Only changes that meet this condition, written as in a rule
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// Only transactions that commit at or after this time: local unless it has an offset, or an age such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<Time>,
+    /// Only transactions that commit before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Time>,
     /// Only transactions that commit at or after this SCN [default: the snapshot's]
     #[arg(long, value_name = "SCN")]
     start_scn: Option<Scn>,
@@ -73,12 +91,13 @@ pub struct Args {
     /// The memory budget; open transactions spill to disk beyond it
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     memory: Size,
-    /// Where they spill to [default: the temporary directory]
+    /// Where they spill to, and where an undo waits to be reversed [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
     spill_dir: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let period = args.period()?;
     let snapshot = Snapshot::open(&args.dictionary, args.character_set.as_deref().unwrap_or_default())?;
     let start_scn = args.start_scn.map_or(snapshot.facts.scn, |scn| scn.0);
     if start_scn < snapshot.facts.scn && !args.partial {
@@ -88,6 +107,7 @@ pub fn run(args: Args) -> Result<()> {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let table_name = |text: &String| rules::parse_name(Dialect::Oracle, text).map(|[owner, name]| (owner, name));
     let skipped_tables = args.skipped_tables.iter().map(table_name).collect::<Result<_>>()?;
+    let spill_dir = args.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
     let run = Run {
         capture_id: String::new(),
         parallelism: args.parallelism.map_or(cores.min(16), usize::from),
@@ -95,46 +115,86 @@ pub fn run(args: Args) -> Result<()> {
         checkpoint: None,
         rules: Arc::new(RuleHistory::fixed(args.rules(&snapshot)?)),
         tolerance: Tolerance { skip_unsupported: args.skip_unsupported, skipped_tables, ..Tolerance::default() },
-        budget: Arc::new(Budget::new(
-            args.memory.0 as usize,
-            args.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
-        )),
+        budget: Arc::new(Budget::new(args.memory.0 as usize, spill_dir.clone())),
         stop: Arc::default(),
     };
     let skipped_transactions = args.skipped_transactions.iter().map(|id| id.trim().to_owned()).collect();
     let window =
         Window { start_scn, maximum_scn: args.maximum_scn.map(|scn| scn.0), skipped_transactions, ..Window::default() };
 
-    let mining = Mining::new(snapshot, args.logs, !args.no_checksums)?;
+    let catalog = snapshot.dictionary.catalog();
+    let mut mining = Mining::new(snapshot, args.logs.clone(), !args.no_checksums)?;
+    mining.selection.period = period;
+    mining.selection.announces_definitions = matches!(args.format, Format::Sql | Format::UndoSql);
     let mut bar = Bar::new(mining.log_bytes());
-    let (printer, sink) = Printer::start(args.format, run.parallelism)?;
-    let mined = mining.run(&run, args.partial, (sink, window), &mut bar);
-    let printed = printer.finish();
-    bar.0.finish_and_clear();
-    match printed.and(mined) {
+    let mine = |sink| {
+        let mined = mining.run(&run, args.partial, (sink, window), &mut bar);
+        bar.0.finish_and_clear();
+        mined
+    };
+    let direction = match args.format {
+        Format::Sql => Direction::Redo,
+        Format::UndoSql => Direction::Undo,
+        Format::Json | Format::Proto => {
+            let (printer, sink) = Printer::start(args.format, run.parallelism)?;
+            let mined = mine(sink);
+            return conclude(printer.finish().and(mined), args.partial);
+        }
+    };
+    let writer = Arc::new(Mutex::new(SqlWriter::new(Box::new(std::io::stdout()), direction, catalog, &spill_dir)?));
+    let mined = conclude(mine(Box::new(Arc::clone(&writer))), args.partial);
+    // An undo that lacked the latest changes would be wrong from its first statement.
+    if mined.is_ok() || direction == Direction::Redo {
+        let refused = writer.lock().finish()?;
+        if refused > 0 {
+            print::aside(format_args!("warning: changes with a comment (NO STATEMENT) in place of SQL: {refused}"));
+        }
+    }
+    mined
+}
+
+fn conclude(mined: Result<Outcome>, partial: bool) -> Result<()> {
+    match mined {
         Err(error) if error.class() == Class::Halted => Ok(()),
-        result => report(&result?, args.partial),
+        mined => report(&mined?, partial),
     }
 }
 
 impl Args {
     fn rules(&self, snapshot: &Snapshot) -> Result<Rules> {
-        if self.tables.is_empty() && self.schemas.is_empty() {
-            return Ok(Rules::everything());
-        }
         let tables = self.tables.iter().map(|text| rules::parse_name(Dialect::Oracle, text));
         let schemas = self
             .schemas
             .iter()
             .map(|text| rules::parse_name(Dialect::Oracle, text).map(|[owner]| [owner, String::new()]));
-        let (catalog, mut list) = (snapshot.dictionary.catalog(), Vec::new());
-        for name in tables.chain(schemas) {
-            let [owner, name] = name?;
-            let rule = rules::simple_rule(RuleKind::Dml, &owner, &name);
-            print::warnings(&rules::validate(&rule, &*catalog, Dialect::Oracle)?);
-            list.extend([rule, rules::simple_rule(RuleKind::Ddl, &owner, &name)]);
+        let mut names: Vec<[String; 2]> = tables.chain(schemas).collect::<Result<_>>()?;
+        match &self.condition {
+            None if names.is_empty() => return Ok(Rules::everything()),
+            // As from a shell variable that is not set. It would select every change, also for an undo.
+            Some(blank) if blank.trim().is_empty() => return Err(Error::invalid("--where has no condition")),
+            _ if names.is_empty() => names.push(Default::default()),
+            _ => {}
+        }
+        let catalog = snapshot.dictionary.catalog();
+        let condition = self.condition.clone().unwrap_or_default();
+        let mut list = Vec::new();
+        for [owner, name] in names {
+            let rule = |kind| Rule { condition: condition.clone(), ..rules::simple_rule(kind, &owner, &name) };
+            print::warnings(&rules::validate(&rule(RuleKind::Dml), &*catalog, Dialect::Oracle)?);
+            list.push(rule(RuleKind::Dml));
+            // No DDL meets a condition on columns.
+            list.extend(Rules::compile(&[rule(RuleKind::Ddl)], Dialect::Oracle).map(|_| rule(RuleKind::Ddl)));
         }
         Rules::compile(&list, Dialect::Oracle)
+    }
+
+    /// In Unix seconds.
+    fn period(&self) -> Result<Option<Range<i64>>> {
+        let period = self.since.map_or(i64::MIN, Time::unix_seconds)..self.until.map_or(i64::MAX, Time::unix_seconds);
+        if period.is_empty() {
+            return Err(Error::invalid("--since is not before --until").remedy("Give --until at least a second later"));
+        }
+        Ok(self.since.or(self.until).map(|_| period))
     }
 }
 
@@ -142,12 +202,17 @@ impl Args {
 fn report(outcome: &Outcome, partial: bool) -> Result<()> {
     let Outcome {
         open_transactions: open,
-        left_out: LeftOut { before_start, without_begin, held_back },
+        left_out: LeftOut { before_start, without_begin, held_back, outside_period, untimed },
         awaited_log,
         counters,
         warnings,
     } = outcome;
     print::warnings(warnings);
+    if *untimed > 0 {
+        print::aside(format_args!(
+            "warning: transactions that have no time, and went by that of the commit before: {untimed}"
+        ));
+    }
     if *held_back > 0 && !partial {
         let awaited_log = if awaited_log.is_empty() { "the next log" } else { awaited_log };
         let cause = format!(
@@ -162,6 +227,7 @@ fn report(outcome: &Outcome, partial: bool) -> Result<()> {
     let notes = [
         (open.len() as u64, format!("transactions still open when the logs end ({ids})")),
         (*before_start, "transactions that commit before the start SCN".to_owned()),
+        (*outside_period, "transactions that commit outside --since and --until".to_owned()),
         (*without_begin, "transactions that began before the first log".to_owned()),
         (
             *held_back,

@@ -22,6 +22,10 @@ pub enum Format {
     Json,
     /// Each LCR as the byte 0x0A, a varint length and its protobuf; together, one SubscribeResponse
     Proto,
+    /// Statements in Oracle's dialect that repeat the changes
+    Sql,
+    /// Statements that take the changes back, the latest first
+    UndoSql,
 }
 
 pub struct Printer(Vec<JoinHandle<Result<()>>>);

@@ -1,6 +1,6 @@
 //! The commit of a transaction: the dictionary follows it, and its LCRs go to the output.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{
     ddl::stage_ddl,
@@ -37,6 +37,18 @@ pub struct LeftOut {
     pub before_start: u64,
     pub without_begin: u64,
     pub held_back: u64,
+    pub outside_period: u64,
+    /// Not all left out: those that had to be judged against the period without a time of their own.
+    pub untimed: u64,
+}
+
+/// What `mine` can ask for beyond what a capture does.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// The commit times that are wanted, in Unix seconds.
+    pub period: Option<Range<i64>>,
+    /// Send the table definitions that a transaction changed even if it is left out, as a capture does.
+    pub announces_definitions: bool,
 }
 
 /// The builder's other parts, as a commit needs them.
@@ -64,6 +76,7 @@ pub struct Committer {
     staged: Staged,
     /// The text of the id of the transaction in hand.
     transaction_id: String,
+    pub selection: Selection,
     pub left_out: LeftOut,
     pub unknown: UnknownObjects,
     pub has_old_definitions: bool,
@@ -82,6 +95,7 @@ impl Committer {
             partial,
             staged: Staged::new(Scratch::new(budget)),
             transaction_id: String::new(),
+            selection: Selection::default(),
             left_out: LeftOut::default(),
             unknown,
             has_old_definitions,
@@ -150,6 +164,18 @@ impl Committer {
         let transaction = &members[0];
         self.transaction_id.clear();
         transaction.xid.format(&mut self.transaction_id);
+        // The clocks of RAC instances differ, so a later commit can still be within the period.
+        if let Some(period) = &self.selection.period
+            && commit.key.scn >= self.bounds.start_scn
+        {
+            let is_relevant = members.iter().any(Transaction::is_relevant);
+            self.left_out.untimed += u64::from(is_relevant && commit.time.is_none());
+            if parts.position.last_commit_time.is_some_and(|time| !period.contains(&time.into())) {
+                parts.output.check_limits(commit.key.scn)?;
+                self.left_out.outside_period += u64::from(is_relevant && !transaction.has_system_changes);
+                return Ok(Disposition::Unwanted(Outcome::OutsideStream));
+            }
+        }
         let skipped_before = parts.output.counters.skipped_transactions;
         let is_opened = parts.output.begin(&Header {
             commit_key: &parts.versions.commit_key(commit.key),
@@ -291,7 +317,7 @@ impl Committer {
         let Parts { versions, output, .. } = parts;
         // Before the start SCN or skipped, as opposed to queued by an earlier run.
         let is_left_out = scn > output.delivered_scn() || output.skips(&self.transaction_id);
-        if !versions.is_durable() || !is_left_out || output.in_transaction() {
+        if !(versions.is_durable() || self.selection.announces_definitions) || !is_left_out || output.in_transaction() {
             return Ok(());
         }
         for table in changes.iter().filter_map(|change| change.after.as_ref()) {

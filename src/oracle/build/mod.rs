@@ -28,7 +28,7 @@ mod versions;
 
 use std::sync::Arc;
 
-pub use self::commit::LeftOut;
+pub use self::commit::{LeftOut, Selection};
 use self::{
     commit::{Committer, Parts, aborts},
     container::ContainerWatch,
@@ -113,6 +113,10 @@ impl Builder {
             filed_since_end: 0,
             rebuild_sequences: Vec::new(),
         }
+    }
+
+    pub fn select(&mut self, selection: Selection) {
+        self.committer.selection = selection;
     }
 
     pub fn preparer(&self) -> Preparer {

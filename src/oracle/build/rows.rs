@@ -64,9 +64,11 @@ pub fn stage_rows(
             };
         }
         match &latest_format {
-            Ok(format) => stage_entry(stage, &entry, offset, format, &mut pieces, &mut loads, &mut rows).map_err(|error| {
-                if error.cause().contains(&format.name()) { error } else { at_change(error, format, entry.scn()) }
-            })?,
+            Ok(format) => {
+                stage_entry(stage, &entry, offset, format, &mut pieces, &mut loads, &mut rows).map_err(|error| {
+                    if error.cause().contains(&format.name()) { error } else { at_change(error, format, entry.scn()) }
+                })?
+            }
             Err(Outcome::UnknownObject) if pieces::has_no_columns(&entry) => {
                 stage.count(Outcome::NoValueChanged, entry.changes());
             }

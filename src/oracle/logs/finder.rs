@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     error::{Class, Error, Reason, Result},
-    lcr::Scn,
     oracle::{lineage::Lineage, redo::header::Header},
 };
 

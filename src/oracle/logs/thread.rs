@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     error::{Class, Error, Reason, Result},
+    lcr::Scn,
     oracle::redo::{group::Damage, header::FIRST_DATA_BLOCK},
     threads,
 };

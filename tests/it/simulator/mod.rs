@@ -5,6 +5,8 @@ mod comparer;
 mod scenarios;
 mod served;
 mod shapes;
+mod sql;
+mod sqlplus;
 pub mod truth;
 mod values;
 mod widened;
