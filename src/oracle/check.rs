@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{
-    dictionary::{Dictionary, Facts},
+    dictionary::{Dictionary, Facts, Table},
     logs::{Finder, Locations},
+    row::LONGEST_KEY_COLUMN,
 };
 use crate::{
     dialect::quote,
     error::Reason,
-    proto::{Finding, Severity, TableDefinition},
+    proto::{ColumnDefinition, Finding, Severity, TableDefinition},
     rules::Rules,
 };
 
@@ -150,6 +151,33 @@ pub fn logging_began_late(snapshot: &Facts, now: &Facts) -> Option<Finding> {
 pub fn compressed_tables(dictionary: &Dictionary, rules: &Rules) -> Vec<Finding> {
     let captured = dictionary.compressed_tables().filter(|table| rules.plan(&table.definition).captures());
     captured.map(|table| warn_of_compression(&table.definition)).collect()
+}
+
+/// A warning for each captured index-organized table whose key can hold a value that is too long to be read.
+pub fn long_keys(dictionary: &Dictionary, rules: &Rules) -> Vec<Finding> {
+    let captured = dictionary.index_organized_tables().filter(|table| rules.plan(&table.definition).captures());
+    captured.filter_map(|table| warn_of_long_key(table)).collect()
+}
+
+fn warn_of_long_key(table: &Table) -> Option<Finding> {
+    let definition = &table.definition;
+    let is_long_key = |column: &&ColumnDefinition| {
+        definition.primary_key.contains(&column.name) && column.length > Some(LONGEST_KEY_COLUMN.into())
+    };
+    let column = definition.columns.iter().find(is_long_key).filter(|_| definition.unsupported_reason.is_empty())?;
+    Some(Finding {
+        severity: Severity::Warning.into(),
+        reason: Reason::UnsupportedColumn.to_string(),
+        message: format!(
+            "{} is index-organized, so a change to a row whose key {} has over {LONGEST_KEY_COLUMN} bytes aborts the \
+             capture, or with skip_unsupported is left out",
+            table.name(),
+            quote(&column.name)
+        ),
+        sql: String::new(),
+        object_owner: definition.object_owner.clone(),
+        object_name: definition.object_name.clone(),
+    })
 }
 
 pub fn warn_of_compression(definition: &TableDefinition) -> Finding {

@@ -3,7 +3,10 @@
 //! If the capture has queued none of what was undone, it goes back and reads the end of the old incarnation again.
 //! Otherwise its subscribers hold changes that the database does not have, and it aborts.
 
-use std::{ops::Range, sync::{Arc, atomic::Ordering::Relaxed}};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 use prost::Message;

@@ -230,6 +230,7 @@ impl Source for Oracle {
         let finder = self.finder(locations.clone())?;
         findings.splice(..0, check::findings(&present, dictionary.follows_ddl(), &locations, finder));
         findings.extend(check::logging_began_late(&facts, &present));
+        findings.extend(check::long_keys(&dictionary, rules));
         Ok(findings)
     }
 
@@ -276,7 +277,11 @@ impl Oracle {
         }
         let lineage = self.history.lineage();
         if *finder.lineage() != lineage {
-            return Err(Error::new(Class::Unavailable, Reason::NewIncarnation, "a further RESETLOGS has just appeared"));
+            return Err(Error::new(
+                Class::Unavailable,
+                Reason::NewIncarnation,
+                "a further RESETLOGS has just appeared",
+            ));
         }
         state.separate_children_scn = Some(separate_children_scn);
         let facts = self.history.facts(run.start_scn.max(state.scanned_scn));

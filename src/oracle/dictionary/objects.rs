@@ -198,7 +198,7 @@ impl Rows {
         name.strip_prefix(prefix)?.parse().ok().filter(|table| self.is_index_organized(*table))
     }
 
-    fn is_index_organized(&self, table: u32) -> bool {
+    pub fn is_index_organized(&self, table: u32) -> bool {
         self.one(Sys::Tab, table).is_some_and(|row| row.bit(tab::PROPERTY, INDEX_ORGANIZED))
     }
 

@@ -138,6 +138,11 @@ impl Dictionary {
         self.tables.keys().filter(|id| self.is_compressed(**id)).filter_map(|id| self.user_table(*id))
     }
 
+    /// The users' index-organized tables.
+    pub fn index_organized_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.keys().filter(|id| self.rows.is_index_organized(**id)).filter_map(|id| self.user_table(*id))
+    }
+
     fn unsupported_reason(&self, object: &Row, storage: Option<&Row>, has_all_columns: bool) -> &'static str {
         let has = |bit| storage.is_some_and(|row| row.bit(tab::PROPERTY, bit));
         if has(IOT_OVERFLOW) || (has(INDEX_ORGANIZED) && self.rows.has_overflow(object)) {

@@ -38,7 +38,7 @@ const HAS_SUPPLEMENT: u8 = 0x80;
 const REDO_FLAGS: usize = 1;
 const ARRAY: u8 = 0x20;
 /// Length bytes of a key column. Those in between begin a length whose layout is not known.
-const LONGEST_KEY_COLUMN: u8 = 0x7F;
+pub const LONGEST_KEY_COLUMN: u8 = 0x7F;
 const NULL_KEY_COLUMN: u8 = 0xFF;
 
 const NO_SUPPLEMENT: Flaw = Flaw(

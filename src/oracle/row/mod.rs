@@ -14,7 +14,7 @@ pub use self::{
     chain::{Chain, StoredPiece},
     change::{COMPRESSED, Cell, Image, LargeLong, RowChange, stored},
     format::{Format, Formats, Special},
-    index::{PIECE_IN_INDEX, is_table_row, read_index_row},
+    index::{LONGEST_KEY_COLUMN, PIECE_IN_INDEX, is_table_row, read_index_row},
     kdo::{Address, Link, address, array_rows},
     packed::{COMPRESSED_BLOCK, PackedRow, PackedRows},
     piece::{Piece, Role},

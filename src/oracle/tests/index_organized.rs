@@ -1,10 +1,14 @@
 //! Index-organized tables, in the forms that the simulator does not write.
 
 use super::{
-    capture::{assert_abort, assert_stream, skipping},
+    capture::{Capture, assert_abort, assert_stream, skipping},
     script::{Script, T, Tx, Vector, field, supplement},
 };
-use crate::oracle::dictionary::tests::{Sys, database::Database};
+use crate::{
+    oracle::dictionary::tests::{Sys, database::Database},
+    pipeline::Source,
+    rules::Rules,
+};
 
 const TX: Tx = Tx(1);
 /// APP.K, with the NUMBER columns ID, V and W, and its index.
@@ -119,5 +123,45 @@ fn rows_that_are_not_logged_one_by_one_are_never_passed_over() {
         script.transaction(TX, insert(KEY, NON_KEY));
         let rest = ["Table K", "Commit 1.1.1", "Insert K 1,5", "Commit 1.1.1"];
         assert_stream(&script, &[&["CREATE TABLE on K"][..], &["TableRewritten K"][..notices], &rest].concat());
+    }
+}
+
+#[test]
+fn the_key_counts_as_logged_and_check_warns_if_it_can_be_too_long() {
+    for (length, warnings) in [(127, 0), (128, 1)] {
+        let mut database = Database::new();
+        create(&mut database);
+        database
+            .insert(Sys::Cdef, "OBJ#=2000 CON#=50 TYPE#=2 ENABLED=1")
+            .insert(Sys::Ccol, "OBJ#=2000 CON#=50 INTCOL#=1 POS#=1");
+        database.update(Sys::Col, "OBJ#=2000 COL#=1", &format!("TYPE#=1 LENGTH={length}"));
+        let source = Capture::new(&Script::of(&mut database)).source;
+        let table = source.catalog(None).unwrap().table("APP", "K").unwrap();
+        assert!(table.index_organized && table.log_groups[0].always && table.log_groups[0].columns == ["ID"]);
+        let findings = source.check("", &Rules::everything()).unwrap();
+        assert_eq!(findings.iter().filter(|finding| finding.object_name == "K").count(), warnings);
+    }
+}
+
+#[test]
+fn a_table_that_the_dictionary_does_not_explain_aborts_at_its_first_change() {
+    type Change = fn(&mut Database) -> &mut Database;
+    let cases: [(Change, &str); 3] = [
+        (|it| it.update(Sys::Tab, "OBJ#=2000", "PROPERTY=192"), "overflow"),
+        (|it| it.delete(Sys::Obj, "OBJ#=2001").delete(Sys::Ind, "OBJ#=2001"), "lacks its index"),
+        (
+            |it| {
+                it.insert(Sys::Cdef, "OBJ#=2000 CON#=50 TYPE#=2 ENABLED=1")
+                    .insert(Sys::Ccol, "OBJ#=2000 CON#=50 INTCOL#=2 POS#=1")
+            },
+            "not its first stored ones",
+        ),
+    ];
+    for (change, words) in cases {
+        let mut database = Database::new();
+        create(&mut database);
+        let mut script = Script::of(change(&mut database));
+        script.transaction(TX, insert(KEY, NON_KEY));
+        assert_abort(&script, false, &[], words);
     }
 }
