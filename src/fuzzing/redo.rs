@@ -121,7 +121,12 @@ fn seeds() -> Vec<Parts> {
         .map(|fault| format!("--rows 1 --fault {fault}"));
     let mixes = (1..=12).map(|seed| format!("--rows 6 --workload mixed --seed {seed}"));
     let statements = (2..=7).map(|seed| format!("--rows 8 --ddl-every 1 --shape ddl --seed {seed}"));
-    let cases = shapes.chain(scenarios).chain(faults).chain(mixes).chain(statements).map(|flags| simulate(&flags));
+    // These need more rows before each kind of change has come up.
+    let rare = ["index-organized,savepoints", "direct-path,split-values", "resetlogs"];
+    let rare =
+        rare.into_iter().flat_map(|shape| (1..=3).map(move |seed| format!("--rows 30 --shape {shape} --seed {seed}")));
+    let cases =
+        shapes.chain(scenarios).chain(faults).chain(mixes).chain(statements).chain(rare).map(|flags| simulate(&flags));
     cases.filter(|parts| parts[1..].iter().map(Vec::len).sum::<usize>() <= MAX_SEED_BYTES).collect()
 }
 
