@@ -180,7 +180,12 @@ impl Args {
         let mut list = Vec::new();
         for [owner, name] in names {
             let rule = |kind| Rule { condition: condition.clone(), ..rules::simple_rule(kind, &owner, &name) };
-            print::warnings(&rules::validate(&rule(RuleKind::Dml), &*catalog, Dialect::Oracle)?);
+            match rules::validate(&rule(RuleKind::Dml), &*catalog, Dialect::Oracle) {
+                Err(error) if error.reason() == Reason::UnknownColumn && name.is_empty() => {
+                    return Err(error.remedy("Name the table that has the column with --table"));
+                }
+                warnings => print::warnings(&warnings?),
+            }
             list.push(rule(RuleKind::Dml));
             // No DDL meets a condition on columns.
             list.extend(Rules::compile(&[rule(RuleKind::Ddl)], Dialect::Oracle).map(|_| rule(RuleKind::Ddl)));
