@@ -122,7 +122,7 @@ fn seeds() -> Vec<Parts> {
     let mixes = (1..=12).map(|seed| format!("--rows 6 --workload mixed --seed {seed}"));
     let statements = (2..=7).map(|seed| format!("--rows 8 --ddl-every 1 --shape ddl --seed {seed}"));
     // These need more rows before each kind of change has come up.
-    let rare = ["index-organized,savepoints", "direct-path,split-values", "resetlogs"];
+    let rare = ["index-organized,savepoints", "chained-loads,split-values", "resetlogs"];
     let rare =
         rare.into_iter().flat_map(|shape| (1..=3).map(move |seed| format!("--rows 30 --shape {shape} --seed {seed}")));
     let cases =

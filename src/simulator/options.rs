@@ -154,7 +154,7 @@ pub enum Shape {
     RowDependencies,
     /// Compressed rows
     Compressed,
-    /// Logged direct-path loads, of wide and chained rows too
+    /// Logged direct-path loads
     DirectPath,
     /// Rollbacks to savepoints, and failed statements
     Savepoints,
@@ -214,8 +214,10 @@ pub enum Shape {
     Longs,
     /// SecureFiles with COMPRESS. With huge-lob, also one of --lob-size
     CompressedLobs,
-    /// Index-organized tables without overflow. Drawn for every mix
+    /// Index-organized tables without overflow
     IndexOrganized,
+    /// With wide, chained, split-values or longs: direct-path loads of rows in several pieces
+    ChainedLoads,
     /// Two recoveries that lose work, each followed by a RESETLOGS. Never drawn for a mix
     Resetlogs,
 }
@@ -224,7 +226,6 @@ impl Shape {
     fn may_be_drawn_for(self, workload: Workload) -> bool {
         match self {
             Self::HugeLob | Self::PiecewiseLobs | Self::DeepRollback | Self::Resetlogs => false,
-            Self::IndexOrganized => true,
             _ => self < Self::ParallelDml || workload == Workload::Field,
         }
     }

@@ -195,7 +195,7 @@ fn insert(database: &mut Database, transaction: &mut Transaction, table: &Table,
             database.insert_array(transaction, table, rows)
         };
     }
-    if direct && table.takes_chained_load() {
+    if database.sometimes(Shape::ChainedLoads, 25) && !transaction.may_roll_back() && table.takes_chained_load() {
         let rows = (0..database.rng.usize(1..=limit.min(8))).map(|_| database.make_row(table)).collect();
         return database.load_chained(transaction, table, rows);
     }

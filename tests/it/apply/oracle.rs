@@ -221,6 +221,7 @@ fn every_scalar_type_gives_its_true_value_with_only_keys_logged_or_all_columns()
 
 #[test]
 fn index_organized_tables_and_loads_of_chained_rows_give_the_true_rows_across_a_resetlogs() {
-    let changes = replicate(&["--rows", "400", "--shape", "index-organized,savepoints,direct-path,chained,resetlogs"]);
+    let changes =
+        replicate(&["--rows", "400", "--shape", "index-organized,savepoints,chained-loads,chained,resetlogs"]);
     assert!(changes.iter().any(|change| change["table"] == "RATES" && change["op"] == "UPDATE"));
 }

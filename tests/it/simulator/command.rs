@@ -23,7 +23,7 @@ fn the_seed_alone_decides_the_files() {
 fn leaving_out_the_truth_changes_no_redo() {
     let (mut with, without) = (files(&Simulated::new("--rows 200 --workload mixed").dir), tempfile::tempdir().unwrap());
     simulate(without.path(), &["--rows", "200", "--workload", "mixed", "--no-truth"]);
-    with.retain(|name, _| !name.starts_with("expected"));
+    with.retain(|name, _| !name.starts_with("expected") && name != "current-scn");
     assert!(with == files(without.path()));
 }
 

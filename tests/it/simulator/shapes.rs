@@ -45,8 +45,8 @@ mined_correctly! {
     row_dependencies: "--shape row-dependencies,arrays,migrated,direct-path",
     compressed_rows: "--shape compressed,savepoints",
     direct_path_loads: "--shape direct-path,partitioned",
-    direct_path_loads_of_wide_rows: "--workload wide --shape direct-path",
-    direct_path_loads_of_chained_rows: "--shape direct-path,chained,split-values,reordered --byte-order big",
+    direct_path_loads_of_wide_rows: "--workload wide --shape chained-loads",
+    direct_path_loads_of_chained_rows: "--shape chained-loads,chained,split-values,longs,reordered --byte-order big",
     index_organized_tables: "--shape index-organized,savepoints,locks,split-undo,index-noise",
     index_organized_tables_with_minimal_logging: "--shape index-organized,minimal-logging --byte-order big",
     index_organized_tables_with_lobs: "--shape index-organized,securefile-lobs,inline-lobs,savepoints",
@@ -104,7 +104,7 @@ fn a_table_that_is_flashed_back_is_announced_as_rewritten() {
 
 #[test]
 fn the_pieces_of_a_loaded_row_are_found_in_a_transaction_that_has_spilled() {
-    let case = Simulated::new("--rows 300 --shape direct-path,chained,wide,reordered --rows-per-transaction 150");
+    let case = Simulated::new("--rows 300 --shape chained-loads,chained,wide,reordered --rows-per-transaction 150");
     assert_eq!(case.assert_mined(&["--memory", "64KiB"]).len(), 300);
 }
 
@@ -169,9 +169,9 @@ fn assert_mixes_equal_the_truth(workload: &str) {
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (log_size, open, parallelism) = (rng.u32(64..400), rng.u32(1..30), rng.u32(1..=8).to_string());
-        let resetlogs = if seed % 2 == 0 { " --shape resetlogs" } else { "" };
+        let more = if seed % 2 == 0 { " --shape resetlogs,index-organized,chained-loads" } else { "" };
         let flags = format!(
-            "--workload {workload} --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}{resetlogs}"
+            "--workload {workload} --seed {seed} --rows 300 --log-size {log_size}KiB --open-transactions {open}{more}"
         );
         let case = Simulated::new(&flags);
         let positions = FORMATS.map(|dictionary| {

@@ -47,7 +47,7 @@ fn assert_holds(database: &Database, changes: &[Value]) {
 
 #[test]
 fn the_sql_and_then_its_undo_bring_the_tables_back_to_where_they_began() {
-    let shapes = "scalar-types,chained,wide,index-organized,inline-lobs,savepoints,migrated,direct-path,arrays";
+    let shapes = "scalar-types,chained,wide,index-organized,inline-lobs,savepoints,migrated,chained-loads,arrays";
     for flags in ["--seed 1 --release 23", "--seed 2 --shape key-logging --character-set ZHS16GBK"] {
         let case = Simulated::new(&format!("--rows 600 --shape {shapes} {flags}"));
         let changes = case.assert_mined(&[]);
@@ -112,13 +112,19 @@ fn piecewise_changes_are_repeated_on_the_lob() {
 fn statements_have_the_columns_of_their_time_although_the_ddl_is_left_out() {
     let case = Simulated::new("--scenario changing-columns");
     let last = case.changes.last().unwrap();
-    let undo = script(&case, "undo-sql", &["--start-scn", &last["commit_scn"].to_string()]);
+    let undo = script(&case, "undo-sql", &["--where", ":command_type = 'INSERT' AND :object_name = 'T'"]);
     let heading = format!(
         "-- Transaction {}, committed at 2026-03-09T09:00:00Z (SCN {}) by \"APP\"",
         text(&last["xid"]),
         last["commit_scn"]
     );
-    assert_eq!(undo, format!("{heading}\nDELETE FROM \"APP\".\"T\" WHERE \"ID\" = 3;\nCOMMIT;\n\n"));
+    assert!(
+        undo.starts_with(&format!("{heading}\nDELETE FROM \"APP\".\"T\" WHERE \"ID\" = 3;\nCOMMIT;\n\n")),
+        "{undo}"
+    );
+    // The column W was added before this SCN.
+    let redo = script(&case, "sql", &["--start-scn", &last["commit_scn"].to_string()]);
+    assert!(redo.contains(r#"INSERT INTO "APP"."T" ("ID", "W") VALUES (3, 6);"#) && !redo.contains("ADD (W"), "{redo}");
 }
 
 #[test]
