@@ -117,7 +117,9 @@ fn rows_that_are_not_logged_one_by_one_are_never_passed_over() {
         let mut script = Script::of(&mut database);
         create(&mut database);
         script.record([TX.begin()]);
-        TX.system_changes(&mut database).chunks(2).for_each(|change| drop(script.record(change.to_vec())));
+        for change in TX.system_changes(&mut database).chunks(2) {
+            script.record(change.to_vec());
+        }
         script.record([TX.ddl(1, K, "K", text)]);
         script.record([TX.commit()]);
         script.transaction(TX, insert(KEY, NON_KEY));

@@ -21,7 +21,9 @@ fn block(number: u32, rows: &[&[u8]]) -> [Vector; 2] {
 fn load(blocks: impl IntoIterator<Item = [Vector; 2]>) -> Script {
     let mut script = Script::new();
     script.record([TX.begin()]);
-    blocks.into_iter().for_each(|block| drop(script.record(block)));
+    for block in blocks {
+        script.record(block);
+    }
     script.record([TX.commit()]);
     script
 }

@@ -3,8 +3,6 @@
 //! SQL*Plus reads a script by lines, also inside a literal: a lone `/` runs what came before, `&` begins a
 //! substitution, and a line has a limit. So no literal has a line end or an `&` in it, and none is long.
 
-use std::fmt::Write;
-
 use crate::proto::{ColumnDefinition, column::Value};
 
 /// The bytes of a value in one literal.
@@ -69,7 +67,7 @@ pub fn national_text(text: &str) -> String {
         for unit in part.encode_utf16() {
             match u8::try_from(unit) {
                 Ok(byte @ b' '..=b'~') if !b"'&\\".contains(&byte) => escaped.push(byte.into()),
-                _ => drop(write!(escaped, "\\{unit:04X}")),
+                _ => escaped += &format!("\\{unit:04X}"),
             }
         }
         format!("UNISTR('{escaped}')")
