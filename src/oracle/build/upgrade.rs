@@ -31,5 +31,6 @@ pub fn announce_newly_captured(versions: &Versions, scn: Scn, output: &mut Outpu
 
 fn has_changed(table: &TableDefinition) -> bool {
     let mut captured = table.columns.iter().filter(|column| column.unsupported_reason.is_empty());
-    table.unsupported_reason.is_empty() && captured.any(|column| NEW_TYPES.contains(&column.type_name.as_str()))
+    let has_new_type = captured.any(|column| NEW_TYPES.contains(&column.type_name.as_str()));
+    table.unsupported_reason.is_empty() && (table.index_organized || has_new_type)
 }
