@@ -115,10 +115,8 @@ impl Chain {
 
     /// The insert of the row, once its last piece is added.
     pub fn change(&self) -> RowChange<'_> {
-        let mut change = RowChange::default();
-        change.operation = Operation::Insert;
-        change.row_id = self.head;
-        change.pieces = 1;
+        let mut change =
+            RowChange { operation: Operation::Insert, row_id: self.head, pieces: 1, ..RowChange::default() };
         let cell = |(number, range): (u16, &Range<usize>)| Cell::new(number, &self.bytes[range.clone()]);
         change.new.cells.extend((1..).zip(&self.columns).map(cell));
         change.new.end = Some(self.columns.len() as u16 + 1);
