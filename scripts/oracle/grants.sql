@@ -49,9 +49,19 @@ GRANT SELECT ON sys.dba_lobs TO &grantee;
 GRANT SELECT ON sys.dba_tablespaces TO &grantee;
 GRANT SELECT ON sys.dba_encrypted_columns TO &grantee;
 
+-- Only for a connection: the initial copy and `tailrace cutover`. Each table needs SELECT and FLASHBACK too.
+GRANT SELECT ON sys.dba_segments TO &grantee;
+GRANT SELECT ON sys.dba_extents TO &grantee;
+GRANT SELECT ON sys.dba_objects TO &grantee;
+GRANT SELECT ON sys.dba_policies TO &grantee;
+GRANT SELECT ON sys.dba_sequences TO &grantee;
+GRANT SELECT ON sys.gv_$locked_object TO &grantee;
+
 -- Release 11 neither has nor needs these views, so ORA-00942 is expected there.
 WHENEVER SQLERROR CONTINUE
 GRANT SELECT ON sys.v_$containers TO &grantee;
 GRANT SELECT ON sys.dba_supplemental_logging TO &grantee;
+GRANT SELECT ON sys.dba_tab_identity_cols TO &grantee;
+GRANT SELECT ON sys.redaction_policies TO &grantee;
 
 EXIT SUCCESS

@@ -47,7 +47,7 @@ pub struct Args {
     /// Acknowledge nothing, so that the same LCRs can be read again
     #[arg(long)]
     no_ack: bool,
-    /// First print the captured tables as they are now, then the changes since (PostgreSQL sources)
+    /// First print the captured tables as they are now, then the changes since. An Oracle source needs a connection
     #[arg(long)]
     copy: bool,
     /// Print each table's definition before its first row, wherever the stream begins

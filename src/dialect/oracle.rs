@@ -13,7 +13,8 @@ pub static SPEC: Spec = Spec {
     transaction_names: Ok(()),
     row_users: Ok(()),
     retains_log: false,
-    instead_of_copy: "Prepare the tables, and copy them with the Data Pump command that the prepare gives",
+    instead_of_copy: "Create the capture with --oracle; or prepare the tables, and copy them with the Data Pump command \
+                      that the prepare gives",
     export_command: Some(data_pump_command),
     syntax: Syntax {
         is_word: |letter| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '#'),

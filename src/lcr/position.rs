@@ -37,6 +37,11 @@ pub fn write_digits(digits: &mut [u8], mut value: u64) {
     first.fill(DIGITS[(value & 63) as usize]);
 }
 
+#[cfg(feature = "oracle-connection")]
+pub fn read_digits(digits: &[u8]) -> Option<u64> {
+    digits.iter().try_fold(0, |value, digit| Some((value << 6) | DIGITS.binary_search(digit).ok()? as u64))
+}
+
 /// The empty position sorts before all others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(String);

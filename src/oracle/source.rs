@@ -69,7 +69,7 @@ impl Oracle {
     }
 
     /// It knows the logs that are there now, and stands in the last incarnation that they lead to.
-    fn finder(&self, locations: Locations) -> Result<Finder> {
+    pub(super) fn finder(&self, locations: Locations) -> Result<Finder> {
         let mut finder = Finder::new(locations, self.identity()?);
         finder.refresh();
         finder.follow(self.history.lineage(), self.history.facts(Scn::MAX).scn);
@@ -186,6 +186,21 @@ impl Source for Oracle {
 
     fn dictionary_versions(&self) -> Result<Vec<DictionaryVersion>> {
         self.history.versions()
+    }
+
+    #[cfg(feature = "oracle-connection")]
+    fn copier(&self) -> Option<&dyn crate::pipeline::Copier> {
+        self.connection.as_ref().map(|_| self as _)
+    }
+
+    #[cfg(feature = "oracle-connection")]
+    fn inspector(&self) -> Option<&dyn crate::pipeline::Inspector> {
+        self.connection.as_ref().map(|connection| &connection.login as _)
+    }
+
+    #[cfg(feature = "oracle-connection")]
+    fn crosscheck(&self, request: crate::pipeline::Crosscheck) -> Result<crate::proto::CrosscheckCaptureResponse> {
+        self.connection.as_ref().ok_or_else(crate::pipeline::Crosscheck::unsupported)?.crosscheck(self, &request)
     }
 
     fn snapshot_loader(&self) -> Option<&dyn SnapshotLoader> {

@@ -1,11 +1,15 @@
 //! An optional connection to the database. It only reads, and the redo is still parsed here.
 //!
 //! `login` opens a `session`, whose calls run on a `driver` thread. Above them, `snapshot` takes the dictionary,
-//! `check` asks for settings, and `logs` finds and reads the redo.
+//! `check` asks for settings, and `logs` finds and reads the redo. `copy` reads tables, `inspect` serves `verify` and
+//! `cutover`, and `crosscheck` asks LogMiner.
 
 mod check;
+mod copy;
+mod crosscheck;
 mod driver;
 mod failure;
+mod inspect;
 mod login;
 mod logs;
 mod session;
@@ -56,7 +60,7 @@ impl Connection {
     }
 
     pub fn current_scn(&self) -> Result<Scn> {
-        self.login.connect()?.row(sql::CURRENT_SCN, &[])?.get(0)
+        self.login.connect()?.current_scn()
     }
 
     /// Gives `read` the text of a fresh dictionary snapshot.

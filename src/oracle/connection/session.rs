@@ -8,7 +8,10 @@ use super::{
     driver::{Driver, Held},
     failure::{self, Attempt, refusal, unavailable},
 };
-use crate::error::{Error, Reason, Result};
+use crate::{
+    error::{Error, Reason, Result},
+    lcr::Scn,
+};
 
 /// Before release 23 the driver parses a reply again at each packet, so replies are best kept near 64 KB.
 const FETCH_ROWS: u32 = 500;
@@ -62,14 +65,23 @@ impl Session {
         Self { driver, user: user.into(), patience }
     }
 
-    /// How long the database may take over one round trip.
-    pub fn set_patience(&mut self, patience: Duration) {
-        self.patience = patience;
+    /// Lets the database take longer over each round trip.
+    pub fn multiply_patience(&mut self, factor: u32) {
+        self.patience *= factor;
     }
 
     /// The connection was lost, fell silent, or made the driver fail.
     pub fn is_broken(&self) -> bool {
         self.driver.is_broken()
+    }
+
+    /// For the GRANT in a remedy.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    pub fn current_scn(&self) -> Result<Scn> {
+        self.row(super::sql::CURRENT_SCN, &[])?.get(0)
     }
 
     pub fn rows(&self, sql: &str, binds: &[Bind]) -> Result<Vec<Row>> {

@@ -8,6 +8,8 @@ mod history;
 mod keys;
 mod lookup;
 mod objects;
+#[cfg(feature = "oracle-connection")]
+pub mod outline;
 mod row;
 mod rows;
 mod settings;

@@ -33,7 +33,7 @@ pub struct Locations {
 }
 
 impl Locations {
-    pub(super) fn open(&self, path: &Path) -> Result<Option<LogFile>> {
+    pub fn open(&self, path: &Path) -> Result<Option<LogFile>> {
         LogFile::open(&*self.storage, path, self.checksums)
     }
 

@@ -180,6 +180,15 @@ impl Records {
     }
 }
 
+/// The opcodes of the record that `payload`, which has no block headers, starts with.
+#[cfg(feature = "oracle-connection")]
+pub fn opcodes(payload: &[u8], layout: Layout) -> Parsed<Vec<super::opcode::Opcode>> {
+    let record = parse_record(layout.order.of(payload), 0, RecordKey::default(), layout)?;
+    let record = record.ok_or(Flaw("no record starts here"))?;
+    let mut vectors = Vectors::new(&payload[record.start..record.end], layout);
+    std::iter::from_fn(|| vectors.take().transpose()).map(|vector| Ok(vector?.opcode())).collect()
+}
+
 #[inline]
 fn parse_record(bytes: Bytes<'_>, at: usize, mut key: RecordKey, layout: Layout) -> Parsed<Option<Record>> {
     let length = bytes.u32(header::LENGTH)? as usize;

@@ -37,6 +37,24 @@ impl RecordKey {
         write_digits(&mut digits[18..RECORD_WIDTH], (u64::from(self.block) << 10) | u64::from(self.offset >> 2));
     }
 
+    /// The record that a row change's position names.
+    #[cfg(feature = "oracle-connection")]
+    pub fn of_change(position: &[u8]) -> Option<Self> {
+        use crate::lcr::position::read_digits;
+
+        let digits = position.get(COMMIT_WIDTH..COMMIT_WIDTH + RECORD_WIDTH)?;
+        let middle = read_digits(&digits[8..18])?;
+        let place = read_digits(&digits[18..])?;
+        Some(Self {
+            scn: read_digits(&digits[..8])?,
+            sub_scn: (middle >> 44) as u16,
+            thread: (middle >> 32) as u16 & 0xFFF,
+            sequence: middle as u32,
+            block: (place >> 10) as u32,
+            offset: (place as u16 & 0x3FF) << 2,
+        })
+    }
+
     /// `rank` is that of its incarnation.
     pub fn commit_key(&self, rank: u64) -> CommitKey {
         let mut key = [0; COMMIT_WIDTH];

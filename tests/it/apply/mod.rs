@@ -9,7 +9,7 @@ pub mod engine;
 mod follow;
 mod identity;
 mod names;
-mod oracle;
+pub mod oracle;
 mod postgres;
 pub mod replica;
 pub mod script;

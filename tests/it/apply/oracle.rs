@@ -158,6 +158,13 @@ fn truth(directory: &Path) -> Vec<Value> {
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// `directory` is the simulator's.
+pub fn assert_has_true_rows(directory: &Path, replica: &Session) {
+    let mut tables = Tables::default();
+    truth(directory).iter().for_each(|change| tables.replay(change));
+    tables.assert_equal_to(replica);
+}
+
 /// Rows that leave with a partition are not in the redo, so no replica could follow.
 fn loses_rows(change: &Value) -> bool {
     let text = change["ddl"].as_str().unwrap_or_default();
@@ -185,9 +192,7 @@ fn replicate(flags: &[&str]) -> Vec<Value> {
         lcrs.iter().any(|lcr| lcr["commitScn"].as_str().is_some_and(|scn| scn.parse::<u64>().unwrap() >= last_scn))
     });
     run(&mut server.command(&["apply", "ora", "--to", &cluster.url(), "--idle-exit", "0"])).succeeded();
-    let mut tables = Tables::default();
-    changes.iter().for_each(|change| tables.replay(change));
-    tables.assert_equal_to(&cluster.session());
+    assert_has_true_rows(&directory, &cluster.session());
 
     cluster.sql("CREATE DATABASE printed");
     let printed = cluster.session_for("postgres", "printed");

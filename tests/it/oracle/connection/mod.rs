@@ -1,7 +1,10 @@
 //! A source that connects to Oracle, against the stand-in server.
 
+mod copy;
+mod crosscheck;
 mod faults;
 mod logs;
+mod migration;
 mod setup;
 
 use std::{fs, path::Path};

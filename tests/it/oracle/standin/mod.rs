@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{Process, Proxy, arg, tool};
@@ -19,10 +19,6 @@ pub struct StandIn {
 
 impl StandIn {
     /// `simulated` is the `--out` of `tailrace simulate`, once that has its dictionary.
-    pub fn start(simulated: &Path) -> Self {
-        Self::start_with(simulated, json!({}), None)
-    }
-
     /// `identity` is a certificate and its key in PEM, for TLS.
     pub fn start_with(simulated: &Path, mut control: Value, identity: Option<&str>) -> Self {
         let work = TempDir::new().unwrap();
