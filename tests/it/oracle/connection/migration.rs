@@ -32,7 +32,9 @@ impl Migration {
         }
         rig.start("c", &[&rig.path_map()]);
         rig.oracle.set("scn", Value::Null);
-        let apply = Process::spawn(&mut rig.server.command(&["apply", "c", "--to", &new.url(), "--jobs", "3"]));
+        let mut apply = rig.server.command(&["apply", "c", "--to", &new.url(), "--jobs", "3"]);
+        // It copies a table again after partition maintenance.
+        let apply = Process::spawn(apply.args(has_ddl.then_some("--follow-schema")));
         let mut migration = Self { apply, rig, new };
         wait_until("apply to follow the stream", || {
             assert!(migration.apply.is_running(), "{}", migration.apply.stderr());
@@ -109,13 +111,14 @@ fn ranges_that_break_off_are_read_again_at_a_later_scn_with_nothing_lost() {
 fn a_lob_that_is_too_old_makes_its_table_begin_again() {
     let faults = json!([{"table": "SECURE_DOCUMENTS", "row": 1, "code": 22924}]);
     let mut migration = Migration::start(
-        "--rate 10 --open-transactions 2 --rows-per-transaction 3 --workload lobs",
-        50,
+        "--rate 10 --open-transactions 2 --rows-per-transaction 3 --workload lobs --shape documents,longs --release 23",
+        80,
         json!({"copy_faults": faults}),
     );
     migration.finish();
     assert!(migration.apply.stderr().contains("ORA-22924"), "{}", migration.apply.stderr());
     assert_eq!(migration.rig.reads_of("SECURE_DOCUMENTS").len(), 2);
+    migration.against_new("verify", &[]).succeeded();
 }
 
 #[test]
