@@ -37,7 +37,7 @@ pub fn sizes(session: &Session, tables: &[&Table]) -> Result<Vec<TableSize>> {
             object_id: table.object_id.into(),
             estimated_rows: rows.get(&name).copied().unwrap_or(bytes / USUAL_ROW_BYTES),
             bytes,
-            is_splittable: sql::has_row_ids(&table.definition) && table.cluster_columns == 0,
+            is_splittable: !table.definition.index_organized && table.cluster_columns == 0,
         }
     };
     Ok(tables.iter().map(size).collect())

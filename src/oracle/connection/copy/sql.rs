@@ -43,18 +43,14 @@ pub const SEQUENCES: &str = "
         ON i.owner = s.sequence_owner AND i.sequence_name = s.sequence_name
     ORDER BY 1, 2";
 
-/// An index-organized table has only logical ones, which redo does not give.
-pub fn has_row_ids(table: &TableDefinition) -> bool {
-    table.unsupported_reason.is_empty()
-}
-
 pub fn table_name(table: &TableDefinition) -> String {
     format!("{}.{}", quote(&table.object_owner), quote(&table.object_name))
 }
 
 /// The binds are the SCN, and then the ROWID of each bound that the range has.
 pub fn rows(table: &TableDefinition, columns: &[Selected<'_>], bounds: &[&str]) -> String {
-    let row_id = if has_row_ids(table) { "ROWIDTOCHAR(t.ROWID)" } else { "'-'" };
+    // An index-organized table has only logical ROWIDs, which redo does not give.
+    let row_id = if table.index_organized { "'-'" } else { "ROWIDTOCHAR(t.ROWID)" };
     let list: Vec<_> = [row_id.to_owned()].into_iter().chain(columns.iter().flat_map(expressions)).collect();
     let mut sql = format!("SELECT {} FROM {} AS OF SCN :1 t", list.join(", "), table_name(table));
     for (index, operator) in bounds.iter().enumerate() {

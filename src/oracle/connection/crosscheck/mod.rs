@@ -23,7 +23,7 @@ use crate::{
         dictionary::Facts,
         logs::{Finder, Locations, Origin},
         redo::{block::HEADER_BYTES, group},
-        source::{Oracle, identity},
+        source::Oracle,
     },
     pipeline::{Crosscheck, Source},
     proto::{CrosscheckCaptureResponse, CrosscheckDifference},
@@ -34,7 +34,8 @@ const RECORD_BYTES: [usize; 2] = [8 << 10, 256 << 10];
 
 impl Connection {
     pub fn crosscheck(&self, oracle: &Oracle, request: &Crosscheck) -> Result<CrosscheckCaptureResponse> {
-        let facts = oracle.history.facts(Scn::MAX);
+        let resetlogs_id = oracle.history.lineage().last().resetlogs_id;
+        let facts = Facts { resetlogs_id, ..oracle.history.facts(Scn::MAX) };
         let commits = self.choose_range(request, &facts)?;
         let tables = Arc::new(Tables::captured(&*oracle.catalog(Some(*commits.start()))?, &request.rules));
         // Where a capture would begin to read, so that it has the whole of each transaction.
@@ -58,8 +59,7 @@ impl Connection {
         response.end_scn = *commits.end();
 
         let locations = oracle.present_logs()?;
-        let mut finder = Finder::new(locations.clone(), identity(&facts));
-        finder.refresh();
+        let finder = oracle.finder(locations.clone())?;
         response.redo_version = finder.logs().last().map(|header| header.release()).unwrap_or_default();
         for difference in &mut response.differences {
             difference.opcodes = opcodes(&finder, &locations, difference).unwrap_or_default();

@@ -73,7 +73,7 @@ fn assert_same_rows(copy: &Outcome, stream: &[Value]) {
 #[test]
 fn every_scalar_is_spelled_as_from_redo() {
     for (database, release) in [("--release 23", 23), ("--character-set ZHS16GBK --cdb", 19)] {
-        let flags = format!("--rows 200 --shape scalar-types,chained,partitioned,locks {database}");
+        let flags = format!("--rows 200 --shape scalar-types,chained,partitioned,index-organized {database}");
         let (rig, stream) = Rig::caught_up(&flags, json!({"release": release}));
         assert_same_rows(&rig.server.cli(&COPY), &stream);
     }

@@ -26,7 +26,7 @@ fn sum(report: &Value, list: &str, count: &str) -> u64 {
 
 #[test]
 fn every_change_and_every_scalar_value_agrees() {
-    let shapes = "scalar-types,chained,savepoints,parallel-dml,key-logging,locks,direct-path";
+    let shapes = "scalar-types,chained,savepoints,parallel-dml,key-logging,index-organized,direct-path";
     let flags = format!("--rows 300 --release 23 --threads 2 --log-size 256KiB --cdb --shape {shapes}");
     let (rig, _) = Rig::caught_up(&flags, json!({}));
     let truth = rig.truth();

@@ -66,8 +66,7 @@ fn a_migration_under_a_workload_gives_the_true_rows_and_sets_the_sequences() {
         "dba_sequences": [["APP", "ISEQ$$_1", 5001], ["APP", "TICKETS", 41], ["OTHER", "UNRELATED", 1]],
         "dba_tab_identity_cols": [["APP", "ORDERS", "ORDER_ID", "ISEQ$$_1"]],
     });
-    let flags =
-        "--rate 12 --open-transactions 2 --log-size 64KiB --shape scalar-types,partitioned,basicfile-lobs,locks";
+    let flags = "--rate 12 --open-transactions 2 --log-size 64KiB --shape scalar-types,partitioned,basicfile-lobs,index-organized";
     let mut migration = Migration::start(flags, 80, json!({"views": views, "table_bytes": 1 << 30}));
     migration.against_new("verify", &[]).succeeded();
 
