@@ -137,6 +137,11 @@ pub fn separate_children_key(capture_id: &str) -> Vec<u8> {
     format!("separate-children/{capture_id}").into_bytes()
 }
 
+/// Followed by the highest SCN as of which a capture's tables have been copied in that incarnation, as in a mark's key.
+pub fn copied_prefix(capture_id: &str, resetlogs_id: u32) -> Vec<u8> {
+    format!("copied/{capture_id}/{resetlogs_id}/").into_bytes()
+}
+
 /// The key names the incarnation, so that a mark in what a RESETLOGS has undone is not taken for one of the child.
 pub fn mark_key(incarnation: usize, scn: Scn) -> Vec<u8> {
     let incarnation = if incarnation == 0 { String::new() } else { format!("{incarnation}/") };

@@ -1,7 +1,7 @@
 //! What a RESETLOGS means for a capture that had read past it before the new incarnation appeared.
 //!
 //! If the capture has queued none of what was undone, it goes back and reads the end of the old incarnation again.
-//! Otherwise its subscribers hold changes that the database does not have, and it aborts.
+//! Otherwise, or if a copy may hold some of it, its subscribers have changes that the database lacks, and it aborts.
 
 use std::{
     ops::Range,
@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::{
     build::{Builder, Start},
-    checkpoint::State,
+    checkpoint::{self, State},
     dictionary::Later,
     lineage::Incarnation,
     logs::{Locations, LogReader, Origin, ReaderSettings},
@@ -23,13 +23,44 @@ use super::{
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{Scn, wire::Malformed},
-    pipeline::{Chunk, Output, Progress, Run, Sink, Supervisor, Window, run_stages},
+    pipeline::{Chunk, Output, Progress, Run, Sink, SourceState, Supervisor, Window, run_stages},
     proto::{SubscribeResponse, lcr::Kind},
 };
 
 const MAX_NAMED_TRANSACTIONS: usize = 100;
 
+/// Called before a table is read as of `scn`, so that a RESETLOGS below that SCN is known to have spoilt the copy.
+pub fn record_copy(stored: &dyn SourceState, capture_id: &str, resetlogs_id: u32, scn: Scn) -> Result<()> {
+    let prefix = checkpoint::copied_prefix(capture_id, resetlogs_id);
+    let earlier = stored.keys(&prefix)?;
+    if earlier.iter().any(|key| checkpoint::mark_scn(key) >= scn) {
+        return Ok(());
+    }
+    let mut writes: Vec<_> = earlier.into_iter().map(|key| (key, None)).collect();
+    writes.push(([prefix.as_slice(), &scn.to_be_bytes()].concat(), Some(Vec::new())));
+    stored.write(writes)
+}
+
 impl Oracle {
+    /// Fails if tables were copied as of an SCN that a RESETLOGS has undone. If the capture has read up to that SCN,
+    /// the copy is sound: [`Self::refuse_undone_commits`] has shown that no undone commit changed those tables.
+    pub(super) fn refuse_undone_copies(&self, capture_id: &str, state: &State) -> Result<()> {
+        let lineage = self.history.lineage();
+        for (number, (parent, child)) in lineage.all().zip(lineage.all().skip(1)).enumerate() {
+            let keys = self.state.keys(&checkpoint::copied_prefix(capture_id, parent.resetlogs_id))?;
+            let Some(scn) = keys.iter().map(|key| checkpoint::mark_scn(key)).max() else { continue };
+            let has_read_it = state.incarnation == number && state.scanned_scn >= scn;
+            if scn >= child.first_scn() && !has_read_it {
+                return Err(diverged(
+                    child,
+                    &format!("tables were copied as of SCN {scn}, which lies in what it undid"),
+                ));
+            }
+            self.state.write(keys.into_iter().map(|key| (key, None)).collect())?;
+        }
+        Ok(())
+    }
+
     /// Takes a checkpoint back to before what was undone. If that takes reading again, returns the SCN up to which the
     /// dictionary is complete for it, and where to read from.
     pub(super) fn forget_undone(&self, state: &mut State, start_scn: Scn) -> Result<Option<(Scn, Origin)>> {
@@ -43,8 +74,8 @@ impl Oracle {
             return Err(diverged(child, &format!("the capture's start SCN, {start_scn}, lies in what it undid")));
         }
         tracing::warn!(
-            "following a RESETLOGS at SCN {}. Nothing that it undid was queued, but a table that was copied before it, \
-             as of SCN {end_scn} or later, must be copied again",
+            "following a RESETLOGS at SCN {}. Nothing that it undid was queued, but a table that another tool copied \
+             before it, as of SCN {end_scn} or later, must be copied again",
             child.resetlogs_scn
         );
         let has_read_undone = state.last_record_scn.is_none_or(|scn| scn >= end_scn);

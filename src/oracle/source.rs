@@ -285,6 +285,7 @@ impl Oracle {
         let mut finder = self.finder_from(&locations, &origin, state.restart.scn)?;
         self.history.follow(finder.lineage())?;
         self.refuse_undone_commits(&locations, &run, output)?;
+        self.refuse_undone_copies(&run.capture_id, &state)?;
         if let Some((mark_scn, earlier)) = self.forget_undone(&mut state, run.start_scn)? {
             complete_scn = mark_scn;
             origin = earlier;

@@ -28,9 +28,10 @@ use crate::{
     lcr::Scn,
     oracle::{
         dictionary::{Dictionary, Table},
+        resetlogs::record_copy,
         source::Oracle,
     },
-    pipeline::{Copier, CopyRange, CopyRequest, CopyRuns, CopyScns, CopySnapshot, TableSize},
+    pipeline::{Copier, CopyRange, CopyRequest, CopyRuns, CopyScns, CopySnapshot, SourceState, TableSize},
 };
 
 /// Times the source's `timeout`. A scan of mostly empty blocks, or DBA_EXTENTS, can be silent for minutes.
@@ -85,6 +86,7 @@ impl Copier for Oracle {
 
 struct Copy {
     login: Login,
+    stored: Arc<dyn SourceState>,
     request: CopyRequest,
     database: String,
     /// The stream has every commit after it.
@@ -107,7 +109,8 @@ impl Copy {
         }
         let database = oracle.history.facts(scn).source_database;
         let dictionary = oracle.history.as_of(scn)?;
-        Ok((Self { login, request: request.clone(), database, scn, dictionary }, session))
+        let stored = Arc::clone(&oracle.state);
+        Ok((Self { login, stored, request: request.clone(), database, scn, dictionary }, session))
     }
 
     fn table(&self, (owner, name): &Name) -> Result<&Table> {
@@ -134,6 +137,8 @@ impl Copy {
         range: Option<RowIdRange>,
         send: Emit<'_>,
     ) -> Result<()> {
+        let resetlogs_id = session.row(sql::RESETLOGS_ID, &[])?.get(0)?;
+        record_copy(&*self.stored, &self.request.capture_id, resetlogs_id, scn)?;
         let mut runs = CopyRuns::new(&self.database, scn, send);
         for name in tables {
             let table = self.table(name)?;

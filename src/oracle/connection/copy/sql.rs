@@ -6,6 +6,8 @@ use crate::{dialect::quote, proto::TableDefinition};
 /// TIMESTAMP WITH LOCAL TIME ZONE is stored in this zone, so no conversion can change it.
 pub const USE_DATABASE_ZONE: &str = "ALTER SESSION SET TIME_ZONE = DBTIMEZONE";
 
+pub const RESETLOGS_ID: &str = "SELECT resetlogs_id FROM v$database_incarnation WHERE status = 'CURRENT'";
+
 pub const TRANSACTIONS_BEGUN_BY: &str =
     "SELECT xidusn, xidslot, xidsqn FROM gv$transaction WHERE start_scn BETWEEN 1 AND :1";
 

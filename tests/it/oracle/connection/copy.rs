@@ -175,3 +175,22 @@ fn it_waits_for_the_capture_to_read_the_ddl_that_has_changed_a_table() {
     assert_ne!(versions.first(), versions.last());
     assert_eq!(columns(&copy), versions[versions.len() - 1..]);
 }
+
+#[test]
+fn a_resetlogs_that_undoes_what_was_copied_aborts_the_capture() {
+    let mut rig = Rig::finished("--rows 200 --shape resetlogs", json!({}));
+    for name in ["early", "c"] {
+        rig.create(name, &rig.oracle.url(), &[&rig.path_map()]);
+    }
+    rig.cli("subscribe early --subscriber copier --copy --idle-exit 0");
+    // The stand-in says that it is in its first incarnation, whatever its SCN.
+    rig.oracle.set("scn", Value::Null);
+    rig.server.cli(&COPY);
+
+    rig.cli("capture start early");
+    rig.assert_delivers_all("early");
+    rig.server.try_cli(&["capture", "start", "c"]);
+    let capture = rig.wait_for_state("c", "tables were copied as of SCN");
+    assert_eq!(capture["error"]["reason"], "NEW_INCARNATION");
+    assert_eq!(scn(&capture["capturedScn"]), 0);
+}
