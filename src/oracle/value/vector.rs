@@ -64,7 +64,8 @@ pub fn text(stored: &[u8]) -> Parsed<String> {
 }
 
 fn elements(cursor: &mut Cursor<'_>, element: usize, count: usize) -> Parsed<String> {
-    let (width, format): (usize, fn(&[u8]) -> Option<String>) = match element {
+    type Format = fn(&[u8]) -> Option<String>;
+    let (width, format): (usize, Format) = match element {
         element::FLOAT32 => (4, float32),
         element::FLOAT64 => (8, float64),
         element::INT8 => (1, |bytes| Some(bytes.first()?.cast_signed().to_string())),
