@@ -29,7 +29,8 @@ pub struct SourceEntry {
 
 impl SourceEntry {
     pub fn new(record: SourceRecord, source: Result<Arc<dyn Source>>) -> Arc<Self> {
-        let (id, name) = (record.id.clone(), record.settings.name.clone());
+        let id = record.id.clone();
+        let name = record.settings.name.clone();
         let database = Mutex::new(source.as_ref().ok().map(|source| source.database()));
         Arc::new(Self { id, name, admin: AdminLock::default(), current: Mutex::new((record, source)), database })
     }

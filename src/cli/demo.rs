@@ -77,7 +77,8 @@ async fn demo(args: Args, dir: &Path) -> Result<()> {
     let database = Live::start(&dir.join("oracle"), &options, args.rate)?;
     let (socket, address) = bind(args.port).await?;
     let server = Server::start(socket, None, Credentials::load(Vec::new())?).await?;
-    let (settings, request) = (settings(dir), capture_request(&database)?);
+    let settings = settings(dir);
+    let request = capture_request(&database)?;
     let service = blocking(|| Service::open(settings)).await?;
     server.open(&service).await;
 

@@ -142,7 +142,8 @@ fn as_text(path: &Path, census: &Census) -> String {
     lines.extend(
         census.ddl_texts.iter().map(|text| ("DDL", text.chars().take(100).flat_map(char::escape_debug).collect())),
     );
-    let (mut text, mut previous) = (path.display().to_string(), "");
+    let mut text = path.display().to_string();
+    let mut previous = "";
     for (label, value) in lines {
         let _ = write!(text, "\n  {:<14}{value}", if label == previous { "" } else { label });
         previous = label;

@@ -124,7 +124,8 @@ mod tests {
 
     /// As a shell would split a line, up to a pipe, a redirection or a comment.
     fn words(line: &str) -> Vec<String> {
-        let (mut words, mut quote) = (vec![String::new()], None);
+        let mut words = vec![String::new()];
+        let mut quote = None;
         for letter in line.chars() {
             match (letter, quote) {
                 ('|' | '>' | '#' | '&', None) => break,

@@ -105,7 +105,8 @@ async fn print_copy(connection: &Connection, args: &Args, printer: &mut Printer)
             CopyFrame::Lcrs(run) => printer.print(&run)?,
             CopyFrame::Complete(completion) => {
                 // Whoever reads the lines needs to tell a whole copy from an interrupted one too.
-                let (commit_scn, kind) = (completion.scn, Some(Kind::Commit(Commit {})));
+                let commit_scn = completion.scn;
+                let kind = Some(Kind::Commit(Commit {}));
                 let commit = Lcr { commit_scn, scn: commit_scn, initial_copy: true, kind, ..Default::default() };
                 let mut run = Vec::new();
                 wire::put_bytes(&mut run, RUN_LCR, &commit.encode_to_vec());
@@ -116,7 +117,9 @@ async fn print_copy(connection: &Connection, args: &Args, printer: &mut Printer)
 }
 
 async fn print_stream(subscription: &mut Subscription, args: &Args, printer: &mut Printer) -> Result<()> {
-    let (mut active, mut drained, mut lost) = (Instant::now(), false, None::<Instant>);
+    let mut active = Instant::now();
+    let mut drained = false;
+    let mut lost = None::<Instant>;
     loop {
         let deadline = args.idle_exit.filter(|_| drained).and_then(|idle| active.checked_add(idle.0));
         let frame = match deadline {

@@ -87,7 +87,8 @@ impl Connection {
     /// Opens a channel to the first endpoint that serves, passing over those that are down or standing by. If only
     /// standbys answer, the channel leads to one of them, whose `UNAVAILABLE` says who the owner is.
     pub async fn connect(&self) -> Result<Channel, Error> {
-        let (mut standby, mut failures) = (None, Vec::new());
+        let mut standby = None;
+        let mut failures = Vec::new();
         for endpoint in &self.endpoints {
             let endpoint = self.configure(endpoint)?;
             let opened = tokio::time::timeout(CONNECT_TIMEOUT, self.open(&endpoint)).await;

@@ -13,7 +13,8 @@ impl Connection {
     ) -> Result<(SchemaOverview, Vec<TableSchema>), Error> {
         let mut client = LcrServiceClient::new(self.connect().await?).max_decoding_message_size(LARGEST_MESSAGE);
         let mut responses = client.describe_tables(request).await?.into_inner();
-        let (mut overview, mut tables) = (None, Vec::new());
+        let mut overview = None;
+        let mut tables = Vec::new();
         while let Some(response) = responses.message().await? {
             overview = overview.or(response.overview);
             tables.extend(response.table);

@@ -103,7 +103,9 @@ impl Receiver {
 
     /// Whatever precedes a fault is still passed on.
     async fn pass_run_on(&mut self, run: Bytes) -> Result<(), Error> {
-        let (mut last, mut closed, mut length) = (self.request.after_position.as_str(), None, 0);
+        let mut last = self.request.after_position.as_str();
+        let mut closed = None;
+        let mut length = 0;
         let checked = outlines(&run).try_for_each(|lcr| {
             let lcr = lcr?;
             if lcr.position <= last {

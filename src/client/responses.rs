@@ -40,7 +40,8 @@ impl Responses {
         let mut grpc =
             Grpc::new(channel).max_decoding_message_size(RESPONSE_BYTES + joined_bytes.min(MAX_JOINED_BYTES) as usize);
         grpc.ready().await.map_err(|error| Error::new(ErrorKind::Unreachable, root_cause(&error)))?;
-        let (path, codec) = (PathAndQuery::from_static(path), Undecoded(std::marker::PhantomData));
+        let path = PathAndQuery::from_static(path);
+        let codec = Undecoded(std::marker::PhantomData);
         Ok(Self(grpc.server_streaming(Request::new(request), path, codec).await?.into_inner()))
     }
 
@@ -58,7 +59,8 @@ impl Responses {
         if wire::fields(&response).all(|field| field.is_ok_and(|field| is_lcr(&field))) {
             return Ok((response, None));
         }
-        let (mut run, mut other) = (Vec::new(), None);
+        let mut run = Vec::new();
+        let mut other = None;
         for field in wire::fields(&response) {
             match field.map_err(|_| malformed())? {
                 field if is_lcr(&field) => run.extend_from_slice(field.encoded),
@@ -85,7 +87,9 @@ pub(super) struct Outline<'a> {
 pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, Error>> {
     wire::fields(run).map(|lcr| {
         let Ok(wire::Field { content: Content::Delimited(bytes), encoded, .. }) = lcr else { return Err(malformed()) };
-        let (mut position, mut in_transaction, mut kind) = ("", false, None);
+        let mut position = "";
+        let mut in_transaction = false;
+        let mut kind = None;
         for field in wire::fields(bytes) {
             let field = field.map_err(|_| malformed())?;
             match (u8::try_from(field.number), field.content) {
@@ -110,7 +114,8 @@ pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
 /// Takes the first LCR of `run`, still encoded.
 pub(crate) fn split_lcr(run: &mut Bytes) -> Result<Bytes, Error> {
     let (lcr, rest) = first_lcr(run)?;
-    let (length, lcr) = (run.len() - rest.len(), run.slice_ref(lcr));
+    let length = run.len() - rest.len();
+    let lcr = run.slice_ref(lcr);
     run.advance(length);
     Ok(lcr)
 }

@@ -63,7 +63,8 @@ impl Connection {
         let (channel_sender, channel) = watch::channel(channel);
         let (wanted, wanted_receiver) = watch::channel(String::new());
         let (confirmed_sender, confirmed) = watch::channel(Ok(String::new()));
-        let (capture, subscriber) = (request.capture.clone(), request.subscriber.clone());
+        let capture = request.capture.clone();
+        let subscriber = request.subscriber.clone();
         let acknowledgement = AcknowledgeRequest { capture, subscriber, epoch: start.epoch, position: String::new() };
         let assembler = Assembler::after(request.after_position.as_str().max(&start.position));
 

@@ -110,7 +110,8 @@ mod tests {
     }
 
     fn piece(text: &str, lob_offset: u64, last_chunk: bool) -> Kind {
-        let (command_type, lob_column) = (CommandType::LobWrite.into(), "C".into());
+        let command_type = CommandType::LobWrite.into();
+        let lob_column = "C".into();
         Kind::Row(RowLcr { command_type, lob_column, lob_offset, last_chunk, ..row(Value::Text(text.into())) })
     }
 

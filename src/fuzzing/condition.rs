@@ -19,7 +19,8 @@ const CONDITIONS: &str = include_str!("seeds/conditions.txt");
 
 fn decode(parts: &[&[u8]]) -> Result<usize> {
     let text = String::from_utf8_lossy(parts.first().copied().unwrap_or_default()).into_owned();
-    let (session, mut outcome) = (Session { user_name: "APP".into(), ..Session::default() }, 0);
+    let session = Session { user_name: "APP".into(), ..Session::default() };
+    let mut outcome = 0;
     for dialect in [Dialect::Oracle, Dialect::Postgresql] {
         let rule = |kind| rules::simple_rule(kind, "APP", "T");
         let compile = |rule| tolerate(Rules::compile(&[rule], dialect));
@@ -60,7 +61,8 @@ fn example(dialect: Dialect) -> (TableDefinition, Vec<u8>) {
         let name = if dialect == Dialect::Oracle { name.to_owned() } else { name.to_lowercase() };
         row.old_values.push(Column { name: name.clone(), value: Some(value) });
         row.new_values.extend((place % 2 == 1).then(|| Column { name: name.clone(), value: Some(Value::Null(true)) }));
-        let (type_name, kind) = (type_name.into(), kind.into());
+        let type_name = type_name.into();
+        let kind = kind.into();
         table.columns.push(ColumnDefinition { name, type_name, kind, ..Default::default() });
     }
     (table, row.encode_to_vec())
@@ -74,7 +76,8 @@ fn mutate(parts: &mut Parts, mutator: &mut Mutator<'_>) {
         _ => {
             let known: Vec<_> = CONDITIONS.split_whitespace().collect();
             let mut words: Parts = text.split(|byte| *byte == b' ').map(<[u8]>::to_vec).collect();
-            let (word, times) = (known[mutator.rng.usize(..known.len())], if mutator.one_in(30) { 200 } else { 1 });
+            let word = known[mutator.rng.usize(..known.len())];
+            let times = if mutator.one_in(30) { 200 } else { 1 };
             *mutator.pick(&mut words) = vec![word; times].join(" ").into();
             if mutator.one_in(3) {
                 mutator.rearrange(&mut words);

@@ -142,7 +142,8 @@ impl Mutator<'_> {
 
     /// Repeats, removes or moves a part.
     fn rearrange(&mut self, parts: &mut Parts) {
-        let (from, to) = (self.rng.usize(..parts.len()), self.rng.usize(..parts.len()));
+        let from = self.rng.usize(..parts.len());
+        let to = self.rng.usize(..parts.len());
         match self.rng.u8(..3) {
             0 => parts.insert(to, parts[from].clone()),
             1 => drop(parts.remove(from)),

@@ -136,7 +136,8 @@ fn ddl(tag: &str, query: &str, dropped: &[u32], tables: &[Value]) -> Vec<u8> {
 fn stream(transactions: &[Vec<Vec<u8>>]) -> Parts {
     let mut parts = Vec::new();
     for (number, messages) in (1_u64..).zip(transactions) {
-        let (commit_lsn, end_lsn) = ((number << 16).to_be_bytes(), ((number << 16) + 8).to_be_bytes());
+        let commit_lsn = (number << 16).to_be_bytes();
+        let end_lsn = ((number << 16) + 8).to_be_bytes();
         let begin = [b"B", &commit_lsn[..], &[0; 8], &(number as u32).to_be_bytes()].concat();
         let commit = [b"C\0", &commit_lsn[..], &end_lsn, &[0; 8]].concat();
         for message in [&begin].into_iter().chain(messages).chain([&commit]) {
@@ -149,7 +150,9 @@ fn stream(transactions: &[Vec<Vec<u8>>]) -> Parts {
 fn seeds() -> Vec<Parts> {
     let values = COLUMNS.map(|(_, _, value)| Some(value));
     let key = COLUMNS.map(|(name, ..)| (name == "id").then_some("3"));
-    let (new, whole, key) = (tuple(b'N', &values), tuple(b'O', &values), tuple(b'K', &key));
+    let new = tuple(b'N', &values);
+    let whole = tuple(b'O', &values);
+    let key = tuple(b'K', &key);
     let unchanged = [b"N\0\x0At\0\0\0\x019", &[b'u'; 9][..]].concat();
     let table = |changed: Value| described(TABLE, &changed);
     let create = ddl("CREATE TABLE", "CREATE TABLE t (id int)", &[], &[table(json!({}))]);

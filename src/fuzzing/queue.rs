@@ -49,7 +49,8 @@ fn decode(parts: &[&[u8]]) -> Result<usize> {
 }
 
 fn read(queue: &Arc<Queue>, from: &Position) -> Result<usize> {
-    let (mut cursor, mut frames) = (Cursor::seek(queue, from, 0)?, 0);
+    let mut cursor = Cursor::seek(queue, from, 0)?;
+    let mut frames = 0;
     while let Some(frame) = cursor.peek(queue.end().offset)? {
         let mut run = Vec::new();
         cursor.read(&frame, &mut run)?;
@@ -69,7 +70,8 @@ fn with_checksums(file: &[u8]) -> Vec<u8> {
         return file;
     };
     file[MARK_BYTES - 4..MARK_BYTES].copy_from_slice(&content.to_le_bytes());
-    let (base, mut at) = (number(&file, 12, 8), MARK_BYTES);
+    let base = number(&file, 12, 8);
+    let mut at = MARK_BYTES;
     while let Some(position_bytes) = file.get(at + FRAME_HEADER_BYTES - 1) {
         let payload = file.len().min(at + FRAME_HEADER_BYTES + usize::from(*position_bytes));
         let end = file.len().min(payload + number(&file, at + 8, 4) as usize);
@@ -88,7 +90,8 @@ fn mutate(parts: &mut Parts, mutator: &mut Mutator<'_>) {
     }
     let part = mutator.pick(parts);
     // A mark is mostly padding.
-    let (fields, frames) = (part.len().min(32), part.len().min(MARK_BYTES));
+    let fields = part.len().min(32);
+    let frames = part.len().min(MARK_BYTES);
     match mutator.rng.u8(..8) {
         0 => mutator.edit(part),
         1 => part.truncate(mutator.rng.usize(..=part.len())),
@@ -122,7 +125,8 @@ fn frame(position: &str, sealed: bool, compressed: bool) -> Vec<u8> {
 fn seeds() -> Vec<Parts> {
     let first = [mark(0, ""), frame("A", false, false), frame("B", true, true)].concat();
     let second = [mark(first.len(), "B"), frame("C", true, false), frame("D", true, true)].concat();
-    let (middle, end) = (mark(first.len(), "B"), mark(first.len() + second.len(), "D"));
+    let middle = mark(first.len(), "B");
+    let end = mark(first.len() + second.len(), "D");
     // Whole; with an unfinished end to cut; with a torn mark; with its first segment deleted.
     let ends = [[middle.clone(), end.clone()], [middle.clone(), middle.clone()], [middle.clone(), Vec::new()]];
     let whole = ends.map(|[a, b]| vec![a, b, first.clone(), second.clone()]);
@@ -176,7 +180,8 @@ impl DiskFile for File {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (mut file, end) = (self.0.lock(), offset as usize + bytes.len());
+        let mut file = self.0.lock();
+        let end = offset as usize + bytes.len();
         if file.len() < end {
             file.resize(end, 0);
         }

@@ -96,7 +96,8 @@ fn mutate(parts: &mut Parts, mutator: &mut Mutator<'_>) {
         let last = log[start..start + size].iter().rposition(|byte| *byte != 0).unwrap_or(0);
         start + BLOCK_HEADER_BYTES..start + (last + 8).clamp(2 * BLOCK_HEADER_BYTES, size)
     };
-    let (place, other) = (used(), used());
+    let place = used();
+    let other = used();
     if mutator.one_in(8) {
         // Fields start at multiples of four.
         let [to, from] = [&place, &other].map(|range| mutator.rng.usize(range.clone()) & !3);
@@ -138,7 +139,8 @@ pub fn simulate(flags: &str) -> Parts {
     while !live.is_finished() {
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
-    let (dictionary, archives) = (live.checkpoint(), live.archive_dir());
+    let dictionary = live.checkpoint();
+    let archives = live.archive_dir();
     live.stop().unwrap();
     let mut logs: Vec<_> = fs::read_dir(archives).unwrap().map(|entry| entry.unwrap().path()).collect();
     logs.sort();

@@ -97,7 +97,8 @@ mod tests {
             ..Default::default()
         };
         let mask = Some(FieldMask { paths: paths.iter().map(|&path| path.to_owned()).collect() });
-        let (current, patch) = (capture(7, 3, 100), capture(0, 5, 0));
+        let current = capture(7, 3, 100);
+        let patch = capture(0, 5, 0);
         let result = apply_mask("tailrace.v1.Capture", &["start_scn", "parameters"], &current, &patch, mask)?;
         let parameters = result.parameters.unwrap_or_default();
         Ok((result.start_scn, parameters.parallelism, parameters.message_limit))

@@ -122,7 +122,8 @@ async fn report(health: &HealthReporter, status: ServingStatus) {
 async fn follow_files(tls: Option<Arc<Tls>>, credentials: Arc<Credentials>) {
     loop {
         tokio::time::sleep(RELOAD_INTERVAL).await;
-        let (tls, credentials) = (tls.clone(), credentials.clone());
+        let tls = tls.clone();
+        let credentials = credentials.clone();
         let reload = move || {
             credentials.reload();
             if let Some(tls) = tls {

@@ -22,7 +22,8 @@ pub fn piece(old_value: bool, column_index: usize, number: u32) -> u64 {
 #[inline(always)]
 pub fn write_digits(digits: &mut [u8], mut value: u64) {
     static PAIRS: [[u8; 2]; 4096] = {
-        let (mut pairs, mut value) = ([[0; 2]; 4096], 0);
+        let mut pairs = [[0; 2]; 4096];
+        let mut value = 0;
         while value < pairs.len() {
             pairs[value] = [DIGITS[value >> 6], DIGITS[value & 63]];
             value += 1;
@@ -119,7 +120,8 @@ mod tests {
         };
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
-            let (a, b) = (random.u64(..) >> random.u32(..64), random.u64(..) >> random.u32(..64));
+            let a = random.u64(..) >> random.u32(..64);
+            let b = random.u64(..) >> random.u32(..64);
             assert_eq!(spell(a).cmp(&spell(b)), a.cmp(&b));
         }
     }

@@ -189,8 +189,10 @@ mod tests {
             let mut expected = vec![9];
             put_bytes(&mut expected, 5, &content);
 
-            let (mut narrow, mut wide) = (vec![9], vec![9]);
-            let (narrow_start, wide_start) = (open(&mut narrow, 5), open_wide(&mut wide, 5));
+            let mut narrow = vec![9];
+            let mut wide = vec![9];
+            let narrow_start = open(&mut narrow, 5);
+            let wide_start = open_wide(&mut wide, 5);
             narrow.extend(&content);
             wide.extend(&content);
             close(&mut narrow, narrow_start);

@@ -134,7 +134,9 @@ pub fn take(path: &Path, checksums: bool) -> Result<(Census, Option<Error>)> {
 }
 
 fn count_bad_checksums(log: &LogFile, blocks: std::ops::Range<u32>) -> Result<u64> {
-    let (mut buffer, size, mut count) = (vec![0; READ_BYTES], log.header.block_size, 0);
+    let mut buffer = vec![0; READ_BYTES];
+    let size = log.header.block_size;
+    let mut count = 0;
     for first in blocks.clone().step_by(READ_BYTES / size) {
         let length = log.read(first, &mut buffer)?;
         let own = buffer[..length].chunks_exact(size).take((blocks.end - first) as usize);
@@ -149,10 +151,13 @@ fn count_bad_checksums(log: &LogFile, blocks: std::ops::Range<u32>) -> Result<u6
 impl Tally {
     /// Returns the number of the first block that was not counted, and why, if it is not the log's end.
     fn read(&mut self, log: &LogFile) -> Result<(u32, Option<Damage>)> {
-        let (size, end) = (log.header.block_size, log.header.end.map_or(u32::MAX, |end| end.blocks));
-        let (mut block, mut buffer) = (FIRST_DATA_BLOCK, vec![0; READ_BYTES]);
+        let size = log.header.block_size;
+        let end = log.header.end.map_or(u32::MAX, |end| end.blocks);
+        let mut block = FIRST_DATA_BLOCK;
+        let mut buffer = vec![0; READ_BYTES];
         while block < end {
-            let (length, mut at) = (log.read(block, &mut buffer)?, 0);
+            let length = log.read(block, &mut buffer)?;
+            let mut at = 0;
             while block < end {
                 match group::measure(&buffer[at..length], block, &log.blocks) {
                     Ok(Extent::Whole { bytes, parts, .. }) => {
@@ -199,7 +204,8 @@ impl Tally {
         while let Some(vector) = vectors.take()? {
             census.change_vectors += 1;
             *census.change_vectors_by_opcode.entry(vector.opcode()).or_default() += 1;
-            let (transactions, container) = (&mut census.transactions, vector.container());
+            let transactions = &mut census.transactions;
+            let container = vector.container();
             match (vector.opcode(), latest_undo.take()) {
                 _ if vector.is_encrypted() => {}
                 (opcode::BEGIN, _) => {

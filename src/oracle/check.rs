@@ -91,7 +91,8 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, finder:
     for (&(thread, before), &(_, after)) in
         logs.iter().zip(logs.iter().skip(1)).filter(|(a, b)| a.0 == b.0 && a.1 + 1 != b.1)
     {
-        let (first, last) = (before + 1, after - 1);
+        let first = before + 1;
+        let last = after - 1;
         let message = format!("thread {thread} lacks the sequences {first} to {last}; a capture that needs them waits");
         add(
             Severity::Warning,

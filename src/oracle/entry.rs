@@ -310,7 +310,8 @@ pub struct Undone {
 /// that change has been undone as well.
 pub fn find_undone(scratch: &Scratch, spool: &Spool, reversal: Reversal) -> Result<Option<Undone>> {
     let below = |end: u64| -> Result<(u64, [u8; HEADER_BYTES])> {
-        let (mut length, mut header) = ([0; TRAILER_BYTES], [0; HEADER_BYTES]);
+        let mut length = [0; TRAILER_BYTES];
+        let mut header = [0; HEADER_BYTES];
         scratch.read(spool, end - TRAILER_BYTES as u64, &mut length)?;
         let start =
             end.checked_sub(u32::from_ne_bytes(length).into()).filter(|start| *start < end).ok_or_else(damaged)?;
@@ -330,7 +331,8 @@ pub fn find_undone(scratch: &Scratch, spool: &Spool, reversal: Reversal) -> Resu
         let is_bare = entry.has_flag(header::BARE);
         let has_own_reversal = kind.is_row_change() || (!reversal.is_row && kind == Kind::LobChange);
         if !is_found && has_own_reversal && !entry.has_flag(header::CONTINUES) && (reversal.is_bare || !is_bare) {
-            let (filed, reversed) = (entry.target(), reversal.target);
+            let filed = entry.target();
+            let reversed = reversal.target;
             let is_same_place = filed.address == reversed.address || filed.address.0 == 0 || reversed.address.0 == 0;
             let is_same_kind = kind.is_row_change() == reversal.is_row && is_bare == reversal.is_bare;
             if !is_same_kind || filed.object != reversed.object || !is_same_place {

@@ -70,7 +70,9 @@ impl Mining {
             follow: false,
             on_identity: Box::new(|_| Ok(())),
         };
-        let (state, later, complete_scn) = (State::default(), Vec::new(), facts.scn);
+        let state = State::default();
+        let later = Vec::new();
+        let complete_scn = facts.scn;
         let lineage = self.finder.lineage().clone();
         let mut warnings: Vec<String> = lineage.all().skip(1).map(followed).collect();
         let mut builder = Builder::new(
@@ -78,7 +80,8 @@ impl Mining {
             run,
         );
         builder.select(self.selection);
-        let (reader, preparer) = (LogReader::new(self.finder, settings), builder.preparer());
+        let reader = LogReader::new(self.finder, settings);
+        let preparer = builder.preparer();
         run_stages(run.parallelism, reader, preparer, &mut builder, &mut output, supervisor, &run.stop)?;
         let progress = builder.report();
         warnings.extend(progress.warnings);

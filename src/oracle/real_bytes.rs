@@ -30,7 +30,8 @@ fn samples(name: &str) -> Vec<(Value, Vec<u8>)> {
 #[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn a_locator_gives_its_true_lengths() {
     for (sample, stored) in samples("values.jsonl").iter().filter(|(sample, _)| sample["type"] == "LOB_LOCATOR") {
-        let (id, facts) = (&sample["id"], &sample["value"]);
+        let id = &sample["id"];
+        let facts = &sample["value"];
         let locator = Locator::parse(stored).unwrap();
         assert_eq!(locator.compression.is_some(), facts["data_compressed"] == true, "{id}");
         assert_eq!(locator.is_utf16, facts["kind"] != "BLOB", "{id}");
@@ -98,7 +99,8 @@ fn compressed_lobs_inflate_to_what_was_written_and_never_to_more_than_they_state
 fn json_and_vectors_have_their_stated_values() {
     let mut checked = 0;
     for (sample, stored) in samples("values.jsonl") {
-        let (id, stated) = (sample["id"].as_str().unwrap(), &sample["value"]);
+        let id = sample["id"].as_str().unwrap();
+        let stated = &sample["value"];
         let document = match sample["type"].as_str().unwrap() {
             "OSON" | "JSON_IN_LOB_LOCATOR" => Document::Json,
             "VECTOR" | "VECTOR_IN_LOB_LOCATOR" => Document::Vector,
@@ -141,13 +143,15 @@ fn json_and_vectors_have_their_stated_values() {
 #[cfg_attr(not(corpus), ignore = "no corpus in ../shared/corpus")]
 fn block_images_and_lob_markers_are_read() {
     for (sample, record) in samples("records.jsonl") {
-        let (id, facts) = (sample["id"].as_str().unwrap(), &sample["asserted"]);
+        let id = sample["id"].as_str().unwrap();
+        let facts = &sample["asserted"];
         let order = if sample["endian"] == "big" { Order::Big } else { Order::Little };
         let vector = Vector::parse(&record[24..], Layout { order, version: 0x1300_0000 }).unwrap();
         if vector.opcode() == opcode::LOB_MARKER {
             assert_eq!(lob::owner_of_marker(&vector).unwrap().1, facts["object_id"], "{id}");
         } else if let image::Content::Table(segment) = image::content(&vector).unwrap() {
-            let (mut rows, mut change) = (PackedRows::image(&vector, false).unwrap(), RowChange::default());
+            let mut rows = PackedRows::image(&vector, false).unwrap();
+            let mut change = RowChange::default();
             let count = std::iter::from_fn(|| rows.read(&mut change, &Table::default()).unwrap()).count();
             assert!(segment == facts["object_id"] && count == facts["row_count"], "{id}");
         } else {

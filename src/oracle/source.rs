@@ -302,7 +302,8 @@ impl Oracle {
         state.separate_children_scn = Some(separate_children_scn);
         let facts = self.history.facts(run.start_scn.max(state.scanned_scn));
         let as_of = state.restart.commit.scn.saturating_sub(1).max(self.history.facts(run.start_scn).scn);
-        let (dictionary, later) = (self.history.as_of(as_of)?, self.history.after(as_of)?);
+        let dictionary = self.history.as_of(as_of)?;
+        let later = self.history.after(as_of)?;
 
         let stored_state = Arc::clone(&self.state);
         let rebuild_sequences = rebuild_sequences(&finder, self.oldest_read_scn()?);
@@ -324,7 +325,8 @@ impl Oracle {
             &run,
         );
         builder.rebuild_sequences = rebuild_sequences;
-        let (reader, preparer) = (LogReader::new(finder, settings), builder.preparer());
+        let reader = LogReader::new(finder, settings);
+        let preparer = builder.preparer();
         run_stages(run.parallelism, reader, preparer, &mut builder, output, supervisor, &run.stop)
     }
 }

@@ -141,7 +141,8 @@ fn words(text: &str) -> Vec<Token<'_>> {
 /// Replaces what follows IDENTIFIED BY: a password or its hash, and the old password after REPLACE.
 pub fn redact(text: String) -> String {
     let upper = text.to_ascii_uppercase();
-    let (mut redacted, mut copied) = (String::new(), 0);
+    let mut redacted = String::new();
+    let mut copied = 0;
     // By the bare text and not its words, so that a statement inside a string, as in PL/SQL, is covered too.
     for (at, keyword) in upper.match_indices("IDENTIFIED") {
         let from = at + keyword.len();

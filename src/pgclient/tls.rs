@@ -107,7 +107,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let (key, mut key_kind) = (public_key(certificate)?, Vec::new());
+        let key = public_key(certificate)?;
+        let mut key_kind = Vec::new();
         key.algorithm.encode_value(&mut key_kind).map_err(|_| CertificateError::BadEncoding)?;
         // In TLS 1.2 a scheme leaves the curve open.
         let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);

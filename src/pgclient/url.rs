@@ -93,7 +93,8 @@ impl Url {
         }
         let (credentials, places) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = credentials.split_once(':').map_or((credentials, None), |(u, p)| (u, Some(p)));
-        let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+        let mut hosts = Vec::new();
+        let mut ports = Vec::new();
         for place in places.split(',') {
             let (host, port) = match place.strip_prefix('[').and_then(|place| place.split_once(']')) {
                 Some((host, port)) => (host, port.strip_prefix(':').unwrap_or(port)),

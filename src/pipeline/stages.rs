@@ -153,7 +153,8 @@ fn dedicate<R: Reader, P: Preparer<R::Batch>>(
     mut build: impl FnMut(P::Prepared, &mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     threads::scope(|scope| {
-        let (mut inputs, mut results) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut results = Vec::new();
         for _ in 0..preparers {
             let ((input, cuts), (done, result)) = (bounded(1), bounded(1));
             let mut preparer = preparer.clone();

@@ -17,7 +17,9 @@ use crate::{
 };
 
 fn finding(severity: Severity, reason: Reason, message: impl Into<String>, sql: impl Into<String>) -> Finding {
-    let (reason, message, sql) = (reason.to_string(), message.into(), sql.into());
+    let reason = reason.to_string();
+    let message = message.into();
+    let sql = sql.into();
     Finding { severity: severity.into(), reason, message, sql, ..Default::default() }
 }
 
@@ -60,7 +62,8 @@ pub fn server(connection: &mut Connection, is_new: bool) -> Result<Vec<Finding>>
             findings.push(finding(severity, reason, message, format!("ALTER SYSTEM SET {setting} = {};", limit + 10)));
         }
     }
-    let (user, is_superuser) = (row.text(5), row.is_true(6));
+    let user = row.text(5);
+    let is_superuser = row.is_true(6);
     if !is_superuser && !row.is_true(7) {
         let sql = format!("ALTER ROLE {} REPLICATION;", escape_identifier(user));
         findings.push(finding(
@@ -198,7 +201,8 @@ fn uncopyable(connection: &mut Connection, rules: &Rules) -> Result<Vec<Finding>
     let describe = |row: &Row| {
         let message =
             format!("the source's user may not read every row of {}.{}, which a copy needs", row.text(0), row.text(1));
-        let (object_owner, object_name) = (row.text(0).to_owned(), row.text(1).to_owned());
+        let object_owner = row.text(0).to_owned();
+        let object_name = row.text(1).to_owned();
         Finding {
             object_owner,
             object_name,

@@ -72,7 +72,9 @@ fn attempt(
 
     let wanted =
         if object_ids.is_empty() { "true".to_owned() } else { WITH_HEIRS.replace("{ids}", &array(object_ids)) };
-    let (mut tables, mut types, mut sequences) = (Vec::new(), Vec::new(), Vec::new());
+    let mut tables = Vec::new();
+    let mut types = Vec::new();
+    let mut sequences = Vec::new();
     for row in connection.query(&NAMES.replace("{wanted}", &wanted))? {
         let list = match row.text(0) {
             "r" => &mut tables,

@@ -95,7 +95,8 @@ impl Publications {
         // Told only now that the rules are in force, so that a copy made after the notice lacks nothing.
         let returned = &departed & &(&stored.captured(&tables) & &admitted.captured(&tables));
         if !returned.is_empty() {
-            let (id, list) = (escape_literal(&self.capture_id), Vec::from_iter(&returned));
+            let id = escape_literal(&self.capture_id);
+            let list = Vec::from_iter(&returned);
             connection.query(&format!("SELECT tailrace.returned({id}, ARRAY{list:?})"))?;
         }
         let mut wanted = stored.union(admitted);
@@ -214,7 +215,8 @@ fn refuse_partitions(connection: &mut Connection, before: &Scope, wanted: &Scope
 fn wait_for_ddl(connection: &mut Connection) -> Result<()> {
     const HOLDERS: &str = "SELECT virtualtransaction, pid FROM pg_locks WHERE relation = 'tailrace.events'::regclass \
         AND mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-    let (holders, deadline) = (connection.query(HOLDERS)?, Instant::now() + PATIENCE);
+    let holders = connection.query(HOLDERS)?;
+    let deadline = Instant::now() + PATIENCE;
     for holder in holders {
         while connection.query(HOLDERS)?.iter().any(|row| row.text(0) == holder.text(0)) {
             if Instant::now() > deadline {

@@ -69,7 +69,8 @@ impl Layout {
             let place = shape.columns.iter().position(is_it)?;
             let mut encoded_name = Vec::new();
             wire::put_bytes(&mut encoded_name, field::column::NAME, column.name.as_bytes());
-            let (kind, type_name) = (value::kind_of(column.base_type), column.bare_type_name.clone());
+            let kind = value::kind_of(column.base_type);
+            let type_name = column.bare_type_name.clone();
             Some(Slot { place, encoded_name, kind, type_name, is_key: shape.columns[place].is_key })
         };
         let slots: Vec<Slot> = root.sent_columns().map(slot).collect::<Option<_>>()?;
@@ -328,7 +329,9 @@ fn read_copied(line: &[u8], unescaped: &mut Vec<u8>, values: &mut Vec<Datum>) {
 fn read_record(text: &[u8], unquoted: &mut Vec<u8>, values: &mut Vec<Datum>) -> Result<()> {
     let [b'(', fields @ ..] = text else { return Err(malformed("a row that is not in parentheses")) };
     unquoted.clear();
-    let (mut start, mut is_null, mut in_quotes) = (0, true, false);
+    let mut start = 0;
+    let mut is_null = true;
+    let mut in_quotes = false;
     let mut bytes = fields.iter().copied().peekable();
     while let Some(byte) = bytes.next() {
         match byte {
@@ -353,7 +356,8 @@ mod tests {
 
     #[test]
     fn a_record_tells_null_from_empty_and_undoes_quoting() {
-        let (mut unquoted, mut values) = (Vec::new(), Vec::new());
+        let mut unquoted = Vec::new();
+        let mut values = Vec::new();
         read_record(br#"(1,,"","a ""b"", \\)",)"#, &mut unquoted, &mut values).unwrap();
         let text = |datum: &Datum| match datum {
             Datum::Text(range) => Some(str::from_utf8(&unquoted[range.clone()]).unwrap()),

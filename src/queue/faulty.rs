@@ -116,7 +116,8 @@ impl<T, C: Change<T>> Change<T> for Vec<C> {
 
 impl FaultyDisk {
     pub fn new(seed: u64) -> Self {
-        let (random, faults) = (fastrand::Rng::with_seed(seed), Faults::default());
+        let random = fastrand::Rng::with_seed(seed);
+        let faults = Faults::default();
         let (operations, changes, crashed_at, history, names, files, store) = Default::default();
         let machine = Machine { random, faults, operations, changes, crashed_at, history, names, files, store };
         Self { machine: Arc::new(Mutex::new(machine)), prefix: String::new() }

@@ -31,7 +31,8 @@ impl Rules {
         findings.extend(self.shadows(|_| true));
         let mut described = rustc_hash::FxHashMap::<_, Vec<_>>::default();
         for entry in &apply.tables {
-            let (owner, name) = (&entry.object_owner, &entry.object_name);
+            let owner = &entry.object_owner;
+            let name = &entry.object_name;
             let Some(table) = catalog.table(owner, name) else {
                 return Err(Error::invalid(validate::names_nothing(owner, name, catalog)).at("apply side"));
             };
@@ -72,7 +73,8 @@ impl Rules {
             level => level == RuleLevel::Schema && !owners.contains(&*rule.object_owner),
         });
         let report = |(index, rule): (usize, &crate::proto::Rule)| {
-            let (object_owner, object_name) = (rule.object_owner.clone(), rule.object_name.clone());
+            let object_owner = rule.object_owner.clone();
+            let object_name = rule.object_name.clone();
             let cause = match index {
                 ..MAX_SUGGESTIONS => validate::names_nothing(&object_owner, &object_name, catalog),
                 _ => "it covers no table yet".to_owned(),

@@ -110,7 +110,8 @@ impl<'a> Need<'a> {
 
     fn sql(&self, dialect: Dialect, table: &TableDefinition, missing: &[&str]) -> String {
         let logging = &dialect.spec().logging;
-        let (owner, name) = (&table.object_owner, &table.object_name);
+        let owner = &table.object_owner;
+        let name = &table.object_name;
         match self.reason {
             Reason::KeyNotLogged => alter_table(owner, name, (logging.log_key)(has_unconditional_group(table))),
             Reason::SubsetColumnsNotLogged => alter_table(owner, name, logging.log_all),

@@ -89,7 +89,8 @@ impl Rules {
     }
 
     fn index(rules: Vec<CompiledRule>, dialect: Dialect) -> Self {
-        let (mut global, mut schemas) = (Vec::new(), FxHashMap::<String, SchemaRules>::default());
+        let mut global = Vec::new();
+        let mut schemas = FxHashMap::<String, SchemaRules>::default();
         for (place, CompiledRule { source, .. }) in rules.iter().enumerate() {
             if source.level() == RuleLevel::Global {
                 global.push(place);

@@ -18,7 +18,8 @@ const MAX_RULE_BYTES: usize = 96 << 10;
 /// A positive rule without conditions: on a table, on a schema if `name` is empty, or global if `owner` is too.
 pub fn simple_rule(kind: RuleKind, owner: &str, name: &str) -> Rule {
     let level = if owner.is_empty() && name.is_empty() { RuleLevel::Global } else { RuleLevel::Unspecified };
-    let (object_owner, object_name) = (owner.to_owned(), name.to_owned());
+    let object_owner = owner.to_owned();
+    let object_name = name.to_owned();
     normalize(Rule { level: level.into(), kind: kind.into(), object_owner, object_name, ..Default::default() })
 }
 

@@ -119,7 +119,8 @@ fn subject(rule: &Rule) -> String {
 }
 
 fn warning(reason: Reason, about: &Rule, message: String) -> Finding {
-    let (object_owner, object_name) = (about.object_owner.clone(), about.object_name.clone());
+    let object_owner = about.object_owner.clone();
+    let object_name = about.object_name.clone();
     let severity = Severity::Warning.into();
     let reason = reason.to_string();
     Finding { severity, reason, message, object_owner, object_name, ..Default::default() }

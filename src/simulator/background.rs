@@ -60,7 +60,8 @@ impl Database {
             let kind = if self.chance(50) { kdo::SHRINK } else { kdo::COMPRESS };
             let fields = self.kdo(table).on_block(kind, row.head()).fields;
             let opcode = (11, kind);
-            let (segment, block) = (row.segment, row.head().block);
+            let segment = row.segment;
+            let block = row.head().block;
             let change = Change { segment, block, opcode, redo: fields.clone(), undo: fields, reversal: Some(opcode) };
             self.change(transaction, change)?;
         }

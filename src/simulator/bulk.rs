@@ -39,7 +39,8 @@ impl Table {
 impl Database {
     /// Makes up at least one and at most `limit` rows that fit in one block together.
     pub fn make_block_of_rows(&mut self, table: &Table, limit: usize) -> Vec<Vec<Value>> {
-        let (mut rows, mut used) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut used = 0;
         while rows.len() < limit.min(u8::MAX.into()) {
             let values = self.make_row(table);
             used += self.kdo(table).packed(&values).len() + 2;
@@ -79,9 +80,11 @@ impl Database {
         kind: u8,
         opposite: u8,
     ) -> Result<Option<u64>> {
-        let (redo, mut undo) = (self.kdo(table).many(kind, rows), self.kdo(table).many(opposite, rows).fields);
+        let redo = self.kdo(table).many(kind, rows);
+        let mut undo = self.kdo(table).many(opposite, rows).fields;
         undo.first().0[10] |= 0x20;
-        let (segment, reversal) = (rows[0].segment, Some((11, opposite)));
+        let segment = rows[0].segment;
+        let reversal = Some((11, opposite));
         self.change(
             transaction,
             Change { segment, block: redo.block, opcode: (11, kind), redo: redo.fields, undo, reversal },

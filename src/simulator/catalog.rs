@@ -208,7 +208,8 @@ impl Description {
     }
 
     fn add_object(&mut self, table: &Table, segment: Segment, name: &str, kind: u64) -> &mut Facts {
-        let (key, owner) = ((Sys::Obj, segment.object, 0), if table.system { 0 } else { OWNER_ID });
+        let key = (Sys::Obj, segment.object, 0);
+        let owner = if table.system { 0 } else { OWNER_ID };
         if segment.data_object != 0 {
             self.add(key, [("DATAOBJ#", segment.data_object.into())]);
         }
@@ -248,7 +249,8 @@ impl Description {
             (unused, 19),
             (true, 29),
         ]);
-        let (key, stored) = ((Sys::Tab, object, 0), table.columns.len() as u64);
+        let key = (Sys::Tab, object, 0);
+        let stored = table.columns.len() as u64;
         let visible = table.columns.iter().filter(|column| column.is_visible()).count() as u64;
         self.add(key, [("OBJ#", object.into()), ("TS#", tablespace(table)), ("PROPERTY", property), ("COLS", visible)]);
         let flags = bits(&[(true, 0), (table.row_dependencies, 23)]);
@@ -265,7 +267,9 @@ impl Description {
     }
 
     fn add_column(&mut self, table: &Table, index: usize, charset: Charset) {
-        let (object, column, position) = (table.segment.object, &table.columns[index], index as u64 + 1);
+        let object = table.segment.object;
+        let column = &table.columns[index];
+        let position = index as u64 + 1;
         let shown = table.columns[..=index].iter().filter(|column| column.is_visible()).count() as u64;
         let shown = if column.is_visible() { shown } else { 0 };
         let (domain, (code, length, _)) = (column.domain, column.domain.declaration());
@@ -294,7 +298,8 @@ impl Description {
 
         let position = if domain.is_xml() { self.hide_xml_data(table, key) } else { position };
         if domain.is_lob() {
-            let (key, lob) = ((Sys::Lob, object, column.id), column.lob_object);
+            let key = (Sys::Lob, object, column.id);
+            let lob = column.lob_object;
             self.add(key, [("OBJ#", object.into()), ("COL#", shown), ("INTCOL#", position), ("LOBJ#", lob.into())]);
             self.add(key, [("IND#", u64::from(lob) + 1), ("TS#", tablespace(table)), ("CHUNK", 1)]);
             self.add_object(table, own_segment(lob), &format!("SYS_LOB{object:010}C{position:05}$$"), 21);

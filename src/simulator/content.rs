@@ -19,7 +19,8 @@ const WORDS: [&str; 32] = [
 /// Words that take at most `limit` bytes, in `charset` as in UTF-8, and at least one letter.
 pub fn prose(rng: &mut Rng, charset: Charset, limit: usize) -> String {
     let unit = if charset == Charset::Al16Utf16 { 2 } else { 1 };
-    let (mut text, mut used) = (String::with_capacity(limit), 0);
+    let mut text = String::with_capacity(limit);
+    let mut used = 0;
     loop {
         let (word, size) = if rng.u8(..12) == 0 {
             let word = charset.words()[rng.usize(..charset.words().len())];
@@ -87,7 +88,8 @@ impl Content {
                 (Source::Text(text), Some(charset)) => (charset.encode(text), text.to_string()),
                 (_, Some(charset)) => {
                     let mut text = prose(&mut rng, charset, size);
-                    let (mut stored, stop) = (charset.encode(&text), charset.encode("."));
+                    let mut stored = charset.encode(&text);
+                    let stop = charset.encode(".");
                     while left <= CHUNK && stored.len() < size {
                         text.push('.');
                         stored.extend_from_slice(&stop);
@@ -107,7 +109,8 @@ impl Content {
 
     /// The stored bytes, cut into pages of `size`. The last may be shorter.
     pub fn pages(&self, size: usize) -> impl Iterator<Item = Vec<u8>> {
-        let (mut chunks, mut ready) = (self.chunks(), Vec::new());
+        let mut chunks = self.chunks();
+        let mut ready = Vec::new();
         std::iter::from_fn(move || {
             while ready.len() < size
                 && let Some((stored, _)) = chunks.next()

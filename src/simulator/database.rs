@@ -248,7 +248,8 @@ impl Database {
     }
 
     pub fn make(&mut self, domain: Domain) -> Value {
-        let (charset, now) = (self.settings.charset, self.now());
+        let charset = self.settings.charset;
+        let now = self.now();
         domain.make(Context { rng: &mut self.rng, charset, now, last_key: &mut self.last_key })
     }
 

@@ -156,7 +156,8 @@ impl Database {
             rows.retain(|key, _| key.0 != Sys::Ind || self.has(Shape::IndexDictionary));
             rows
         };
-        let (before, after) = (before.map(describe).unwrap_or_default(), after.map(describe).unwrap_or_default());
+        let before = before.map(describe).unwrap_or_default();
+        let after = after.map(describe).unwrap_or_default();
         transaction.encrypted = self.catalog.is_encrypted;
         for key in before.keys().filter(|key| !after.contains_key(key)) {
             self.set_sys_row(transaction, *key, None)?;

@@ -236,7 +236,9 @@ fn recent_time(rng: &mut Rng) -> DateTime {
 }
 
 fn any_time(rng: &mut Rng, fraction: bool) -> DateTime {
-    let (first, last, recent) = (date(1, 1, 1).at(0, 0, 0, 0), DateTime::MAX, recent_time(rng));
+    let first = date(1, 1, 1).at(0, 0, 0, 0);
+    let last = DateTime::MAX;
+    let recent = recent_time(rng);
     let at = pick(rng, &[first, last, date(2000, 2, 29).at(12, 0, 0, 1), recent, recent, recent]);
     if fraction { at } else { at.date().at(at.hour(), at.minute(), at.second(), 0) }
 }

@@ -27,7 +27,8 @@ impl Database {
             pool.table = Arc::new(self.add_foreign_key(&pool.table, parent)?);
             return Ok(());
         }
-        let (before, rows) = (&*pool.table, &mut pool.rows);
+        let before = &*pool.table;
+        let rows = &mut pool.rows;
         // The first two columns stay, so that there is always a key and something to update.
         let removable =
             (2..before.columns.len()).filter(|&index| before.columns[index].is_visible() && !before.has_lobs());
@@ -105,7 +106,8 @@ impl Database {
     }
 
     fn rename_column(&mut self, before: &Table) -> Result<Table> {
-        let (mut after, index) = (before.clone(), self.rng.usize(..2));
+        let mut after = before.clone();
+        let index = self.rng.usize(..2);
         after.columns[index].name = self.fresh_name("RENAMED");
         let rest = format!("RENAME COLUMN {} TO {}", before.columns[index].name, after.columns[index].name);
         self.alter_table(before, &after, &rest)?;
@@ -140,8 +142,11 @@ impl Database {
     }
 
     fn maintain_partition(&mut self, before: &Table, rows: &mut Vec<Row>) -> Result<Table> {
-        let (mut after, count) = (before.clone(), before.partitions.len());
-        let (index, added, bound) = (self.rng.usize(..count), self.fresh_name("P"), self.rng.u32(1..1_000_000));
+        let mut after = before.clone();
+        let count = before.partitions.len();
+        let index = self.rng.usize(..count);
+        let added = self.fresh_name("P");
+        let bound = self.rng.u32(1..1_000_000);
         let name = &before.partitions[index].0;
         let rest = match self.rng.u8(..4) {
             0 if count < MAX_PARTITIONS => {

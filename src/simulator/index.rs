@@ -57,7 +57,8 @@ impl Database {
         };
         let root = 8 << 22 | (index % 0x8000) << 7;
         let block = root + self.rng.u32(1..128);
-        let (mut redo, mut undo) = (self.fields(), self.fields());
+        let mut redo = self.fields();
+        let mut undo = self.fields();
         redo.add(6).u8(0, 2).u16(2, self.rng.u16(..400)).u16(4, key.len() as u16 + 2);
         undo.add(20).u8(0, undo_code).u8(1, 2).u8(2, 1).u32(4, root).u32(8, block);
         undo.push(key);

@@ -80,7 +80,8 @@ impl Kdo<'_> {
         let is_one_symbol = row.compressed && self.table.symbol_rows && piece.address.slot.is_multiple_of(2);
         let count = if is_one_symbol { 1 } else { piece.count };
         let image = row.compressed.then(|| if is_one_symbol { ONE_SYMBOL.to_vec() } else { compressed_image(row) });
-        let (head, next) = (row.forward.filter(|_| index == 0), row.pieces.get(index + 1).map(|next| next.address));
+        let head = row.forward.filter(|_| index == 0);
+        let next = row.pieces.get(index + 1).map(|next| next.address);
         let links = 6 * (usize::from(head.is_some()) + usize::from(next.is_some())) + self.table.first_stored();
         let size = image.as_ref().map_or_else(|| piece_size(piece, &row.values) + links, Vec::len);
         let mut operation = self.start(kind, piece.address.block, 48 + count.div_ceil(8), |put| {
@@ -146,7 +147,8 @@ impl Kdo<'_> {
 
     /// Sets `columns` of a piece to their values in `row`. The last `uncounted` are listed, but not counted.
     pub fn update(self, row: &Row, index: usize, columns: &[usize], uncounted: usize) -> Operation {
-        let (piece, count) = (&row.pieces[index], columns.len() - uncounted);
+        let piece = &row.pieces[index];
+        let count = columns.len() - uncounted;
         let values = || columns.iter().map(|&column| row.value(self.table, column).stored());
         let mut operation = self.start(UPDATE, piece.address.block, 28 + count.div_ceil(8), |put| {
             put.u8(16, self.flags(row, index)).u8(17, 1).u8(19, self.table_number()).u16(20, piece.address.slot);

@@ -70,7 +70,9 @@ impl Database {
         let is_document = !matches!(column.domain, Domain::Clob | Domain::Nclob | Domain::Blob);
         let shape = if table.securefile { Shape::SecurefileLobs } else { Shape::BasicfileLobs };
         let large = self.has(shape) || table.compressed_lobs || is_document;
-        let (page, small, medium) = (table.lob_page(), self.rng.usize(2..1200), self.rng.usize(MAX_IN_ROW + 2..30_000));
+        let page = table.lob_page();
+        let small = self.rng.usize(2..1200);
+        let medium = self.rng.usize(MAX_IN_ROW + 2..30_000);
         let size = match self.rng.u8(..20) {
             0 if !is_document => 0,
             1 => MAX_IN_ROW,
@@ -144,7 +146,8 @@ impl Database {
         let mut later = Vec::new();
         for (column, content) in lobs {
             values[column] = if in_two_steps && content.size > MAX_IN_ROW {
-                let (id, empty) = (self.new_lob_id(), self.content_for(&table.columns[column], 0));
+                let id = self.new_lob_id();
+                let empty = self.content_for(&table.columns[column], 0);
                 later.push((column, id, content));
                 self.inline_lob(table, &table.columns[column], id, empty)
             } else {
@@ -192,7 +195,8 @@ impl Database {
     }
 
     pub fn write_page(&mut self, transaction: &mut Transaction, lob: &Lob, number: usize, page: &[u8]) -> Result<()> {
-        let (block, data_object) = (lob.blocks[number], lob.object());
+        let block = lob.blocks[number];
+        let data_object = lob.object();
         let mut fields = self.fields();
         let opcode = if !lob.table.securefile {
             let mut put = fields.add(BLOCK_IMAGE);
@@ -228,7 +232,8 @@ impl Database {
         block: u32,
         page: &[u8],
     ) -> Result<()> {
-        let (mut redo, mut undo) = (self.fields(), self.fields());
+        let mut redo = self.fields();
+        let mut undo = self.fields();
         add_block_header(&mut redo, 0, block);
         redo.add(20).u8(0, 1).bytes(1, &lob.id);
         redo.add(8 + page.len()).u8(0, 6).u16(6, page.len() as u16).bytes(8, page);
@@ -323,7 +328,8 @@ pub fn locator(table: &Table, column: &Column, id: LobId, content: &Content, ino
 }
 
 fn basicfile_inode(flags: u8, size: usize, version: u8, rest: &[u8]) -> Vec<u8> {
-    let (pages, remainder) = ((size / BASICFILE_PAGE) as u32, (size % BASICFILE_PAGE) as u16);
+    let pages = (size / BASICFILE_PAGE) as u32;
+    let remainder = (size % BASICFILE_PAGE) as u16;
     let length = (16 + rest.len() as u16).to_be_bytes();
     [&length[..], &[flags, 0], &pages.to_be_bytes(), &remainder.to_be_bytes(), &[0, 0, 0, 0, 0, version], rest].concat()
 }

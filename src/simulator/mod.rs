@@ -119,7 +119,8 @@ impl Live {
                 Box::new(|database, pace| mix.run(database, pace))
             }
         };
-        let (online_logs, control) = (database.online_logs(), Arc::<Control>::default());
+        let online_logs = database.online_logs();
+        let control = Arc::<Control>::default();
         let mut pace = Pace::new(control.clone(), rate);
         let work = move || {
             script(&mut database, &mut pace)?;

@@ -40,7 +40,9 @@ impl Database {
         let size = self.rng.usize(30_000..50_000);
         let mut bytes = vec![0; size];
         self.rng.fill(&mut bytes);
-        let (mut transaction, mut values, id) = (self.begin(), self.make_row(table), self.new_lob_id());
+        let mut transaction = self.begin();
+        let mut values = self.make_row(table);
+        let id = self.new_lob_id();
         let lob = self.write_pages(&mut transaction, table, column, id, &Content::bytes(&bytes))?;
         values[column] = lob.value(Content::bytes(&bytes));
         let mut subject = Subject { row: self.insert(&mut transaction, table, values)?, lob, bytes };
@@ -59,13 +61,17 @@ impl Database {
 
     fn apply_edit(&mut self, transaction: &mut Transaction, subject: &mut Subject, edit: Edit) -> Result<()> {
         let Subject { row, lob, bytes } = subject;
-        let (table, column, page) = (lob.table, lob.column, lob.table.lob_page());
+        let table = lob.table;
+        let column = lob.column;
+        let page = lob.table.lob_page();
         let (code, offset, amount) = match edit {
             Edit::Write(offset, amount) => (0x02, offset, amount),
             Edit::Erase(offset, amount) => (0x68, offset, amount),
             Edit::Trim(length) => (0x66, 0, length),
         };
-        let (xid, object, number) = (transaction.xid, table.segment.object, column as u16 + 1);
+        let xid = transaction.xid;
+        let object = table.segment.object;
+        let number = column as u16 + 1;
         self.ensure_begun(transaction)?;
         self.log_marker(transaction, 1, 80, |put| {
             put.u8(0, code).xid(4, xid).bytes(12, &lob.id).u16(22, number).u32(24, offset as u32 + 1);

@@ -160,7 +160,8 @@ impl Database {
         // An insert's header names the piece that is written first, which is the row's last.
         let named = if statement == Statement::Insert { row.pieces[row.pieces.len() - 1].address } else { row.head() };
         let short_header = steps.len() == 1 && row.forward.is_none() && row.pieces.len() == 1;
-        let (last, mut first_scn) = (steps.len() - 1, None);
+        let last = steps.len() - 1;
+        let mut first_scn = None;
         for (index, step) in steps.into_iter().enumerate() {
             if index > 0 {
                 if std::mem::take(&mut transaction.failing) {

@@ -23,7 +23,8 @@ use crate::error::Result;
 impl Scenario {
     /// Defines the tables and writes the dictionary.
     pub fn prepare(self, database: &mut Database) -> Result<Script> {
-        let (main, other) = (database.identify(self.table()), database.identify(self.other_table()));
+        let main = database.identify(self.table());
+        let other = database.identify(self.other_table());
         database.write_snapshot(&[main.clone(), other.clone()])?;
         Ok(Box::new(move |database, pace| Stage { database, pace, main, other }.play(self)))
     }
@@ -123,7 +124,8 @@ impl Stage<'_> {
     }
 
     fn large_transaction(&mut self) -> Result<()> {
-        let (rows, filler) = (self.database.settings.options.rows.unwrap_or(super::DEFAULT_ROWS), "x".repeat(100));
+        let rows = self.database.settings.options.rows.unwrap_or(super::DEFAULT_ROWS);
+        let filler = "x".repeat(100);
         for (first, commit) in [(1, true), (rows.saturating_add(1), false)] {
             let mut transaction = self.database.begin();
             let start = (!commit).then(|| transaction.savepoint()).transpose()?;
@@ -157,7 +159,8 @@ impl Stage<'_> {
         let statement = transaction.savepoint()?;
         self.insert(&mut transaction, 1, "dup")?;
         self.database.roll_back_to(&mut transaction, statement)?;
-        let (savepoint, gone) = (transaction.savepoint()?, self.text("gone"));
+        let savepoint = transaction.savepoint()?;
+        let gone = self.text("gone");
         self.database.update(&mut transaction, &self.main, &kept, vec![(1, gone)])?;
         self.insert(&mut transaction, 2, "gone")?;
         self.database.roll_back_to(&mut transaction, savepoint)?;
@@ -267,7 +270,8 @@ impl Stage<'_> {
 
     fn timestamps(&mut self) -> Result<()> {
         let day = date(2024, 3, 1);
-        let (midnight, noon) = (Value::timestamp(day.at(0, 0, 0, 0)), Value::timestamp(day.at(12, 0, 0, 123_456_789)));
+        let midnight = Value::timestamp(day.at(0, 0, 0, 0));
+        let noon = Value::timestamp(day.at(12, 0, 0, 123_456_789));
         self.commit_values(vec![midnight, noon, Value::zoned_timestamp(day.at(12, 0, 0, 0), 180, None)]).map(drop)
     }
 }

@@ -162,7 +162,8 @@ impl Session {
             return Ok(1);
         }
         if database.sometimes(Shape::Arrays, 50) && table.takes_bulk() && row.is_plain() {
-            let (block, most) = (row.head().block, self.left.min(20) as usize - 1);
+            let block = row.head().block;
+            let most = self.left.min(20) as usize - 1;
             let neighbours = pool.rows.extract_if(.., |other| other.is_plain() && other.head().block == block);
             let rows: Vec<_> = [row].into_iter().chain(neighbours.take(most)).collect();
             return database.delete_array(transaction, &table, &rows).map(|()| rows.len() as u64);

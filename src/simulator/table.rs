@@ -50,7 +50,8 @@ pub struct Column {
 
 impl Column {
     pub fn new(name: impl Into<String>, domain: Domain, null_percent: u8) -> Self {
-        let (visibility, default) = (Visibility::Visible, Value::NULL);
+        let visibility = Visibility::Visible;
+        let default = Value::NULL;
         Self { id: 0, name: name.into(), domain, null_percent, visibility, default, lob_object: 0 }
     }
 

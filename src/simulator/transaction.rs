@@ -215,7 +215,8 @@ impl Database {
 
     /// Adds who began the transaction: in full for a session's first (5.19), in short for its later ones (5.20).
     pub fn add_session(&mut self, transaction: &Transaction, record: &mut Record) {
-        let (session, user) = (transaction.session, transaction.user());
+        let session = transaction.session;
+        let user = transaction.user();
         let first = self.known_sessions.insert((transaction.thread, session));
         let mut fields = self.fields();
         let serial = 1000 + 7 * session as u16;
@@ -280,7 +281,8 @@ impl Database {
         self.summary.rows += transaction.rows;
         self.summary.ddl += transaction.statements;
         self.summary.transactions += u64::from(transaction.rows + transaction.statements > 0);
-        let (changes, named) = (transaction.changes.take(), self.has(Shape::Sessions));
+        let changes = transaction.changes.take();
+        let named = self.has(Shape::Sessions);
         let (Some(truth), Some(changes)) = (&mut self.truth, changes) else { return Ok(()) };
         let mut opening = format!(r#"{{"xid":"{}","commit_scn":{scn},"#, transaction.xid);
         if named {
@@ -336,7 +338,8 @@ impl Database {
         }
         let Some(table) = self.bystander.take() else { return Ok(()) };
         self.budget -= 1;
-        let (mut other, values) = (self.begin_on(waiting.thread), self.make_row(&table));
+        let mut other = self.begin_on(waiting.thread);
+        let values = self.make_row(&table);
         self.insert(&mut other, &table, values)?;
         self.commit(other)?;
         self.bystander = Some(table);

@@ -35,7 +35,9 @@ pub struct RowChange<'a> {
 
 impl<'a> RowChange<'a> {
     pub fn new(operation: &'static str, table: &'a Table, row: &'a Row, scn: Option<u64>) -> Self {
-        let (old, new, optional) = (Vec::new(), Vec::new(), Vec::new());
+        let old = Vec::new();
+        let new = Vec::new();
+        let optional = Vec::new();
         Self { operation, table, row, scn, old, new, optional, extra: String::new() }
     }
 

@@ -294,7 +294,8 @@ impl Database {
         let mut applied = self.fields();
         put_ktub(&mut applied.add(28), transaction, about, flags);
         applied.add(8);
-        let (segment, block) = (transaction.xid.segment, transaction.undo.block);
+        let segment = transaction.xid.segment;
+        let block = transaction.undo.block;
         match transaction.undo.index {
             1 => record.vector((5, 11), Target::UndoHeader { segment }, &applied),
             _ => record.vector((5, 6), Target::UndoBlock { segment, block }, &applied),

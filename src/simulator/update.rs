@@ -166,7 +166,8 @@ impl Database {
             steps.extend(deletes);
         }
 
-        let (all, last) = (0..table.columns.len(), steps.len() - 1);
+        let all = 0..table.columns.len();
+        let last = steps.len() - 1;
         let stored = |row: &Row| table.first_stored()..row.pieces[row.pieces.len() - 1].columns().end;
         if old.compressed {
             steps[0].log(table, &new, stored(&new).end..all.end);

@@ -95,7 +95,8 @@ impl Value {
     /// `local` is the wall clock at `offset_minutes`. With a `region` its id is stored instead of the offset.
     pub fn zoned_timestamp(local: DateTime, offset_minutes: i16, region: Option<u16>) -> Self {
         let mut stored = encode_time(local - SignedDuration::from_mins(offset_minutes.into()));
-        let (hours, minutes) = (offset_minutes / 60, offset_minutes % 60);
+        let hours = offset_minutes / 60;
+        let minutes = offset_minutes % 60;
         stored.extend(match region {
             Some(id) => (0x8000 | id << 2).to_be_bytes(),
             None => [(hours + 20) as u8, (minutes + 60) as u8],
@@ -105,14 +106,16 @@ impl Value {
     }
 
     pub fn year_interval(months: i64) -> Self {
-        let (years, rest) = (months / 12, months % 12);
+        let years = months / 12;
+        let rest = months % 12;
         let stored = [&biased(years)[..], &[(rest + 60) as u8]].concat();
         let sign = if months < 0 { "-" } else { "" };
         Self::new(stored, Meaning::Scalar("interval", format!("{sign}P{}Y{}M", years.abs(), rest.abs())))
     }
 
     pub fn day_interval(negative: bool, seconds: i64, nanoseconds: i64) -> Self {
-        let (days, clock) = (seconds / 86_400, [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60]);
+        let days = seconds / 86_400;
+        let clock = [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60];
         let (sign, prefix) = if negative { (-1, "-") } else { (1, "") };
         let stored =
             [&biased(sign * days)[..], &clock.map(|part| (sign * part + 60) as u8), &biased(sign * nanoseconds)];
@@ -134,7 +137,8 @@ impl Value {
     }
 
     pub fn urowid(data_object: u32, block: u32, slot: u16) -> Self {
-        let (file, number) = (((block >> 22) as u16).to_be_bytes(), (block & 0x3F_FFFF).to_be_bytes());
+        let file = ((block >> 22) as u16).to_be_bytes();
+        let number = (block & 0x3F_FFFF).to_be_bytes();
         let stored = [&[1][..], &data_object.to_be_bytes(), &slot.to_be_bytes(), &file, &number].concat();
         Self::new(stored, Meaning::Scalar("rowid", rowid_text(data_object, block, slot)))
     }

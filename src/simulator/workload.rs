@@ -99,7 +99,8 @@ impl Mix {
         let Some((fault, table)) = &self.faulty else { return Ok(()) };
         database.commit_fault(*fault, table)?;
         // A reader that passed over the fault would deliver this.
-        let (mut transaction, table) = (database.begin(), &self.pools[0].table);
+        let mut transaction = database.begin();
+        let table = &self.pools[0].table;
         let values = database.make_row(table);
         database.insert(&mut transaction, table, values)?;
         database.commit(transaction)
@@ -127,7 +128,8 @@ impl Mix {
                 database.budget -= 1;
                 // Text in one kind of LOB and bytes in the other, by turns with the seed.
                 let column = 2 + usize::from(table.securefile == database.settings.options.seed.is_multiple_of(2));
-                let (mut transaction, values) = (database.begin(), database.make_row(table));
+                let mut transaction = database.begin();
+                let values = database.make_row(table);
                 let json = table.columns.iter().position(|column| column.domain == Domain::Json);
                 let columns = [column].into_iter().chain(json);
                 let lobs = columns.map(|column| (column, database.content_for(&table.columns[column], size))).collect();

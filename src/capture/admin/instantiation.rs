@@ -89,7 +89,8 @@ impl PreparationView {
     }
 
     pub fn describe(&self, scope: Scope) -> Preparation {
-        let (durable, status) = (&self.durable, &self.status);
+        let durable = &self.durable;
+        let status = &self.status;
         let mut preparation = Preparation::default();
         let record = durable.preparations.covering(&scope.owner, &scope.name);
         match record.map(|record| (record, record.state())) {

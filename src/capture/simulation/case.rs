@@ -62,7 +62,8 @@ impl Case {
         while !database.is_finished() {
             thread::sleep(Duration::from_millis(5));
         }
-        let (dictionary, archive) = (fs::read(database.checkpoint()).unwrap(), database.archive_dir());
+        let dictionary = fs::read(database.checkpoint()).unwrap();
+        let archive = database.archive_dir();
         database.stop().unwrap();
 
         let mut names: Vec<_> =
@@ -108,7 +109,8 @@ impl Case {
             budget: Arc::new(Budget::new(1 << 30, logs.to_owned())),
             stop: Arc::default(),
         };
-        let (mut collector, window) = (Collector::default(), Window { start_scn, ..Window::default() });
+        let mut collector = Collector::default();
+        let window = Window { start_scn, ..Window::default() };
         let snapshot = Snapshot { facts: self.snapshot.facts.clone(), dictionary: self.snapshot.dictionary.clone() };
         let mining = Mining::new(snapshot, vec![logs.to_owned()], true)?;
         mining.run(&run, false, (Box::new(collector.clone()), window), &mut collector)?;

@@ -94,7 +94,8 @@ impl Client {
     pub fn read(&mut self, subscribers: &Arc<Subscribers>, random: &mut Rng) -> Result<()> {
         let has_all = self.has_all(subscribers);
         let after = if self.acknowledged == self.last() && random.bool() { "" } else { self.last() };
-        let (subscriber, after_position) = (self.name.to_owned(), after.to_owned());
+        let subscriber = self.name.to_owned();
+        let after_position = after.to_owned();
         let mut stream =
             subscribers.subscribe(&SubscribeRequest { subscriber, after_position, ..Default::default() })?;
         loop {
@@ -132,7 +133,8 @@ impl Client {
         let changes: Vec<_> = self.received.iter().filter(|record| record.is_from_the_log()).collect();
         let same = changes.iter().zip(truth).take_while(|(a, b)| a.whole == b.whole).count();
         if same < changes.len().max(truth.len()) {
-            let (got, wanted) = (changes.get(same).map(|record| record.lcr()), truth.get(same).map(Record::lcr));
+            let got = changes.get(same).map(|record| record.lcr());
+            let wanted = truth.get(same).map(Record::lcr);
             let [got, wanted] = [got, wanted].map(|lcr| format!("{:.700}", format!("{lcr:?}")));
             return Err(broken(format!("LCR {same} of {} is\n{got}\nand should be\n{wanted}", truth.len())));
         }

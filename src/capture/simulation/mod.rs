@@ -60,7 +60,8 @@ fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
 
 /// Works through `numbers` until `work` returns false.
 fn in_parallel(numbers: impl Iterator<Item = u64> + Send, work: impl Fn(u64) -> bool + Sync) {
-    let (numbers, is_done) = (Mutex::new(numbers), AtomicBool::new(false));
+    let numbers = Mutex::new(numbers);
+    let is_done = AtomicBool::new(false);
     let next = || numbers.lock().next().filter(|_| !is_done.load(Relaxed));
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
@@ -77,7 +78,9 @@ fn simulate(seed: u64, world: &mut World, ignored_syncs: Option<&'static str>) -
 fn run_lives(world: &mut World, ignored_syncs: Option<&'static str>) -> Result<()> {
     for _ in 0..6 {
         let mut chance = |size| size * u32::from(world.random.u8(..4) == 0);
-        let (full, bad_read, bad_sync) = (chance(40), chance(10), chance(40));
+        let full = chance(40);
+        let bad_read = chance(10);
+        let bad_sync = chance(40);
         let crash_at_change = Some(match world.random.bool() {
             true => ("", world.random.u64(..80)),
             false => (CHANGES[world.random.usize(..CHANGES.len())], world.random.u64(..5)),
@@ -95,7 +98,8 @@ fn run_lives(world: &mut World, ignored_syncs: Option<&'static str>) -> Result<(
 fn every_subscriber_gets_the_truth_through_any_faults() {
     let seeds = env::var("TAILRACE_SIMULATION_SEEDS").unwrap_or("0..14".to_owned());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
-    let (failures, totals) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::<_, u64>::new()));
+    let failures = Mutex::new(Vec::new());
+    let totals = Mutex::new(BTreeMap::<_, u64>::new());
     in_parallel(first.parse().unwrap()..end.parse().unwrap(), |seed| {
         let mut world = World::new(seed, Case::chosen_by(seed));
         let (outcome, turns) = simulate(seed, &mut world, None);

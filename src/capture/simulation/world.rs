@@ -96,7 +96,8 @@ impl World {
 
     /// One capture of everything, whose queue has several segments.
     pub fn plain(seed: u64, case: &'static Case) -> Self {
-        let (dir, mut operator) = (tempfile::tempdir().unwrap(), Operator::new("first", &mut Rng::with_seed(0)));
+        let dir = tempfile::tempdir().unwrap();
+        let mut operator = Operator::new("first", &mut Rng::with_seed(0));
         (operator.rules, operator.max_queue_bytes) = (vec![(0, 0)], 16_000);
         fs::create_dir(dir.path().join("archive")).unwrap();
         Self {
@@ -145,7 +146,8 @@ impl World {
         self.attended = self.operators.len();
         while self.archive_next() {}
         self.with_service(faults, |world, service| {
-            let (mut reached, mut since) = (Vec::new(), threads::now());
+            let mut reached = Vec::new();
+            let mut since = threads::now();
             while tolerate(world.drain(service))? != Some(true) && !world.disk.has_crashed() {
                 let counters: Vec<_> = statuses(service).into_iter().map(|status| status.counters).collect();
                 if counters != reached {
@@ -187,7 +189,8 @@ impl World {
     }
 
     fn boot(&mut self) -> Result<Service> {
-        let (disk, dir) = (self.disk.clone(), self.dir.path());
+        let disk = self.disk.clone();
+        let dir = self.dir.path();
 
         let ids = Mutex::new(self.random.fork());
         let settings = Settings {
@@ -216,7 +219,8 @@ impl World {
         if self.operators[0].exists || service.registry.source(SOURCE).is_ok() {
             return Ok(());
         }
-        let (archive_dirs, threads) = (vec![self.archive().display().to_string()], 1..=self.logs.len() as u32);
+        let archive_dirs = vec![self.archive().display().to_string()];
+        let threads = 1..=self.logs.len() as u32;
         let kind =
             source::Kind::Oracle(OracleSource { archive_dirs, threads: threads.collect(), ..Default::default() });
         let source = Some(proto::Source { name: SOURCE.to_owned(), kind: Some(kind), ..Default::default() });
@@ -230,9 +234,11 @@ impl World {
 
     fn step(&mut self, service: &Service) -> Result<()> {
         self.provide_source(service)?;
-        let (random, journal) = (&mut self.random, &mut self.journal);
+        let random = &mut self.random;
+        let journal = &mut self.journal;
         let operator = &mut self.operators[random.usize(..self.attended)];
-        let (subscribers, client) = (operator.attend(service, journal)?, random.usize(..2));
+        let subscribers = operator.attend(service, journal)?;
+        let client = random.usize(..2);
         match random.u8(..100) {
             0..25 => operator.clients[client].read(&subscribers, random)?,
             25..45 => operator.clients[client].acknowledge(&subscribers)?,
@@ -295,7 +301,8 @@ impl World {
     fn archive_next(&mut self) -> bool {
         let threads = (0..self.logs.len()).filter(|thread| self.logs[*thread].1 < self.case.threads[*thread].len());
         let Some(thread) = self.random.choice(threads.collect::<Vec<_>>()) else { return false };
-        let (archive, mut coming) = (self.archive(), self.case.threads[thread][self.logs[thread].1..].iter());
+        let archive = self.archive();
+        let mut coming = self.case.threads[thread][self.logs[thread].1..].iter();
         let copy = |name: &str, bytes: &[u8]| {
             let file = File::options().create(true).truncate(false).write(true).open(archive.join(name));
             file.unwrap().write_all_at(bytes, 0).unwrap();

@@ -159,10 +159,12 @@ mod tests {
     fn the_latest_record_that_covers_a_table_decides() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let (mut all, mut batch) = (Preparations::load(&store, "id").unwrap(), WriteBatch::default());
+        let mut all = Preparations::load(&store, "id").unwrap();
+        let mut batch = WriteBatch::default();
         let scopes = [("A", "X"), ("", ""), ("A", "X"), ("AB", "X"), ("A", ""), ("A", "Y")];
         for (serial, (owner, name)) in (1..).zip(scopes) {
-            let (owner, name) = (owner.to_owned(), name.to_owned());
+            let owner = owner.to_owned();
+            let name = name.to_owned();
             all.insert(PreparationRecord { serial, owner, name, ..Default::default() }, &mut batch);
         }
         store.commit(&batch).unwrap();

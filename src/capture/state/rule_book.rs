@@ -179,9 +179,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let mut book = RuleBook::load(&store, "id", Dialect::Oracle, 0).unwrap();
-        let (mut random, mut read_scn, mut needed_scn) = (fastrand::Rng::with_seed(4), 0, 0);
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut read_scn = 0;
+        let mut needed_scn = 0;
         // The tables that were captured at each SCN from 1, when it was read.
-        let (mut wanted, mut captured) = ([false; 4], Vec::new());
+        let mut wanted = [false; 4];
+        let mut captured = Vec::new();
         for serial in 1..60 {
             let index = random.usize(..TABLES.len());
             let rule = Rule { name: TABLES[index].to_owned(), ..simple_rule(RuleKind::Dml, "S", TABLES[index]) };

@@ -45,7 +45,8 @@ impl Subscribers {
             return Err(Error::new(Class::OutOfRange, Reason::PositionBeyondEnd, cause)
                 .remedy("Acknowledge only positions that this capture has sent"));
         }
-        let (mut offset, mut scn) = (end.offset, end.commit_scn);
+        let mut offset = end.offset;
+        let mut scn = end.commit_scn;
         if *position < end.position {
             let mut cursor = Cursor::seek(&self.queue, position, before.offset)?;
             offset = cursor.offset();

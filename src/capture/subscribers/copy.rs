@@ -115,7 +115,9 @@ impl Subscribers {
         Instantiations::new(&instantiations(&chosen, scanned_scn, &Scn::MAX.into()))?;
         copy.tables = chosen.values().flatten().cloned().collect();
 
-        let (name, creates, is_detached) = (request.subscriber.clone(), request.create_subscriber, request.detached);
+        let name = request.subscriber.clone();
+        let creates = request.create_subscriber;
+        let is_detached = request.detached;
         let subscribers = Arc::clone(self);
         let work = move |output: CopySender| {
             let copier = source.copier().ok_or_else(|| cannot_copy(&*source))?;
@@ -209,7 +211,8 @@ pub(super) fn stalled() -> Error {
 
 /// Tables that share a name in the stream share its SCN, so they go together.
 fn choose_tables(catalog: &dyn Catalog, rules: &Rules, wanted: &[TableName]) -> Result<Chosen> {
-    let (mut captured, mut renamed) = (Chosen::new(), BTreeMap::new());
+    let mut captured = Chosen::new();
+    let mut renamed = BTreeMap::new();
     for table in catalog.tables() {
         let plan = rules.plan(&table);
         if plan.captures() {

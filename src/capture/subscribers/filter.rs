@@ -178,7 +178,8 @@ impl<'a> LcrHeader<'a> {
 
 /// The owner in field `number` and the name in the next.
 fn names(message: &[u8], number: u32) -> Result<Names<'_>, Malformed> {
-    let (mut owner, mut name) = (None, None);
+    let mut owner = None;
+    let mut name = None;
     for part in wire::fields(message) {
         let part = part?;
         match part.content {

@@ -107,7 +107,8 @@ impl Subscribers {
         let plan = connection.plan.get().and_then(Weak::upgrade);
         let plan = plan.filter(|plan| plan.id == part.plan_id).ok_or_else(not_open)?;
         let (range, permit) = plan.admit(part)?;
-        let (subscribers, index) = (Arc::clone(self), part.table as usize);
+        let subscribers = Arc::clone(self);
+        let index = part.table as usize;
         let subscriber = name.to_owned();
         CopyStream::start(connection, runtime, move |output| {
             let (table, sources) = &plan.tables[index];

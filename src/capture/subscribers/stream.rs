@@ -163,7 +163,8 @@ impl Stream {
                 None => {
                     self.heartbeat_due = Some(threads::now() + HEARTBEAT_INTERVAL);
                     self.owes_state = !at_end;
-                    let (epoch, capture_id) = (self.subscribers.epoch, self.subscribers.capture_id.clone());
+                    let epoch = self.subscribers.epoch;
+                    let capture_id = self.subscribers.capture_id.clone();
                     return Ok(Delivery::Other(Heartbeat {
                         epoch,
                         capture_id,
@@ -198,7 +199,8 @@ impl Stream {
         let mut reader = self.reader.take().ok_or_else(Error::stopped)?;
         let subscribers = Arc::clone(&self.subscribers);
         let read = tokio::task::spawn_blocking(move || {
-            let (_permit, mut response) = (permit, vec![0; HEADROOM]);
+            let _permit = permit;
+            let mut response = vec![0; HEADROOM];
             reader.failure = reader.fill(&subscribers, end, stop_between_transactions, &mut response).err();
             reader.cursor.rest();
             if reader.definer.is_some() || reader.joiner.joins() {
@@ -229,7 +231,8 @@ impl Reader {
             RunState::Aborted(error) => (error.reason().to_string(), error.to_string()),
             _ => Default::default(),
         };
-        let (scanned_scn, end_of_queue) = (visible.scanned_scn, true);
+        let scanned_scn = visible.scanned_scn;
+        let end_of_queue = true;
         Heartbeat {
             position,
             scanned_scn,

@@ -40,11 +40,13 @@ impl Printer {
         // The file goes round the threads in the order that the chunks do, and whoever has it writes.
         let turns: Vec<(Sender<File>, Receiver<File>)> = (0..threads).map(|_| bounded(1)).collect();
         let (spare, spares) = bounded(2 * threads);
-        let (mut inputs, mut workers) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut workers = Vec::new();
         for index in 0..threads {
             let (input, runs) = bounded::<Vec<u8>>(1);
-            let (turn, next_turn, spare) =
-                (turns[index].1.clone(), turns[(index + 1) % threads].0.clone(), spare.clone());
+            let turn = turns[index].1.clone();
+            let next_turn = turns[(index + 1) % threads].0.clone();
+            let spare = spare.clone();
             let work = move || {
                 let mut lines = Vec::new();
                 for run in runs {

@@ -187,8 +187,8 @@ fn apply_capture(service: &Service, name: &str, spec: &CaptureSpec) -> Result<()
 fn apply_rules(service: &Service, capture: &str, mut rules: Vec<Rule>) -> Result<()> {
     let etag =
         calls::get_capture(service, GetCaptureRequest { name: capture.to_owned() })?.capture.unwrap_or_default().etag;
-    let (mut present, mut request) =
-        (Vec::new(), ListRulesRequest { capture: capture.to_owned(), ..Default::default() });
+    let mut present = Vec::new();
+    let mut request = ListRulesRequest { capture: capture.to_owned(), ..Default::default() };
     loop {
         let page = calls::list_rules(service, request.clone())?;
         present.extend(page.rules);

@@ -37,7 +37,8 @@ impl Plan {
         }
         let listen = address(options.listen.as_deref().unwrap_or(DEFAULT_ENDPOINT))?;
         let exposed = !listen.ip().to_canonical().is_loopback();
-        let (tls, credentials) = (tls_files(&options)?, credentials(&options)?);
+        let tls = tls_files(&options)?;
+        let credentials = credentials(&options)?;
         if exposed && (tls.is_none() || credentials.is_empty()) {
             let lack = if tls.is_none() { "TLS" } else { "credentials" };
             if options.insecure != Some(true) {
@@ -163,7 +164,8 @@ mod tests {
     use super::*;
 
     fn plan(listen: &str, insecure: bool) -> Result<Plan> {
-        let (data, listen) = (Some("data".into()), Some(listen.to_owned()));
+        let data = Some("data".into());
+        let listen = Some(listen.to_owned());
         Plan::new(Options { data, listen, insecure: Some(insecure), ..Options::default() })
     }
 

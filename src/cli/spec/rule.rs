@@ -86,7 +86,8 @@ impl RuleSpec {
             }
         }
         let name = self.name.clone().unwrap_or_default();
-        let (subset, transformations) = (self.subset.clone().unwrap_or_default(), self.transformations(dialect)?);
+        let subset = self.subset.clone().unwrap_or_default();
+        let transformations = self.transformations(dialect)?;
         let mut rules = Vec::new();
         for (level, object_owner, object_name) in scopes {
             let plain = Rule {
@@ -138,7 +139,8 @@ impl RuleSpec {
         }
         for text in &self.rename_column {
             let (old, new) = names::pair(text, "OLD=NEW")?;
-            let (column, new_name) = (name(old)?, name(new)?);
+            let column = name(old)?;
+            let new_name = name(new)?;
             actions.push(Action::RenameColumn(RenameColumn { column, new_name, ..Default::default() }));
         }
         for text in &self.add_column {

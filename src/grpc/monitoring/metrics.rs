@@ -37,7 +37,8 @@ pub async fn scrape(api: Local) -> Result<String, Status> {
             }
         }
     }
-    let (mut registry, mut output) = (Registry::with_prefix("tailrace"), String::new());
+    let mut registry = Registry::with_prefix("tailrace");
+    let mut output = String::new();
     registry.register_collector(Box::new(samples));
     text::encode(&mut output, &registry).map_err(|_| Status::internal("cannot encode the metrics"))?;
     Ok(output)
@@ -45,8 +46,8 @@ pub async fn scrape(api: Local) -> Result<String, Status> {
 
 async fn subscribers(api: Local, capture: &str) -> Result<Vec<Subscriber>, Status> {
     let mut client = LcrServiceClient::new(api);
-    let (mut all, mut request) =
-        (Vec::new(), ListSubscribersRequest { capture: capture.to_owned(), ..Default::default() });
+    let mut all = Vec::new();
+    let mut request = ListSubscribersRequest { capture: capture.to_owned(), ..Default::default() };
     loop {
         let page = match client.list_subscribers(request.clone()).await {
             Ok(page) => page.into_inner(),
@@ -71,7 +72,8 @@ fn of_server(samples: &mut Samples, server: &ServerInfo) {
 
 fn of_capture(samples: &mut Samples, capture: &Capture) {
     let name = ("capture", capture.name.as_str());
-    let (progress, counters) = (capture.progress.clone().unwrap_or_default(), capture.counters.unwrap_or_default());
+    let progress = capture.progress.clone().unwrap_or_default();
+    let counters = capture.counters.unwrap_or_default();
     let word = |name: &str, prefix| name.trim_start_matches(prefix).to_ascii_lowercase();
     for status in (1..).map_while(|number| CaptureStatus::try_from(number).ok()) {
         let mut these = samples.of(&[name, ("status", &word(status.as_str_name(), "CAPTURE_STATUS_"))]);

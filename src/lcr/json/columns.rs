@@ -38,7 +38,8 @@ fn fill<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], slot: &mut [u8; SLOT_B
     const NAME_KEY: u8 = wire::delimited_key(column::NAME);
     const NULL_KEY: u8 = column::NULL << 3;
     let &[key, length @ ..0x80, NAME_KEY, name_length @ 1..0x80, ref name @ ..] = bytes else { return None };
-    let (length, name_length) = (usize::from(length), usize::from(name_length));
+    let length = usize::from(length);
+    let name_length = usize::from(name_length);
     let &[value_key @ ..0x80, value_length, ref value @ ..] = name.get(name_length..).filter(|_| key == list_key)?
     else {
         return None;
@@ -49,7 +50,8 @@ fn fill<'a>(shape: &Shape, list_key: u8, bytes: &'a [u8], slot: &mut [u8; SLOT_B
     if (value_key, value_length, length) == (NULL_KEY, 1, name_length + 4) {
         return Some((put(slot, at, b"\",\"null\":true},")?, rest));
     }
-    let (member, value_length) = (shape.member(u32::from(value_key >> 3))?, usize::from(value_length));
+    let member = shape.member(u32::from(value_key >> 3))?;
+    let value_length = usize::from(value_length);
     if !member.keeps_default
         || value_key != wire::delimited_key(value_key >> 3)
         || length != name_length + value_length + 4

@@ -65,7 +65,8 @@ fn starts_with_header_field(bytes: &[u8]) -> bool {
 /// Here and below, `None` means that the bytes are malformed or that a field occurs again.
 fn write_lcr<'a>(shape: &Shape, lcr: &'a [u8], header: &mut Header<'a>, out: &mut Vec<u8>) -> Option<()> {
     out.push(b'{');
-    let (mut rest, mut seen) = (lcr, 0);
+    let mut rest = lcr;
+    let mut seen = 0;
     if rest.first() == Some(&wire::delimited_key(field::lcr::POSITION)) {
         rest = write_field(shape, rest, &mut seen, out)?;
     }
@@ -79,7 +80,8 @@ fn write_lcr<'a>(shape: &Shape, lcr: &'a [u8], header: &mut Header<'a>, out: &mu
             rest = after;
         }
         None => {
-            let (whole, start) = (rest, out.len());
+            let whole = rest;
+            let start = out.len();
             header.seen = 0;
             while starts_with_header_field(rest) {
                 rest = write_field(shape, rest, &mut header.seen, out)?;

@@ -51,7 +51,8 @@ pub struct Key {
 
 impl Key {
     fn new(name: &str) -> Option<Self> {
-        let (text, mut padded) = (format!("\"{name}\":"), [0; 32]);
+        let text = format!("\"{name}\":");
+        let mut padded = [0; 32];
         padded.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
         Some(Self { padded, length: text.len() })
     }

@@ -56,7 +56,8 @@ pub fn copy_unescaped(window: &[u8], length: usize, room: &mut [u8]) -> Option<u
 fn copy_padded(text: &[u8], room: &mut [u8; 128]) -> Option<()> {
     room.fill(b' ');
     room.get_mut(..text.len())?.copy_from_slice(text);
-    let (mut escapes, mut bits) = (0, 0);
+    let mut escapes = 0;
+    let mut bits = 0;
     for byte in *room {
         escapes |= u8::from((byte < b' ') | (byte == b'"') | (byte == b'\\'));
         bits |= byte;

@@ -86,7 +86,8 @@ impl LongPieces {
 
     /// Replaces the column's fragments in a change with its values.
     pub fn finish<'a>(&self, column: u16, change: &mut RowChange<'a>, arena: &'a mut Vec<u8>) -> Parsed<()> {
-        let (old, new) = (self.old.in_order()?, self.new.in_order()?);
+        let old = self.old.in_order()?;
+        let new = self.new.in_order()?;
         for image in [&mut change.old, &mut change.new] {
             image.cells.retain(|cell| cell.column != column);
         }

@@ -31,7 +31,8 @@ impl Dictionary {
             if let Some(slot) = self.tables.get(&id).filter(|_| self.built(id) == next.built(id)) {
                 next.tables.insert(id, slot.clone());
             }
-            let (before, after) = (self.user_table(id).cloned(), next.user_table(id).cloned());
+            let before = self.user_table(id).cloned();
+            let after = next.user_table(id).cloned();
             let (differs, took_name) = match (&before, &after) {
                 (None, None) => continue,
                 (Some(before), Some(after)) => {
@@ -114,8 +115,10 @@ impl Dictionary {
 
     /// Notes the tables that an object belongs to before and after, and what became of its segment.
     fn compare_storage(&self, next: &Self, id: u32, touched: &mut BTreeMap<u32, Storage>) {
-        let (old_home, new_home) = (self.rows.home(id), next.rows.home(id));
-        let (old_segments, new_segments) = (self.rows.segments_of(id), next.rows.segments_of(id));
+        let old_home = self.rows.home(id);
+        let new_home = next.rows.home(id);
+        let old_segments = self.rows.segments_of(id);
+        let new_segments = next.rows.segments_of(id);
         let moved = old_home != new_home;
         for (table, part) in old_home.into_iter().chain(new_home) {
             touched.entry(table).or_default().changed |= part != Part::Index && (moved || old_segments != new_segments);

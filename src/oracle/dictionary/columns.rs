@@ -53,7 +53,8 @@ pub fn build(rows: &Rows, settings: &Settings, table: u32) -> Columns {
     let guard = guard_column(&all);
     let place_of_row = |row: &Row, places: &FxHashMap<u16, u16>| places.get(&internal_number(row)).copied();
 
-    let (mut definitions, mut places) = (Vec::new(), FxHashMap::default());
+    let mut definitions = Vec::new();
+    let mut places = FxHashMap::default();
     for row in all.iter().filter(|row| is_carried(row)).take(MAX_COLUMNS.into()) {
         places.insert(internal_number(row), definitions.len() as u16);
         definitions.push(define(row, &all, settings));

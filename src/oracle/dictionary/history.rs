@@ -215,14 +215,16 @@ impl History {
     /// Adds a fresh snapshot of the same database, later than the first, and returns its SCN.
     pub fn add_snapshot(&self, mut file: impl Read) -> Result<Scn> {
         let snapshot = Snapshot::read(&mut file, self.charset_override)?;
-        let (new, scn) = (&snapshot.dictionary.settings.header, snapshot.facts.scn);
+        let new = &snapshot.dictionary.settings.header;
+        let scn = snapshot.facts.scn;
         let mut cache = self.cache.lock();
         let lineage = self.lineage();
         let resetlogs_id = lineage.get(lineage.number_at(scn)).resetlogs_id;
         let check = |held: &Header| check_same_database(&Facts { resetlogs_id, ..held.facts.clone() }, &new.facts);
         self.headers.lock().values().try_for_each(check)?;
 
-        let (previous, newer) = (self.header(scn), "Take a new snapshot and load that");
+        let previous = self.header(scn);
+        let newer = "Take a new snapshot and load that";
         // Two snapshots of one database with the same scope and SCN are the same.
         if previous == *new {
             return Ok(scn);
@@ -248,7 +250,8 @@ impl History {
 
     /// Stores a base and removes `obsolete` keys, in one atomic write.
     fn store_base(&self, cache: &mut Cache, base: Snapshot, obsolete: Vec<Vec<u8>>) -> Result<()> {
-        let (header, scn) = (base.dictionary.settings.header.clone(), base.facts.scn);
+        let header = base.dictionary.settings.header.clone();
+        let scn = base.facts.scn;
         let mut writes = vec![
             (key(HEADERS, scn), Some(stored::encode_header(&header)?)),
             (key(ROWS, scn), Some(stored::encode_rows(&base.dictionary.rows))),

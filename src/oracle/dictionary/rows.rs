@@ -125,7 +125,8 @@ impl Rows {
             .for_each(|row| row.pack(key.0, &mut new));
         edits.iter().flat_map(|(_, row)| row).for_each(|row| row.pack(key.0, &mut new));
 
-        let (old_links, new_links) = (links_of(key, &old), links_of(key, &new));
+        let old_links = links_of(key, &old);
+        let new_links = links_of(key, &new);
         for link in old_links.iter().filter(|link| new_links.binary_search(link).is_err()) {
             self.links.remove(link);
         }

@@ -82,7 +82,8 @@ pub fn encode_rows(rows: &Rows) -> Vec<u8> {
 
 pub fn decode_rows(stored: &[u8]) -> Result<Rows> {
     let content = unseal(stored)?;
-    let (mut rest, mut groups) = (&content[..], Vec::new());
+    let mut rest = &content[..];
+    let mut groups = Vec::new();
     while !rest.is_empty() {
         let (key, packed) = take_key(&mut rest).zip(take_bytes(&mut rest)).ok_or_else(damaged)?;
         groups.push((key, Arc::from(packed)));

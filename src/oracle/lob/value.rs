@@ -70,7 +70,8 @@ impl Content {
 
     /// The bytes in `range` of stretches that are sorted by offset; `None` unless they cover it.
     pub fn cut(id: LobId, stretches: &[(u64, Span)], range: std::ops::Range<u64>) -> Option<Self> {
-        let (mut at, mut spans) = (range.start, Vec::new());
+        let mut at = range.start;
+        let mut spans = Vec::new();
         for (offset, span) in stretches {
             let end = range.end.min(offset + u64::from(span.length));
             if (*offset..end).contains(&at) {

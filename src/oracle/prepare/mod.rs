@@ -63,7 +63,9 @@ impl Preparer {
         // Windows of several threads are sorted as one; a single thread's groups each on their own.
         let sorted_together = if batch.window.is_some() { batch.groups.len().max(1) } else { 1 };
         for groups in batch.groups.chunks(sorted_together) {
-            let (sound_events, sound_scn, sound_found) = (prepared.events.len(), prepared.high_scn, prepared.found);
+            let sound_events = prepared.events.len();
+            let sound_scn = prepared.high_scn;
+            let sound_found = prepared.found;
             if let Err(error) = self.add_groups(&batch, groups, prepared) {
                 prepared.events.truncate(sound_events);
                 prepared.high_scn = sound_scn;
@@ -78,7 +80,8 @@ impl Preparer {
     fn add_groups(&mut self, batch: &Batch, groups: &[Group], prepared: &mut Prepared) -> Result<()> {
         self.records.clear();
         for group in groups {
-            let (log, bytes) = (&group.log, batch.bytes(group));
+            let log = &group.log;
+            let bytes = batch.bytes(group);
             let added = self.records.add(bytes, (log.header.thread, group.block), &log.blocks, log.header.layout);
             added.map_err(|damage| log.damaged(damage))?;
             prepared.counters.log_bytes += bytes.len() as u64;

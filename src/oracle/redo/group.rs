@@ -63,7 +63,10 @@ pub enum Extent {
 
 /// Finds the end of the group that `data` starts with. Checks only the blocks whose lengths it follows.
 pub fn measure(data: &[u8], first_block: u32, blocks: &Blocks) -> Result<Extent, Damage> {
-    let (mut bytes, mut low_scn, mut parts, mut seen) = (0, Scn::MAX, 1, 0);
+    let mut bytes = 0;
+    let mut low_scn = Scn::MAX;
+    let mut parts = 1;
+    let mut seen = 0;
     while seen < parts {
         let number = first_block.wrapping_add((bytes / blocks.size) as u32);
         let Some(block) = data.get(bytes..bytes + blocks.size) else { return Ok(Extent::Needs(bytes + blocks.size)) };

@@ -156,7 +156,10 @@ fn file_header(start: &[u8]) -> Parsed<(Order, usize)> {
 
 /// A redo timestamp, which is the server's wall clock, in ISO 8601.
 pub fn wall_clock(time: u32) -> String {
-    let (days, seconds) = (time / 86_400, time % 86_400);
-    let (year, month, day) = (1988 + days / 372, days / 31 % 12 + 1, days % 31 + 1);
+    let days = time / 86_400;
+    let seconds = time % 86_400;
+    let year = 1988 + days / 372;
+    let month = days / 31 % 12 + 1;
+    let day = days % 31 + 1;
     format!("{year}-{month:02}-{day:02}T{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }

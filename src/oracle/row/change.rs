@@ -286,7 +286,8 @@ pub fn stored(table: &Table, column: u16) -> Option<&StoredColumn> {
 /// Whether the cells are whole values of rising columns.
 #[inline]
 fn is_plain(cells: &[Cell<'_>]) -> bool {
-    let (mut previous, mut is_plain) = (0, true);
+    let mut previous = 0;
+    let mut is_plain = true;
     for cell in cells {
         is_plain &= cell.column > previous && cell.split == 0;
         previous = cell.column;
@@ -361,7 +362,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..2000 {
             let mut pick = |value| (1..12).filter(|_| random.bool()).map(|n| Cell::new(n, value)).collect::<Vec<_>>();
-            let (mut own, more) = (pick(&b"own"[..]), pick(&b"more"[..]));
+            let mut own = pick(&b"own"[..]);
+            let more = pick(&b"more"[..]);
             let expected: std::collections::BTreeMap<_, _> =
                 more.iter().chain(&own).map(|c| (c.column, c.value)).collect();
             merge(&mut own, &more);
@@ -388,7 +390,8 @@ mod tests {
         change.join(&mut arena).unwrap();
         assert_eq!(change.new.cells[0].value, b"abcd");
 
-        let (mut change, mut arena) = (RowChange::default(), Vec::new());
+        let mut change = RowChange::default();
+        let mut arena = Vec::new();
         change.new.cells = vec![fragment("a", CONTINUES, 5, 8), fragment("b", both, 8, 7)];
         assert_eq!(change.join(&mut arena), Err(PARTLY_LOGGED));
     }

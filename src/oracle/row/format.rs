@@ -131,7 +131,8 @@ impl Format {
     ) -> Result<()> {
         let mut place = 0;
         while place < cells.len() {
-            let (start, next) = (out.len(), &cells[place..cells.len().min(place + SLOTS)]);
+            let start = out.len();
+            let next = &cells[place..cells.len().min(place + SLOTS)];
             out.resize(start + next.len() * SLOT_BYTES, 0);
             let (count, length) = self.write_short_cells(next, field, &mut out[start..]);
             out.truncate(start + length);

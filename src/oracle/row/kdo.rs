@@ -211,7 +211,8 @@ impl<'a> Kdo<'a> {
             let Link { own, next } = self.link()?;
             let link = change::link(own, next.unwrap_or_default());
             for cell in cells.iter_mut() {
-                let (is_first, is_last) = (cell.column == 0, Some(cell.column.saturating_add(1)) == columns.stored);
+                let is_first = cell.column == 0;
+                let is_last = Some(cell.column.saturating_add(1)) == columns.stored;
                 cell.split = flags & ((u8::from(is_first) * flag::CONTINUED) | (u8::from(is_last) * flag::CONTINUES));
                 cell.link = link;
             }
@@ -255,7 +256,9 @@ pub fn take_cells<'a>(
     cells: &mut Vec<Cell<'a>>,
 ) -> Parsed<()> {
     // A NULL usually has an empty field. Assuming so spares a branch that cannot be predicted.
-    let (mut rest, from, mut null_bytes) = (*fields, cells.len(), 0);
+    let mut rest = *fields;
+    let from = cells.len();
+    let mut null_bytes = 0;
     if let Some(values) = rest.take_many(columns.len()) {
         cells.extend(values.zip(columns.clone()).map(|(value, (column, is_null))| {
             null_bytes |= usize::from(is_null) * value.len();

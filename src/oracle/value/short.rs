@@ -61,7 +61,8 @@ fn copy(bytes: &[u8], room: &mut Room) -> Option<bool> {
 
 /// The two digits of each stored byte that is `bias` above a number from `low` to `high`. Other bytes have all bits set.
 const fn spellings(bias: u8, low: u8, high: u8) -> [u16; 256] {
-    let (mut table, mut value) = ([u16::MAX; 256], low);
+    let mut table = [u16::MAX; 256];
+    let mut value = low;
     while value <= high {
         table[(bias + value) as usize] = u16::from_ne_bytes([b'0' + value / 10, b'0' + value % 10]);
         value += 1;
@@ -85,8 +86,11 @@ fn number(stored: &[u8], room: &mut Room) -> Option<usize> {
     }
     room[2..34].fill(b'0');
     // A leading zero lands on the length, which is written last.
-    let (start, whole) = (usize::from(*lead > 10), usize::from(first - 192));
-    let (mut at, point, mut bits) = (start, start + 2 * whole, 0);
+    let start = usize::from(*lead > 10);
+    let whole = usize::from(first - 192);
+    let mut at = start;
+    let point = start + 2 * whole;
+    let mut bits = 0;
     for byte in digits {
         let spelling = DIGITS[usize::from(*byte)];
         bits |= spelling;
@@ -125,7 +129,8 @@ fn time(stored: &[u8], room: &mut Room) -> Option<usize> {
         [] | [0, 0, 0, 0] => return Some(21),
         _ => Some(u32::from_be_bytes(fraction.try_into().ok()?)).filter(|value| *value < 1_000_000_000)?,
     };
-    let (high, low) = (nanoseconds / 10_000 % 10_000, nanoseconds % 10_000);
+    let high = nanoseconds / 10_000 % 10_000;
+    let low = nanoseconds % 10_000;
     let two = |value: u32, place: u32| u64::from(u16::from_le_bytes(pair(value as u8))) << (16 * place);
     let last_eight = two(high / 100, 0) | two(high % 100, 1) | two(low / 100, 2) | two(low % 100, 3);
     room[22] = b'0' + (nanoseconds / 100_000_000) as u8;
@@ -138,7 +143,8 @@ fn time(stored: &[u8], room: &mut Room) -> Option<usize> {
 fn the_short_way_writes_what_the_general_one_does() {
     use super::{Charset, ValueType};
 
-    let (mut random, mut taken) = (fastrand::Rng::with_seed(5), [0; 4]);
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut taken = [0; 4];
     let types =
         [ValueType::Number, ValueType::Timestamp, ValueType::Text(Charset::from_name("AL32UTF8")), ValueType::Raw];
     for _ in 0..200_000 {
@@ -147,7 +153,8 @@ fn the_short_way_writes_what_the_general_one_does() {
             0 => [random.u8(190..212)].into_iter().chain((0..random.usize(..21)).map(|_| random.u8(0..=102))).collect(),
             1 => {
                 let fraction = {
-                    let (value, unit) = (random.u32(..1_100_000_000), 10_u32.pow(random.u32(..10)));
+                    let value = random.u32(..1_100_000_000);
+                    let unit = 10_u32.pow(random.u32(..10));
                     value / unit * unit
                 };
                 let fields = [99..202, 99..202, 0..14, 0..33, 0..26, 0..62, 0..62].map(|range| random.u8(range));
@@ -160,7 +167,8 @@ fn the_short_way_writes_what_the_general_one_does() {
                 text.bytes().take(random.usize(1..40)).collect()
             }
         };
-        let (mut room, mut general) = ([random.u8(..); ROOM], Vec::new());
+        let mut room = [random.u8(..); ROOM];
+        let mut general = Vec::new();
         if let Some(length) = types[kind].short().write(&stored, &mut room) {
             types[kind].write(&stored, &mut general).unwrap();
             assert_eq!(room[..length], general, "{stored:?}");

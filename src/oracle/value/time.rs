@@ -144,7 +144,8 @@ pub fn write_zoned(stored: &[u8], type_name: &str, out: &mut Vec<u8>) -> Option<
         return Some(());
     };
     let (offset, region) = if high & 0x80 == 0 {
-        let (hours, minutes) = (i32::from(high) - 20, i32::from(low) - 60);
+        let hours = i32::from(high) - 20;
+        let minutes = i32::from(low) - 60;
         if hours.abs() > 15 || minutes.abs() > 59 {
             return None;
         }

@@ -77,7 +77,8 @@ impl DatabaseZone {
         let offset = || {
             let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
             let (hours, minutes) = unsigned.split_once(':')?;
-            let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+            let hours = hours.parse::<u8>().ok()?;
+            let minutes = minutes.parse::<u8>().ok()?;
             let sign = if text.starts_with('-') { -1 } else { 1 };
             (hours < 16 && minutes < 60).then(|| Self::Offset(sign * (i32::from(hours) * 60 + i32::from(minutes))))
         };

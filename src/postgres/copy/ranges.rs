@@ -83,7 +83,8 @@ impl Pages {
         let pages_below = |bound: u64| partitions.iter().map(|pages| bound.min(*pages)).sum::<u64>();
         let bound = |index: u32| {
             let wanted = pages_below(u64::MAX) * u64::from(index) / u64::from(count);
-            let (mut low, mut high) = (0, partitions.iter().copied().max().unwrap_or(0));
+            let mut low = 0;
+            let mut high = partitions.iter().copied().max().unwrap_or(0);
             while low < high {
                 let middle = low.midpoint(high);
                 if pages_below(middle) < wanted { low = middle + 1 } else { high = middle }
@@ -108,7 +109,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let partitions: Vec<_> = (0..random.usize(..5)).map(|_| random.u64(..1000) >> random.u8(..12)).collect();
-            let (count, mut next) = (random.u32(1..20), Some(0));
+            let count = random.u32(1..20);
+            let mut next = Some(0);
             for index in 0..count {
                 let Pages { start, end, .. } = Pages::cut(&partitions, CopyRange { index, count });
                 assert_eq!(Some(start), next);

@@ -32,7 +32,8 @@ pub struct Table<'a> {
 impl Table<'_> {
     pub fn copy(&self, connection: &mut Connection, pages: &Pages, runs: &mut CopyRuns<'_>) -> Result<()> {
         let (root, Snapshot { scn, dictionary, charset, rules, .. }) = (self.root, self.snapshot);
-        let (scn, definition) = (*scn, dictionary.definition(root));
+        let scn = *scn;
+        let definition = dictionary.definition(root);
         let plan = rules.plan(&definition);
         runs.push(&lcr::body(scn, Kind::Table(plan.definition(&definition))))?;
         for leaf in dictionary.leaves(root.id).filter(|leaf| leaf.unlogged && pages.is_first) {
@@ -60,7 +61,8 @@ impl Table<'_> {
             if connection.server_encoding == "SQL_ASCII" { "SQL_ASCII" } else { "UTF8" },
         );
         let mut formatter = Formatter::new(Arc::clone(charset));
-        let (mut counters, mut bodies) = (Counters::default(), Vec::new());
+        let mut counters = Counters::default();
+        let mut bodies = Vec::new();
         connection.each_row(&sql, &mut |bytes| {
             let row = Row { scn, form, bytes, layout: &layout, verdict, session: &session };
             formatter.format(&row, &mut counters, &mut bodies, &mut |_, _, body| runs.push(body).map(|()| body.clear()))

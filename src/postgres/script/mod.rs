@@ -75,7 +75,9 @@ fn split(text: &str) -> Vec<Range<usize>> {
     let mut statements = Vec::new();
     let mut current: Option<Range<usize>> = None;
     // Semicolons also occur in a rule's parentheses, and in a function between BEGIN ATOMIC and END.
-    let (mut parentheses, mut blocks, mut after_begin) = (0_u32, 0_u32, false);
+    let mut parentheses = 0_u32;
+    let mut blocks = 0_u32;
+    let mut after_begin = false;
     for token in tokens(text) {
         let is = |word| token.is(word);
         if is(";") && parentheses == 0 && blocks == 0 {
@@ -97,7 +99,8 @@ pub fn has_tag(statement: &str, tag: &str) -> bool {
         let opens_query = |first: Token<'_>| first.is_any(&["select", "with", "("]);
         return tokens(statement).next().is_some_and(opens_query) && tokens(statement).any(|t| t.is("into"));
     }
-    let (mut opening, mut wanted) = (tokens(statement).take(6), tag.split(' '));
+    let mut opening = tokens(statement).take(6);
+    let mut wanted = tag.split(' ');
     opening.next().zip(wanted.next()).is_some_and(|(first, verb)| first.is(verb))
         && wanted.next().is_none_or(|noun| opening.any(|token| token.is(noun)))
 }
@@ -108,7 +111,8 @@ pub fn granted_tables(statement: &str) -> Vec<(Option<String>, String)> {
     let list: Vec<_> = list.take_while(|token| !token.is_any(&["to", "from"])).collect();
     let table = |tokens: &[Token<'_>]| {
         let mut parts = tokens.iter().copied().filter(|token| !token.is("table")).filter_map(name).rev();
-        let (name, owner) = (parts.next()?, parts.next());
+        let name = parts.next()?;
+        let owner = parts.next();
         // ALL TABLES IN SCHEMA names no table.
         Some(if tokens.first()?.is("all") { (Some(name), String::new()) } else { (owner, name) })
     };

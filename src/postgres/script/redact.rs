@@ -8,7 +8,10 @@ const REDACTED: &str = "********";
 pub fn redact(statement: &str, every_literal: bool, depth: usize) -> String {
     const SECRET_OPTIONS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "credential", "auth"];
     let mut redacted = String::new();
-    let (mut copied, mut word, mut in_options, mut is_mapping) = (0, String::new(), false, false);
+    let mut copied = 0;
+    let mut word = String::new();
+    let mut in_options = false;
+    let mut is_mapping = false;
     for token in tokens(statement) {
         if !matches!(token.kind, Kind::Literal | Kind::DollarQuoted) {
             let next = name(token).unwrap_or_default().to_ascii_lowercase();
@@ -61,7 +64,8 @@ fn redact_connection_strings(text: &str) -> String {
     let lower = text.to_ascii_lowercase();
     let is_connection = ["host=", "hostaddr=", "dbname=", "user=", "://"].iter().any(|sign| lower.contains(sign));
     let keyed = lower.match_indices("password=").filter(|_| is_connection).map(|(at, key)| {
-        let (start, value) = (at + key.len(), &text[at + key.len()..]);
+        let start = at + key.len();
+        let value = &text[at + key.len()..];
         match value.strip_prefix("''").and_then(|quoted| quoted.find("''")) {
             Some(length) => start + 2..start + 2 + length,
             None => start..start + value.find([' ', '\'', '\n', '&']).unwrap_or(value.len()),
@@ -69,12 +73,14 @@ fn redact_connection_strings(text: &str) -> String {
     });
     let in_urls = text.match_indices("://").filter_map(|(at, mark)| {
         let authority = text[at + mark.len()..].split(['/', ' ', '\'', '\n']).next()?;
-        let (colon, end) = (authority.find(':')?, authority.rfind('@')?);
+        let colon = authority.find(':')?;
+        let end = authority.rfind('@')?;
         Some(at + mark.len() + colon + 1..at + mark.len() + end)
     });
     let mut secrets: Vec<_> = keyed.chain(in_urls).filter(|secret| !secret.is_empty()).collect();
     secrets.sort_by_key(|secret| secret.start);
-    let (mut redacted, mut copied) = (String::new(), 0);
+    let mut redacted = String::new();
+    let mut copied = 0;
     for secret in secrets {
         redacted.extend([&text[copied..secret.start.max(copied)], REDACTED]);
         copied = copied.max(secret.end);

@@ -195,7 +195,8 @@ impl<'a> Copier<'a> {
         destination: &mut impl Destination,
         names: &[StreamName],
     ) -> Result<Vec<StreamName>> {
-        let (mut groups, mut changed) = (vec![names], Vec::new());
+        let mut groups = vec![names];
+        let mut changed = Vec::new();
         while let Some(group) = groups.pop() {
             match (self.begin(group, true).await, group) {
                 (Ok(Begun::Plan(open)), _) => changed.extend(self.load_planned(destination, open).await?),

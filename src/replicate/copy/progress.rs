@@ -145,7 +145,8 @@ impl CopyCounts {
 impl std::fmt::Display for CopyCounts {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { tables, tables_done, .. } = self;
-        let (rows, estimate) = (HumanCount(self.rows_done), HumanCount(self.rows_estimate));
+        let rows = HumanCount(self.rows_done);
+        let estimate = HumanCount(self.rows_estimate);
         if *tables == 0 {
             return write!(formatter, "{tables_done} tables, {rows} rows");
         }
@@ -162,7 +163,8 @@ mod tests {
     fn a_wrong_estimate_gives_way_to_the_count() {
         let progress = CopyProgress::default();
         let meter = progress.start(3, 1200);
-        let (low, high) = (meter.tally(100), meter.tally(1000));
+        let low = meter.tally(100);
+        let high = meter.tally(1000);
         low.add(150);
         high.add(150);
         assert_eq!(progress.read().unwrap().rows_estimate, 1250);

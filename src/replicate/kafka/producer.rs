@@ -151,7 +151,8 @@ impl<'a> Producer<'a> {
         let headers = headers.fold(None, |all: Option<OwnedHeaders>, (key, value)| {
             Some(all.unwrap_or_default().insert(Header { key, value: Some(value) }))
         });
-        let (key, payload) = (message.key.as_deref(), message.value.as_deref());
+        let key = message.key.as_deref();
+        let payload = message.value.as_deref();
         let mut record = BaseRecord { partition: Some(partition), key, payload, headers, ..BaseRecord::to(topic) };
         loop {
             self.check()?;

@@ -67,7 +67,8 @@ impl Properties {
 
     fn add(&mut self, line: &str) -> Result<()> {
         let (name, value) = line.split_once('=').ok_or_else(|| Error::invalid("write it as NAME=VALUE"))?;
-        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+        let name = name.trim().to_ascii_lowercase();
+        let value = value.trim();
         // librdkafka also takes a topic's property with this in front.
         let bare = name.strip_prefix("topic.").filter(|bare| !bare.starts_with("metadata.") && *bare != "blacklist");
         let name = bare.unwrap_or(&name);

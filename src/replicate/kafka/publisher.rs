@@ -150,7 +150,8 @@ impl<'a> Publisher<'a> {
         let name = (row.object_owner.clone(), row.object_name.clone());
         // The change to blame is the one that a piece belongs to.
         let owner = if let Pieces::Gathered(gathering) = &self.pieces { &gathering.lcr } else { &lcr };
-        let (position, transaction_id) = (owner.position.clone(), owner.transaction_id.clone());
+        let position = owner.position.clone();
+        let transaction_id = owner.transaction_id.clone();
         let place = Lcr { position, transaction_id, initial_copy: lcr.initial_copy, ..Default::default() };
         let sent =
             if is_chunk(&row) { self.piece(&name, lcr, row).await } else { self.begin_row(&name, lcr, row).await };
@@ -275,7 +276,8 @@ impl<'a> Publisher<'a> {
     /// The table's topic, and how many of its partitions are used. With more, a key's changes would lose their order.
     async fn topic(&mut self, name: &StreamName) -> Result<(String, i32)> {
         let topic = self.topics.table(name).await?;
-        let (present, stored) = (self.topics.partitions(&topic), self.state.partitions(&topic));
+        let present = self.topics.partitions(&topic);
+        let stored = self.state.partitions(&topic);
         if !self.compared.contains(&topic) {
             match stored {
                 Some(used) if used > present || !self.topics.is_written(&topic).await? => {
@@ -457,7 +459,8 @@ impl<'a> Publisher<'a> {
         let value = match self.options.format {
             Format::Lcr => lcr.encode_to_vec(),
             Format::Debezium | Format::Debezium3 => {
-                let (run, mut line) = (SubscribeResponse { lcrs: vec![lcr.clone()], heartbeat: None }, Vec::new());
+                let run = SubscribeResponse { lcrs: vec![lcr.clone()], heartbeat: None };
+                let mut line = Vec::new();
                 json::write_lines(&run.encode_to_vec(), &mut line)?;
                 line.trim_ascii_end().to_vec()
             }

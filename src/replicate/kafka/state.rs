@@ -245,7 +245,8 @@ impl<'a> Reader<'a> {
     fn new(options: &'a Options, is_kept: bool) -> Result<Self> {
         let consumer = options.properties.consumer(&options.prefix.client_name()).create_with_context(Quiet);
         let consumer = consumer.map_err(|error| refused("set up Kafka's client", &error))?;
-        let (topic, state) = (options.prefix.state(), State::default());
+        let topic = options.prefix.state();
+        let state = State::default();
         Ok(Self { options, topic, consumer, next: Offset::Beginning, state, head: None, is_kept })
     }
 
@@ -368,7 +369,9 @@ mod tests {
     fn state_of_version_1_is_still_read() {
         let progress = r#"{"version":1,"others":4,"capture":"c","subscriber":"s","format":"lcr","capture_id":"i",
             "epoch":2,"position":"p","awaits":"first","copies":true}"#;
-        let (mut state, mut head, name) = (State::default(), None, ("A".to_owned(), "T".to_owned()));
+        let mut state = State::default();
+        let mut head = None;
+        let name = ("A".to_owned(), "T".to_owned());
         for (key, value) in [
             (r#"{"table":["A","T"]}"#, r#"{"definition":"EgFU","awaits":"replace"}"#),
             (r#"{"copied":["",""]}"#, "5"),

@@ -261,7 +261,8 @@ impl<'a> Topics<'a> {
 
     /// A topic of the prefix, other than the state's, that has ever been written to.
     pub async fn any_written(&self) -> Result<Option<&str>> {
-        let (prefix, events) = (&self.options.prefix, self.options.prefix.events());
+        let prefix = &self.options.prefix;
+        let events = self.options.prefix.events();
         for topic in self.existing.keys().filter(|topic| **topic == events || prefix.has_table(topic)) {
             if self.is_written(topic).await? {
                 return Ok(Some(topic));
@@ -315,8 +316,10 @@ mod tests {
 
     #[test]
     fn odd_names_give_legal_and_distinct_topics() {
-        let (prefix, long) = (Prefix::parse("p").unwrap(), "表".repeat(40));
-        let (long_1, long_2) = (format!("{long}1"), format!("{long}2"));
+        let prefix = Prefix::parse("p").unwrap();
+        let long = "表".repeat(40);
+        let long_1 = format!("{long}1");
+        let long_2 = format!("{long}2");
         let names = ["a.b", "a_b", "a-b", "a-2Eb", "a b", "a$b", "A$B", &long_1, &long_2];
         let topics: HashSet<_> = names.iter().map(|name| prefix.table(&("s".into(), (*name).into()))).collect();
         assert_eq!(topics.len(), names.len());

@@ -201,7 +201,8 @@ impl Database {
     pub async fn send_copy(&mut self, sql: &str, data: Vec<u8>, row_count: usize) -> Result<()> {
         self.make_ready(sql).await?;
         let statement = self.prepare(sql).await?;
-        let (client, bytes) = (self.client.clone(), data.len());
+        let client = self.client.clone();
+        let bytes = data.len();
         let mut copy = Box::pin(async move {
             let mut sink = Box::pin(client.copy_in::<_, Bytes>(&statement).await?);
             sink.send(data.into()).await?;

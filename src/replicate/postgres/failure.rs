@@ -53,7 +53,8 @@ fn describe(error: &tokio_postgres::Error, key: &[String]) -> Error {
             false => stop(Reason::DestinationRefused, cause),
         };
     };
-    let (code, mut message) = (refusal.code().code(), refusal.message().to_owned());
+    let code = refusal.code().code();
+    let mut message = refusal.message().to_owned();
     // Complaints about data quote the value.
     if let (true, Some(first), Some(last)) = (code.starts_with("22"), message.find('"'), message.rfind('"')) {
         message.replace_range(first..=last, "\"…\"");

@@ -141,7 +141,8 @@ pub async fn extend(
     (old, new): (&TableDefinition, &TableDefinition),
     substitutes: Substitutes,
 ) -> Result<()> {
-    let (pairs, target) = (pair_columns(old, new), Target::require(database, new).await?);
+    let pairs = pair_columns(old, new);
+    let target = Target::require(database, new).await?;
     for column in new.columns.iter().filter(|column| is_captured(column) && target.find(&column.name).is_none()) {
         let is_old = pairs.iter().any(|(_, later)| later.is_some_and(|later| later.name == column.name));
         if is_old || old.columns.is_empty() || was_uncaptured(old, column) {
@@ -263,7 +264,8 @@ async fn add_column(
     };
     let default = column.added_default.as_ref().and_then(|default| default.value.as_ref());
     let default = default.map_or(Ok(Parameter::Null), |value| Parameter::new(value, storage, substitutes))?;
-    let (literal, not_null) = (default.literal(), not_null(column));
+    let literal = default.literal();
+    let not_null = not_null(column);
     database.define(&format!("{alter} ADD {name} {type_name} DEFAULT {literal}{not_null}")).await?;
     // It was only for the rows that are already there.
     database.define(&format!("{alter} ALTER {name} DROP DEFAULT")).await
@@ -272,7 +274,8 @@ async fn add_column(
 async fn choose_type(database: &mut Database, table: &TableDefinition, column: &ColumnDefinition) -> Result<String> {
     const EXISTS: &str = "SELECT to_regtype($1) IS NOT NULL";
     const PGVECTOR: &str = "SELECT extnamespace::regnamespace || '.vector' FROM pg_extension WHERE extname = 'vector'";
-    let (preferred, name) = (types::preferred(table.dialect(), column), TableName::of(table));
+    let preferred = types::preferred(table.dialect(), column);
+    let name = TableName::of(table);
     if types::loses_digits(column) {
         let digits = types::MOST_FRACTIONAL_DIGITS;
         tracing::warn!("column {:?} of {name} is cut to {digits} fractional digits; as text it keeps all", column.name);

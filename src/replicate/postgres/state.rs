@@ -138,7 +138,8 @@ impl State {
             state.is_stored = true;
         }
         for row in select("definition, phase, copy_scn, object_owner, object_name", "tables").await? {
-            let (definition, phase) = (TableDefinition::decode(get::<&[u8]>(&row, 0)?), get::<&str>(&row, 1)?);
+            let definition = TableDefinition::decode(get::<&[u8]>(&row, 0)?);
+            let phase = get::<&str>(&row, 1)?;
             if phase == DEPARTED {
                 state.departed.insert((get(&row, 3)?, get(&row, 4)?));
                 continue;

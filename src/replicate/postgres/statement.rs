@@ -180,14 +180,17 @@ impl Change {
     }
 
     fn insert(&self, cells: &[Cell<'_>], sql: &mut Sql) -> Result<String> {
-        let (mut names, mut values) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut values = Vec::new();
         for &cell in cells {
             if !self.column(cell).generated {
                 names.push(self.column(cell).quoted.as_str());
                 values.push(self.operand(cell, sql)?);
             }
         }
-        let (table, names, values) = (self.target.name.sql(), names.join(", "), values.join(", "));
+        let table = self.target.name.sql();
+        let names = names.join(", ");
+        let values = values.join(", ");
         Ok(match names.is_empty() {
             true => format!("INSERT INTO {table} DEFAULT VALUES"),
             false => format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE VALUES ({values})"),
@@ -273,7 +276,8 @@ impl Change {
         let changed = match self.row.command_type() {
             CommandType::LobTrim => format!("substr({name}, 1, {})", number(*lob_operation_size)),
             CommandType::LobErase => {
-                let (from, size) = (number(*lob_offset), number((*lob_operation_size).min(i32::MAX as u64)));
+                let from = number(*lob_offset);
+                let size = number((*lob_operation_size).min(i32::MAX as u64));
                 let blanks = filler(&format!("least({size}, length({name}) - {from} + 1)"));
                 format!("overlay({name} PLACING {blanks} FROM {from})")
             }
@@ -301,7 +305,8 @@ impl Change {
                 terms.push(self.column(*cell).is_identical("", &self.operand(*cell, sql)?));
             }
         }
-        let (table, matches) = (&self.target.only, terms.join(" AND "));
+        let table = &self.target.only;
+        let matches = terms.join(" AND ");
         // Under a deferrable key, rows can share one while a statement's changes are applied one by one.
         if key.is_some() && !self.target.indexes.iter().any(|index| index.deferrable) {
             return Ok(matches);

@@ -346,7 +346,8 @@ impl TargetColumn {
     /// Equal is not identical: 1.0 equals 1.00, and a collation can take 'a' for 'A'. The condition is the same text for
     /// NULL, so that one prepared statement serves every row.
     pub fn is_identical(&self, table: &str, value: &str) -> String {
-        let (column, stored) = (format!("{table}{}", self.quoted), self.as_stored(value));
+        let column = format!("{table}{}", self.quoted);
+        let stored = self.as_stored(value);
         if !self.exactly_equal {
             return format!("format('%L', {column}) = format('%L', {stored}) COLLATE \"C\"");
         }

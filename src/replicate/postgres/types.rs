@@ -81,7 +81,8 @@ mod tests {
             ("NUMBER", None, Some(0), "numeric"),
             ("FLOAT", Some(4), None, "numeric"),
         ] {
-            let (type_name, kind) = (type_name.to_owned(), ValueKind::Number.into());
+            let type_name = type_name.to_owned();
+            let kind = ValueKind::Number.into();
             let column = ColumnDefinition { type_name, kind, precision, scale, ..Default::default() };
             assert_eq!(preferred(Dialect::Oracle, &column), expected);
         }

@@ -46,7 +46,8 @@ impl Token<'_> {
 
 /// The last token is `End`.
 pub fn tokens(mut rest: &str) -> Result<Vec<Token<'_>>> {
-    let (mut tokens, mut at) = (Vec::new(), 1);
+    let mut tokens = Vec::new();
+    let mut at = 1;
     while !rest.is_empty() {
         let (kind, after) = next(rest, at)?;
         let text = &rest[..rest.len() - after.len()];

@@ -171,7 +171,8 @@ impl Logs {
     }
 
     fn archive(&mut self, next: Moment) -> io::Result<()> {
-        let (header, header_offset) = (self.log_header(Some(next)), self.offset(1));
+        let header = self.log_header(Some(next));
+        let header_offset = self.offset(1);
         self.open()?.write_all_at(&header, header_offset)?;
         if let Some(online) = self.online.get(self.group() as usize) {
             let mut used = File::open(online)?.take(self.offset(self.next_block));
@@ -206,7 +207,9 @@ impl Logs {
                 put.wide_scn(at, scn)
             };
         };
-        let (thread, sequence, first) = (self.thread, self.sequence, self.first);
+        let thread = self.thread;
+        let sequence = self.sequence;
+        let first = self.first;
         let next_scn = next.map_or(u64::MAX, |next| next.scn);
         let text = format!("T {thread:04}, S {sequence:010}, SCN {:#018x}-{next_scn:#018x}", first.scn);
         put.u16(12, 0x8000).u32(20, self.layout.release.version()).u32(24, DBID).bytes(28, DATABASE_NAME.as_bytes());

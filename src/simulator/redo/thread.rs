@@ -55,7 +55,8 @@ pub struct Thread {
 
 impl Thread {
     pub fn new(out: &Path, settings: &Settings, number: u16, online: bool, scn: u64, time: Timestamp) -> Result<Self> {
-        let (layout, size) = (settings.layout, settings.options.log_size.as_u64());
+        let layout = settings.layout;
+        let size = settings.options.log_size.as_u64();
         Ok(Self {
             layout,
             reordered: settings.has(Shape::Reordered),

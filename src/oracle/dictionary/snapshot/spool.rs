@@ -218,7 +218,8 @@ impl Spool {
             return Err("is cut short: its END record is missing".into());
         }
         for sys in Sys::ALL {
-            let (read, name) = (self.rows_read[sys as usize], sys.layout().name);
+            let read = self.rows_read[sys as usize];
+            let name = sys.layout().name;
             match self.rows_counted[sys as usize] {
                 Some(counted) if counted == read => {}
                 Some(counted) => return Err(format!("has {read} rows of {name}, where the database had {counted}")),

@@ -119,7 +119,8 @@ impl<'a> Envelope<'a> {
             .iter()
             .map(|place| &self.fields[*place])
             .all(|old| new.fields.iter().any(|field| field.id == old.id && field.name == old.name));
-        let (identity, new_identity) = (columns(self, &self.identity), columns(new, &new.identity));
+        let identity = columns(self, &self.identity);
+        let new_identity = columns(new, &new.identity);
         let keeps_identity = identity.iter().all(|(id, _)| new_identity.iter().any(|(kept, _)| kept == id));
         if !keeps_key_names || !keeps_identity {
             Redefinition::LosesTrack
@@ -137,7 +138,8 @@ impl<'a> Envelope<'a> {
 
     /// `row` has no chunked value.
     pub fn change(&self, lcr: &Lcr, row: &RowLcr, order: &mut Order) -> Result<Vec<Step>> {
-        let (old, mut new) = (self.image(&row.old_values)?, self.image(&row.new_values)?);
+        let old = self.image(&row.old_values)?;
+        let mut new = self.image(&row.new_values)?;
         let mut message =
             |key, op, before: Option<&Image<'_>>, after: Option<(&Image<'_>, Absent)>| -> Result<Message> {
                 let before = before.filter(|image| op == "d" || self.shows_before_update(image));
@@ -161,7 +163,8 @@ impl<'a> Envelope<'a> {
         let unchanged = if self.options.omit_unlogged { Absent::Omitted } else { Absent::Unchanged };
         Ok(match row.command_type() {
             CommandType::Insert => {
-                let (key, op) = (self.key(&new)?, if lcr.initial_copy { "r" } else { "c" });
+                let key = self.key(&new)?;
+                let op = if lcr.initial_copy { "r" } else { "c" };
                 vec![arrive(message(key, op, None, Some((&new, Absent::Needed)))?, &new)?]
             }
             CommandType::Delete => vec![leave(message(self.key(&old)?, "d", Some(&old), None)?)?],
@@ -169,7 +172,8 @@ impl<'a> Envelope<'a> {
                 // An old value that the log lacks is only absent, where a new one is lost.
                 let kept = |old: &Option<&Value>| !matches!(old, Some(Value::Unavailable(_)));
                 new.iter_mut().zip(&old).filter(|(_, old)| kept(old)).for_each(|(new, old)| *new = new.or(*old));
-                let (old_key, new_key) = (self.key(&old)?, self.key(&new)?);
+                let old_key = self.key(&old)?;
+                let new_key = self.key(&new)?;
                 if old_key == new_key {
                     return Ok(vec![stay(message(new_key, "u", Some(&old), Some((&new, unchanged)))?, &old, &new)?]);
                 }

@@ -88,7 +88,8 @@ impl Overlaps {
 
     /// False for a row that leaves a key which another has taken.
     fn follow(&mut self, key: &[u8], row: &str, movement: &Move) -> Result<bool> {
-        let (key, row) = (Digest::of(&[key]), Digest::of(&[row.as_bytes()]).short() & !SHARED);
+        let key = Digest::of(&[key]);
+        let row = Digest::of(&[row.as_bytes()]).short() & !SHARED;
         let shown = self.shown.get(key).map_err(no_room)?;
         let is_other = shown != 0 && shown & !SHARED != row;
         let next = match movement {

@@ -71,7 +71,8 @@ impl Waiting {
         let below = self.ledger.set(stack(holder), visit)?;
         self.ledger.set(of_visit(visit), below)?;
 
-        let (value, old_key) = (message.value.clone(), message.header.as_ref().map(|(_, key)| key.clone()));
+        let value = message.value.clone();
+        let old_key = message.header.as_ref().map(|(_, key)| key.clone());
         let record = Record { visit, position: position.to_owned(), key: key.to_vec(), value, old_key }.encode_to_vec();
         self.file.write_all(&record.len().to_le_bytes())?;
         self.file.write_all(&record)?;

@@ -78,7 +78,9 @@ impl Loading {
             let list: Vec<_> =
                 places.iter().flatten().map(|place| self.target.columns[*place].quoted.as_str()).collect();
             if is_chunk(&row) || chunked_values(&row) > 0 || list.is_empty() {
-                let (position, transaction_id, target) = (String::new(), String::new(), self.target.clone());
+                let position = String::new();
+                let transaction_id = String::new();
+                let target = self.target.clone();
                 let change =
                     Change { position, transaction_id, row, target, substitutes: options.substitutes, can_copy: true };
                 return rows.write(database, change).await;

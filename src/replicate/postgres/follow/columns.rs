@@ -51,7 +51,8 @@ impl Applier<'_> {
                 earlier.type_name.clone_from(&later.type_name);
             }
         }
-        let (table, substitutes) = (TableName::of(new), self.options.substitutes);
+        let table = TableName::of(new);
+        let substitutes = self.options.substitutes;
         let change = async |database: &mut Database| {
             schema::alter(database, (&unconverted, new), substitutes).await?;
             for column in &retyped {
@@ -76,7 +77,8 @@ impl Applier<'_> {
         let later =
             old.columns.iter().filter(|earlier| !earlier.not_null).filter_map(|earlier| successor(earlier, new));
         for column in later.filter(|column| column.not_null) {
-            let (table, name) = (TableName::of(new).sql(), quote(&column.name));
+            let table = TableName::of(new).sql();
+            let name = quote(&column.name);
             let statement = format!("ALTER TABLE {table} ALTER {name} SET NOT NULL");
             if let Err(error) = savepoint::run(&mut self.database, std::slice::from_ref(&statement)).await? {
                 self.journal().list(&mut self.database, &statement, error.cause()).await?;

@@ -79,7 +79,8 @@ impl Journal<'_> {
         let objects =
             TableSchema { definition: None, objects: record.objects.values().cloned().collect() }.encode_to_vec();
         let Options { capture, subscriber, .. } = self.0;
-        let (object_id, scn) = (object_id.cast_signed(), record.scn.cast_signed());
+        let object_id = object_id.cast_signed();
+        let scn = record.scn.cast_signed();
         database
             .execute(SQL, &[capture, subscriber, &object_id, &record.is_settled, &scn, &objects, &referenced])
             .await?;

@@ -159,7 +159,8 @@ impl Applier<'_> {
         if !self.follows_schema() {
             return schema::alter(&mut self.database, (old, new), substitutes).await;
         }
-        let (journal, table) = (self.journal(), TableName::of(new));
+        let journal = self.journal();
+        let table = TableName::of(new);
         let description = self.copy_description(new).await?;
         let has_misfits = self.options.copy_descriptions.misfit_count.get() > 0;
         let record = journal.read(&mut self.database, new.object_id).await?.unwrap_or_default();

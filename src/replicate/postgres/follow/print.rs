@@ -81,7 +81,8 @@ fn from_objects(definition: &TableDefinition, objects: &[SchemaObject]) -> Vec<S
     let usable = |kind| -> HashMap<u64, &str> {
         of_kind(kind).filter(|it| own_refusal(it).is_none()).map(|it| (it.id, it.definition.as_str())).collect()
     };
-    let (expressions, partition_keys) = (usable(Kind::Generated), usable(Kind::PartitionKey));
+    let expressions = usable(Kind::Generated);
+    let partition_keys = usable(Kind::PartitionKey);
     let partitioning = |id| partition_keys.get(&id).map(|key| format!(" PARTITION BY {key}")).unwrap_or_default();
     let is_there = |column: &&SchemaObject| {
         expressions.contains_key(&column.id) || definition.columns.iter().any(|sent| sent.name == column.name)

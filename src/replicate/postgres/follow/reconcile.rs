@@ -281,7 +281,8 @@ impl<'a> Reconciler<'a> {
             return Ok(false);
         }
         if matches!(from.kind(), Kind::Type | Kind::Domain | Kind::Partition) {
-            let (old, new) = (Some(sql::as_parent(from)), Some(sql::as_parent(to)));
+            let old = Some(sql::as_parent(from));
+            let new = Some(sql::as_parent(to));
             let children = self.record.objects.values_mut().filter(|child| child.parent == old);
             children.for_each(|child| child.parent.clone_from(&new));
         }

@@ -170,7 +170,8 @@ impl Applier<'_> {
 
     /// True if it has foreign keys to add.
     async fn tighten_table(&mut self, table: &Known, description: &Description, is_final: bool) -> Result<bool> {
-        let (journal, object_id) = (self.journal(), description.definition.object_id);
+        let journal = self.journal();
+        let object_id = description.definition.object_id;
         if description.is_gone() {
             return journal.set_settled(&mut self.database, object_id, true).await.map(|()| false);
         }
@@ -275,7 +276,8 @@ impl Applier<'_> {
             return Ok(());
         }
         let record = self.journal().read(&mut self.database, SHARED).await?.unwrap_or_default();
-        let (before, is_settled) = (record.objects.clone(), record.is_settled);
+        let before = record.objects.clone();
+        let is_settled = record.is_settled;
         let mut reconciler = self.reconciler(TableName::default(), description, record).await?;
         reconciler.relax_shared().await?;
         if (reconciler.has_changed || reconciler.record.objects != before) && reconciler.finish(is_settled).await? {

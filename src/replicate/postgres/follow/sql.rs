@@ -57,7 +57,9 @@ pub fn parent(table: &TableName, object: &SchemaObject) -> String {
 /// `tail` is what other objects add to this one's statement: an enum's labels, a partition's own key, or a generated
 /// column's type.
 pub fn create(table: &TableName, object: &SchemaObject, tail: &str) -> String {
-    let (parent, name, definition) = (parent(table, object), quote(&object.name), &object.definition);
+    let parent = parent(table, object);
+    let name = quote(&object.name);
+    let definition = &object.definition;
     let qualified = qualified(object);
     match object.kind() {
         Kind::Extension => format!("CREATE EXTENSION IF NOT EXISTS {name} SCHEMA {}", quote(&object.schema)),
@@ -103,7 +105,8 @@ pub fn own_sequence(table: &TableName, sequence: &SchemaObject) -> String {
 
 /// `None` for what is never dropped by itself.
 pub fn remove(table: &TableName, object: &SchemaObject) -> Option<String> {
-    let (parent, name) = (parent(table, object), quote(&object.name));
+    let parent = parent(table, object);
+    let name = quote(&object.name);
     Some(match object.kind() {
         Kind::Type | Kind::Domain => format!("DROP TYPE {}", qualified(object)),
         Kind::DomainClause if is_domain_check(object) => format!("ALTER DOMAIN {parent} DROP CONSTRAINT {name}"),
@@ -125,7 +128,9 @@ pub fn remove(table: &TableName, object: &SchemaObject) -> Option<String> {
 
 /// No statements for what has no name of its own.
 pub fn rename(table: &TableName, from: &SchemaObject, to: &SchemaObject) -> Vec<String> {
-    let (parent, old, new) = (parent(table, from), quote(&from.name), quote(&to.name));
+    let parent = parent(table, from);
+    let old = quote(&from.name);
+    let new = quote(&to.name);
     let command = match from.kind() {
         Kind::Type | Kind::Domain => "TYPE",
         Kind::Collation => "COLLATION",

@@ -44,7 +44,8 @@ impl<'a> Reconciler<'a> {
     async fn relax_generated(&mut self, stream: &TableDefinition) -> Result<()> {
         let generated: Vec<_> = self.present.values().filter(|it| it.kind() == Kind::Generated).cloned().collect();
         for present in generated {
-            let (table, column) = (self.table.sql(), quote(&present.name));
+            let table = self.table.sql();
+            let column = quote(&present.name);
             let sent = stream.columns.iter().find(|column| column.name == present.name);
             let recorded = self.record.objects.values().find(|recorded| key(recorded) == key(&present));
             let Some(number) = sent.map(|column| column.column_id.into()).or(recorded.map(|it| it.id)) else {
@@ -245,7 +246,8 @@ impl<'a> Reconciler<'a> {
         if !(has_same_base || present.definition == types::general(sent) || present.definition.contains(SPARE)) {
             return Ok(());
         }
-        let (name, base) = (quote(&column.name), column.definition.split(" COLLATE ").next().unwrap_or_default());
+        let name = quote(&column.name);
+        let base = column.definition.split(" COLLATE ").next().unwrap_or_default();
         let drop_default = format!("ALTER TABLE {} ALTER {name} DROP DEFAULT", self.table.sql());
         // Through the output function, since a cast could be a user's.
         let using = format!("USING (CASE num_nulls({name}) WHEN 0 THEN concat({name}) END)::{base}");
@@ -264,7 +266,8 @@ impl<'a> Reconciler<'a> {
         if is_current || !self.is_due(generated) {
             return Ok(());
         }
-        let (table, name) = (self.table.sql(), quote(&column.name));
+        let table = self.table.sql();
+        let name = quote(&column.name);
         let removal = present_column.map(|_| format!("ALTER TABLE {table} DROP COLUMN {name}"));
         let type_name = format!("{}{}", column.definition, if column.not_null { " NOT NULL" } else { "" });
         let add = sql::create(&self.table, generated, &type_name);

@@ -63,7 +63,8 @@ pub async fn refusal(database: &mut Database, object: &SchemaObject) -> Result<O
         return Ok(Some("the destination does not have it among its trusted extensions".to_owned()));
     }
     for extension in &object.needed_extensions {
-        let (schema, name) = (&extension.object_owner, &extension.object_name);
+        let schema = &extension.object_owner;
+        let name = &extension.object_name;
         if database.query(EXTENSION, &[schema, name]).await?.is_empty() {
             return Ok(Some(format!("the destination has no extension {name:?} in schema {schema:?}")));
         }

@@ -185,7 +185,8 @@ fn update(effect: &NetEffect, rows: &[usize]) -> Sql {
     let assignments =
         columns.filter_map(|(place, column)| Some(format!("{} = {}", column.quoted, arrays.new_value(place, rows)?)));
     let assignments = assignments.collect::<Vec<_>>().join(", ");
-    let (table, relation) = (&effect.target.only, arrays.relation());
+    let table = &effect.target.only;
+    let relation = arrays.relation();
     arrays.finish(&match assignments.is_empty() {
         true => format!("SELECT FROM {table} t, {relation} WHERE {conditions}"),
         false => format!("UPDATE {table} t SET {assignments} FROM {relation} WHERE {conditions}"),
