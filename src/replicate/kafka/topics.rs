@@ -32,9 +32,8 @@ const BATCH_OVERHEAD: usize = 64 << 10;
 const BATCH_LIMITS: [&str; 2] = ["max.message.bytes", "segment.bytes"];
 const COMPRESSION_HEADER_BYTES: usize = 64;
 const DESCRIBED_AT_ONCE: usize = 500;
-/// Each start reads the state topic, whose last segment is never compacted. Its reader lacks some codecs.
-const STATE_SETTINGS: [(&str, &str); 3] =
-    [("cleanup.policy", "compact"), ("segment.bytes", "8388608"), ("compression.type", "producer")];
+/// Each start reads the state topic, whose last segment is never compacted.
+const STATE_SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "8388608")];
 pub const POLL: Duration = Duration::from_millis(20);
 
 /// What all topics of one publisher start with.

@@ -183,8 +183,13 @@ impl Broker {
         records
     }
 
-    pub fn create_topic(&self, topic: &str, (setting, value): (&str, &str)) {
-        let new = NewTopic::new(topic, 1, TopicReplication::Fixed(1)).set(setting, value);
+    pub fn create_topic(&self, topic: &str, setting: (&str, &str)) {
+        self.create_topic_with(topic, &[setting]);
+    }
+
+    pub fn create_topic_with(&self, topic: &str, settings: &[(&str, &str)]) {
+        let mut new = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
+        new.config.extend(settings);
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().pop().unwrap().unwrap();
         wait_until("the topic to appear", || self.topics(topic).contains(&topic.to_owned()));
     }

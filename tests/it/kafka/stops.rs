@@ -78,6 +78,20 @@ fn batches_fit_a_topic_with_a_low_limit_also_if_it_comes_while_the_publisher_run
 }
 
 #[test]
+fn a_state_topic_is_read_whatever_its_compression() {
+    for codec in ["zstd", "gzip", "snappy"] {
+        let play = Play::new(codec);
+        let settings = [("cleanup.policy", "compact"), ("compression.type", codec)];
+        play.broker.create_topic_with(&format!("{codec}-state"), &settings);
+        play.stage.commit([Kind::Table(definition()), row(1, "a")]);
+        play.publish(&[]).succeeded();
+        play.stage.commit([row(2, "b")]);
+        play.publish(&["-X", &format!("compression.type={codec}")]).succeeded();
+        assert_eq!(keys(&play), [1, 2]);
+    }
+}
+
+#[test]
 fn lost_changes_unknown_kinds_and_undefined_tables_are_never_passed_over() {
     let play = Play::new("gaps");
     play.stage.commit([row(0, "early")]);
