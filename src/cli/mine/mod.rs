@@ -156,6 +156,12 @@ pub fn run(args: Args) -> Result<()> {
 fn conclude(mined: Result<Outcome>, partial: bool) -> Result<()> {
     match mined {
         Err(error) if error.class() == Class::Halted => Ok(()),
+        // The remedies for a capture are of no use for logs that are already written.
+        Err(error) if matches!(error.reason(), Reason::ColumnNotLogged | Reason::ValueNotTestable) => Err(error
+            .remedy(
+                "Test only columns that every change logs, such as the key, or variables such as :user_name; or leave \
+             the transaction out with --since, --until or --skipped-transactions",
+            )),
         mined => report(&mined?, partial),
     }
 }

@@ -149,6 +149,8 @@ fn a_condition_selects_by_columns_user_and_transaction_name() {
     });
     case.mine(&["--table", "app.orders", "--where", "statsu = 'PAID'"]).failed_with("STATUS");
     case.mine(&["--where", " "]).failed_with("no condition");
+    let keys_only = Simulated::new("--rows 100 --shape key-logging");
+    keys_only.mine(&["--table", "app.orders", "--where", "status = 'PAID'"]).failed_with("--skipped-transactions");
 }
 
 #[test]
