@@ -142,6 +142,11 @@ pub fn copied_prefix(capture_id: &str, resetlogs_id: u32) -> Vec<u8> {
     format!("copied/{capture_id}/{resetlogs_id}/").into_bytes()
 }
 
+/// Holds [`State::has_old_definitions`] until the first checkpoint.
+pub fn old_definitions_key(capture_id: &str) -> Vec<u8> {
+    format!("old-definitions/{capture_id}").into_bytes()
+}
+
 /// The key names the incarnation, so that a mark in what a RESETLOGS has undone is not taken for one of the child.
 pub fn mark_key(incarnation: usize, scn: Scn) -> Vec<u8> {
     let incarnation = if incarnation == 0 { String::new() } else { format!("{incarnation}/") };

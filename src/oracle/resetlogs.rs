@@ -63,7 +63,12 @@ impl Oracle {
 
     /// Takes a checkpoint back to before what was undone. If that takes reading again, returns the SCN up to which the
     /// dictionary is complete for it, and where to read from.
-    pub(super) fn forget_undone(&self, state: &mut State, start_scn: Scn) -> Result<Option<(Scn, Origin)>> {
+    pub(super) fn forget_undone(
+        &self,
+        state: &mut State,
+        start_scn: Scn,
+        prepared_scn: Scn,
+    ) -> Result<Option<(Scn, Origin)>> {
         let lineage = self.history.lineage();
         let Some(child) = lineage.child_of(state.incarnation).filter(|child| child.first_scn() <= state.scanned_scn)
         else {
@@ -73,12 +78,16 @@ impl Oracle {
         if (end_scn + 1..=state.scanned_scn).contains(&start_scn) {
             return Err(diverged(child, &format!("the capture's start SCN, {start_scn}, lies in what it undid")));
         }
+        let has_read_undone = state.last_record_scn.is_none_or(|scn| scn >= end_scn);
+        // Subscribers would keep a definition that undone DDL has shaped, and a copy of undone rows.
+        if has_read_undone && prepared_scn >= end_scn && prepared_scn > start_scn {
+            return Err(diverged(child, &format!("a table was prepared at SCN {prepared_scn}, in what it undid")));
+        }
         tracing::warn!(
             "following a RESETLOGS at SCN {}. Nothing that it undid was queued, but a table that another tool copied \
              before it, as of SCN {end_scn} or later, must be copied again",
             child.resetlogs_scn
         );
-        let has_read_undone = state.last_record_scn.is_none_or(|scn| scn >= end_scn);
         state.scanned_scn = end_scn - 1;
         state.last_record_scn = Some(state.scanned_scn);
         if !has_read_undone {

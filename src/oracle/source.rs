@@ -145,6 +145,20 @@ impl Oracle {
         Ok(scn)
     }
 
+    /// See [`State::has_old_definitions`]. Release 0.1.0 may have sent definitions and then aborted before its first
+    /// checkpoint. This one stores the answer as soon as it first runs, so a stream without either is that release's.
+    fn has_old_definitions(&self, run: &Run, output: &Output) -> Result<bool> {
+        if let Some(stored) = &run.checkpoint {
+            return Ok(checkpoint::decode::<State>(stored)?.has_old_definitions);
+        }
+        let key = checkpoint::old_definitions_key(&run.capture_id);
+        if let Some(stored) = self.state.get(&key)? {
+            return checkpoint::decode(&stored);
+        }
+        self.state.write(vec![(key, Some(checkpoint::encode(&output.continues_stream())))])?;
+        Ok(output.continues_stream())
+    }
+
     fn refuse_before_first(&self, start_scn: Scn) -> Result<()> {
         let first_scn = self.history.first_scn();
         if start_scn >= first_scn {
@@ -250,14 +264,15 @@ impl Source for Oracle {
     }
 
     fn run(&self, run: Run, output: &mut Output, supervisor: &mut dyn Supervisor) -> Result<()> {
+        let has_old_definitions = self.has_old_definitions(&run, output)?;
         let Some(connection) = &self.connection else {
-            return self.read_logs(self.locations.clone(), run, output, supervisor);
+            return self.read_logs(self.locations.clone(), run, has_old_definitions, output, supervisor);
         };
         let from_scn = self.oldest_read_scn()?;
         let resetlogs_id = self.history.lineage().last().resetlogs_id;
         let stop = Arc::clone(&run.stop);
         connection.follow_logs(&self.locations, from_scn, resetlogs_id, &stop, supervisor, |locations, supervisor| {
-            self.read_logs(locations, run, output, supervisor)
+            self.read_logs(locations, run, has_old_definitions, output, supervisor)
         })
     }
 }
@@ -267,6 +282,7 @@ impl Oracle {
         &self,
         locations: Locations,
         run: Run,
+        has_old_definitions: bool,
         output: &mut Output,
         supervisor: &mut dyn Supervisor,
     ) -> Result<()> {
@@ -286,7 +302,7 @@ impl Oracle {
         self.history.follow(finder.lineage())?;
         self.refuse_undone_commits(&locations, &run, output)?;
         self.refuse_undone_copies(&run.capture_id, &state)?;
-        if let Some((mark_scn, earlier)) = self.forget_undone(&mut state, run.start_scn)? {
+        if let Some((mark_scn, earlier)) = self.forget_undone(&mut state, run.start_scn, output.prepared_scn())? {
             complete_scn = mark_scn;
             origin = earlier;
             finder = self.finder_from(&locations, &origin, 0)?;
@@ -300,6 +316,7 @@ impl Oracle {
             ));
         }
         state.separate_children_scn = Some(separate_children_scn);
+        state.has_old_definitions = has_old_definitions;
         let facts = self.history.facts(run.start_scn.max(state.scanned_scn));
         let as_of = state.restart.commit.scn.saturating_sub(1).max(self.history.facts(run.start_scn).scn);
         let dictionary = self.history.as_of(as_of)?;

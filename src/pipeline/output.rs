@@ -47,6 +47,8 @@ pub struct Window {
     pub after: Position,
     /// The commit SCN at `after`.
     pub after_scn: Scn,
+    /// The highest SCN at which a table was prepared up to `after`.
+    pub prepared_scn: Scn,
     pub start_scn: Scn,
     /// Halt with the reason `MAXIMUM_SCN` before the first transaction that commits at or above this.
     pub maximum_scn: Option<Scn>,
@@ -263,6 +265,16 @@ impl Output {
     /// The end of the stream, which starts with the commit key of that transaction.
     pub fn delivered_position(&self) -> &[u8] {
         &self.sealed_position
+    }
+
+    /// See [`Window::prepared_scn`].
+    pub fn prepared_scn(&self) -> Scn {
+        self.window.prepared_scn
+    }
+
+    /// Whether an earlier run has written to the stream.
+    pub fn continues_stream(&self) -> bool {
+        !self.window.after.is_empty()
     }
 
     pub fn skips(&self, transaction_id: &str) -> bool {

@@ -118,6 +118,7 @@ impl Worker {
         let window = Window {
             after: end.position,
             after_scn: end.commit_scn,
+            prepared_scn: durable.preparations.latest_scn(),
             start_scn,
             maximum_scn: parameters::limit(parameters.maximum_scn),
             message_limit: message_limit.map(|limit| limit.saturating_sub(usage.enqueued)),

@@ -87,6 +87,12 @@ impl Preparations {
         self.pending.iter().filter_map(|scope| self.records.get(scope))
     }
 
+    /// The highest SCN as of which a definition has been sent; 0 if none has.
+    pub fn latest_scn(&self) -> Scn {
+        let ready = self.records.values().filter(|record| record.state() == PreparationState::Ready);
+        ready.map(|record| record.prepared_scn).max().unwrap_or(0)
+    }
+
     pub fn insert(&mut self, record: PreparationRecord, batch: &mut WriteBatch) {
         self.remove(&record.scope(), batch);
         self.store(record, batch);

@@ -96,8 +96,9 @@ impl Builder {
         let bounds = Bounds::new(run.start_scn, complete_scn, &state);
         let mut versions = Versions::new(&facts, lineage, dictionary, later, is_durable, run);
         versions.apply_stored(state.restart.commit);
-        // From the first checkpoint on, that holds it.
+        // From the first checkpoint on, that holds them.
         versions.store((checkpoint::separate_children_key(&run.capture_id), None));
+        versions.store((checkpoint::old_definitions_key(&run.capture_id), None));
         let separate_children_scn = state.separate_children_scn.unwrap_or(0);
         let unknown = UnknownObjects(state.unknown_objects);
         Self {

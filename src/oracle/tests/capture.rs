@@ -30,6 +30,7 @@ pub struct Capture {
     pub checkpoint: Option<Vec<u8>>,
     /// Runs end as in a crash, with their LCRs queued and no checkpoint.
     pub crashes: bool,
+    pub prepared_scn: u64,
     pub counters: Counters,
     pub progress: ReadProgress,
     directory: TempDir,
@@ -64,6 +65,7 @@ impl Capture {
             queue: Queue::default(),
             checkpoint: None,
             crashes: false,
+            prepared_scn: 100,
             counters: Counters::default(),
             progress: ReadProgress::default(),
             directory,
@@ -79,7 +81,13 @@ impl Capture {
         }
         let last = self.queue.0.lock().last().cloned().unwrap_or_default();
         let after = Position::parse(last.position.as_bytes()).unwrap_or_default();
-        let window = Window { after, after_scn: last.commit_scn, start_scn: 100, ..Window::default() };
+        let window = Window {
+            after,
+            after_scn: last.commit_scn,
+            prepared_scn: self.prepared_scn,
+            start_scn: 100,
+            ..Window::default()
+        };
         let mut output = Output::new(Box::new(self.queue.clone()), "PDB1", POSITION_WIDTH, window);
         let run = Run {
             start_scn: 100,

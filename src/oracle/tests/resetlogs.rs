@@ -89,6 +89,26 @@ fn undone_commits_are_left_out_unless_they_were_delivered_and_are_named_then() {
 }
 
 #[test]
+fn a_table_that_was_prepared_in_what_was_undone_aborts_the_capture() {
+    let mut script = Script::new();
+    commit_row(&mut script, 1);
+    let undone = script.record([Tx(2).begin()]);
+    script.record([Tx(2).rollback()]);
+    let old_logs = script.logs.len();
+    script.resetlogs(8, undone);
+    commit_row(&mut script, 3);
+
+    let mut capture = Capture::new(&script);
+    capture.run(&script.logs[..old_logs]).unwrap();
+    capture.prepared_scn = undone;
+    let error = capture.run(&script.logs).unwrap_err();
+    assert!(error.cause().contains(&format!("prepared at SCN {undone}")), "{error}");
+    capture.prepared_scn = undone - 1;
+    capture.run(&script.logs).unwrap();
+    assert_eq!(capture.stream(), ["Insert T 1", "Commit 1.1.1", "Insert T 3", "Commit 3.1.1"]);
+}
+
+#[test]
 fn the_dictionary_forgets_undone_ddl_that_another_capture_has_stored() {
     let mut database = Database::new();
     let mut script = Script::of(&mut database);

@@ -3,7 +3,7 @@ use super::{
     script::{BLOCK, Script, T, Tx, Vector, kdo, number, row, supplement},
 };
 use crate::{
-    oracle::dictionary::tests::database::Database,
+    oracle::{checkpoint, dictionary::tests::database::Database},
     proto::{column::Value, lcr::Kind},
 };
 
@@ -72,4 +72,27 @@ fn a_capture_from_the_first_release_defines_its_tables_again_before_their_first_
     let mut stream = capture.stream();
     stream.retain(|line| !line.starts_with("Commit"));
     assert_eq!(stream, ["Insert T 1", "Insert T 2", "Table T", "Insert T 3", "Insert T 4"]);
+}
+
+#[test]
+fn so_does_one_that_the_first_release_left_without_a_checkpoint() {
+    let mut script = with_column(119);
+    script.transaction(Tx(1), Tx(1).insert(T, 1));
+    let queued = script.logs.len();
+    script.transaction(Tx(2), Tx(2).insert(T, 2));
+
+    for is_first_release in [true, false] {
+        let mut capture = Capture::new(&script);
+        capture.crashes = true;
+        capture.run(&script.logs[..queued]).unwrap();
+        if is_first_release {
+            capture.source.state.write(vec![(checkpoint::old_definitions_key("fuzz"), None)]).unwrap();
+        }
+        (queued..=script.logs.len()).for_each(|count| capture.run(&script.logs[..count]).unwrap());
+
+        let mut stream = capture.stream();
+        stream.retain(|line| !line.starts_with("Commit"));
+        let again = if is_first_release { &["Table T"][..] } else { &[] };
+        assert_eq!(stream, [&["Insert T 1"], again, &["Insert T 2"]].concat());
+    }
 }
