@@ -93,16 +93,28 @@ impl Session {
         first.ok_or_else(|| refusal(Reason::OracleError, format!("Oracle gave no row for {sql}")))
     }
 
-    /// Holds `fetch_rows` rows at a time. Their LOBs are locators.
+    /// Holds `fetch_rows` rows at a time. It must select no LOB or vector.
     pub fn query(&self, sql: &str, binds: &[Bind], fetch_rows: u32) -> Result<Rows> {
+        self.execute(sql, binds, fetch_rows, fetch_rows)
+    }
+
+    /// As [`Self::query`], with LOBs as locators.
+    pub fn query_with_lobs(&self, sql: &str, binds: &[Bind], fetch_rows: u32) -> Result<Rows> {
+        self.execute(sql, binds, 1, fetch_rows)
+    }
+
+    /// Oracle leaves out a value that repeats the row before. In the reply that has the first rows, the driver can
+    /// restore it only if that reply also describes the columns. For a cached statement it does not, so none is cached.
+    /// Nor does it for one with LOBs, whose `first_rows` must therefore be 1.
+    fn execute(&self, sql: &str, binds: &[Bind], first_rows: u32, fetch_rows: u32) -> Result<Rows> {
         let sql: Arc<str> = sql.into();
         let fetch_rows = fetch_rows.max(1);
         let text = Arc::clone(&sql);
         let binds = binds.to_vec();
         let driver = self.driver.clone();
         let cursor = self.run(&sql, move |connection| {
-            let builder = connection.statement(&text)?.fetch_lobs();
-            let statement = builder.prefetch_rows(fetch_rows).fetch_array_size(fetch_rows).build()?;
+            let builder = connection.statement(&text)?.exclude_from_cache().fetch_lobs();
+            let statement = builder.prefetch_rows(first_rows.max(1)).fetch_array_size(fetch_rows).build()?;
             if !statement.is_query() {
                 return Ok(None);
             }

@@ -84,6 +84,10 @@ impl<'a> Selected<'a> {
         }
     }
 
+    pub fn is_fetched_as_lob(&self) -> bool {
+        matches!(self.fetch, Fetch::Lob { .. } | Fetch::Xml | Fetch::Json | Fetch::Vector)
+    }
+
     /// The database converts its text, and so would misread what `character_set` says is mislabelled.
     pub fn is_converted_by_database(&self) -> bool {
         matches!(self.fetch, Fetch::Lob { is_text: true } | Fetch::Long { is_text: true } | Fetch::Xml)

@@ -107,7 +107,11 @@ impl TableRead<'_> {
         }
         let sql = sql::rows(&self.table.definition, columns, &operators);
         let row_bytes = columns.iter().map(Selected::reply_bytes).fold(1, u32::saturating_add);
-        let mut rows = self.session.query(&sql, &binds, (MAX_REPLY_BYTES / row_bytes).clamp(1, MAX_FETCH_ROWS))?;
+        let fetch_rows = (MAX_REPLY_BYTES / row_bytes).clamp(1, MAX_FETCH_ROWS);
+        let mut rows = match columns.iter().any(Selected::is_fetched_as_lob) {
+            true => self.session.query_with_lobs(&sql, &binds, fetch_rows)?,
+            false => self.session.query(&sql, &binds, fetch_rows)?,
+        };
         let first = rows.next().transpose()?;
         Ok(first.map(Ok).into_iter().chain(rows))
     }

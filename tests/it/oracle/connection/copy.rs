@@ -118,6 +118,15 @@ fn a_table_that_is_too_old_is_read_at_a_later_scn_and_the_stream_goes_on_from_ea
 }
 
 #[test]
+fn a_query_that_was_left_unfinished_gives_the_same_rows_when_it_is_run_again() {
+    let (rig, stream) = Rig::caught_up("--rows 600 --workload wide", json!({}));
+    // This comes after the table's first fetch.
+    rig.oracle.set("fail", json!({"pattern": "name., owner#", "code": 1466, "times": 1}));
+    assert_same_rows(&rig.server.cli(&COPY), &stream);
+    assert_eq!(rig.reads_of("WIDE").len(), 2);
+}
+
+#[test]
 fn a_copy_that_breaks_off_inside_a_table_fails_and_has_no_closing_commit() {
     let (rig, stream) = Rig::caught_up("--rows 600 --shape chained", json!({}));
     for (code, words) in [(1555, "raise UNDO_RETENTION"), (0, "cannot copy APP.CHAINED")] {
