@@ -44,6 +44,9 @@ pub enum Command {
         /// Stop reading the online logs that were named
         #[arg(long, conflicts_with = "online_log")]
         no_online_logs: bool,
+        /// With a connection: forget the named directories and online logs, and read the logs that the database lists
+        #[arg(long, conflicts_with_all = ["archive_dir", "online_log"])]
+        find_logs: bool,
         #[command(flatten)]
         settings: SourceSpec,
     },
@@ -80,7 +83,7 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
             let response = reply(admin.captures.get_source(GetSourceRequest { name }).await)?;
             admin.show(&response, response.source.as_ref().map(details).unwrap_or_default())
         }
-        Command::Alter { name, no_online_logs, settings } => {
+        Command::Alter { name, no_online_logs, find_logs, settings } => {
             if settings.dictionary.is_some() {
                 return Err(Error::invalid("a dictionary is not a setting").remedy("Use `tailrace dictionary load`"));
             }
@@ -90,7 +93,8 @@ pub(super) async fn run(command: Command, mut admin: Admin) -> Result<()> {
                 None => Dialect::Oracle,
             };
             let mut paths = settings.given_paths(dialect);
-            paths.extend(no_online_logs.then(|| "oracle.online_logs".to_owned()));
+            paths.extend((no_online_logs || find_logs).then(|| "oracle.online_logs".to_owned()));
+            paths.extend(find_logs.then(|| "oracle.archive_dirs".to_owned()));
             if paths.is_empty() {
                 return Err(Error::invalid("no setting was given").remedy("See `tailrace source alter --help`"));
             }

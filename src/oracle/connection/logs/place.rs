@@ -70,7 +70,7 @@ impl LogSettings {
             return Err(Error::invalid(
                 "a source with archive_dirs reads only those, so it has no use for path_map or ASM",
             )
-            .remedy("Leave out one or the other"));
+            .remedy("Leave out one or the other. `tailrace source alter --find-logs` removes the directories"));
         }
         if settings.log_readers > MAX_READERS {
             return Err(Error::invalid(format!("log_readers can be at most {MAX_READERS}")));

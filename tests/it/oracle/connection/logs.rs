@@ -50,6 +50,25 @@ fn files_bfiles_and_asm_give_the_lcrs_of_a_source_without_a_connection() {
 }
 
 #[test]
+fn a_source_of_files_is_given_a_connection_and_goes_on_with_the_logs_that_it_lists() {
+    let mut rig = Rig::finished("--rows 600 --log-size 64KiB", json!({}));
+    let copied = rig.server.dir().join("copied");
+    fs::create_dir(&copied).unwrap();
+    let mut logs = fs::read_dir(rig.dir.path().join("redo")).unwrap().map(Result::unwrap);
+    let first = logs.find(|log| arg(log.file_name()).starts_with("arch1_1_")).unwrap();
+    fs::copy(first.path(), copied.join(first.file_name())).unwrap();
+    let dictionary = arg(rig.dir.path().join(SNAPSHOT));
+    rig.cli(&format!("capture create c --dictionary {dictionary} --archive-dir {}", arg(&copied)));
+    rig.cli("rule add c --schema APP --ddl");
+    rig.cli("capture start c");
+    rig.wait_for_a_commit("c");
+
+    rig.server.try_cli(&["source", "alter", "c", "--find-logs"]).failed_with("needs a url");
+    rig.cli(&format!("source alter c --oracle {} --password-secret oracle --find-logs", rig.oracle.url()));
+    rig.assert_delivers_all("c");
+}
+
+#[test]
 fn online_logs_are_followed_over_the_connection_across_switches_and_a_crash() {
     for log_root in ["/u01/oradata", "+DATA"] {
         let mut rig = Rig::live("--rate 100 --log-size 128KiB", json!({"log_root": log_root}));
