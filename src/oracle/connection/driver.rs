@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How soon a wait notices a stop or a panic.
-const WAKE_EVERY: Duration = Duration::from_millis(100);
+pub const WAKE_EVERY: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnOnce(&oracledb::Connection) + Send>;
 

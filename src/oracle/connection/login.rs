@@ -8,11 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    driver::Driver,
-    failure::{self, Attempt, refusal},
+    driver::{Driver, WAKE_EVERY},
+    failure::{self, Attempt, ora_code, refusal},
     session::Session,
     sql,
     url::Url,
@@ -23,9 +23,17 @@ use crate::{
     pipeline::AccessPolicy,
 };
 
-/// For this long, a failed login is the answer to others with the same password. Otherwise the sessions of one copy
-/// would each try a wrong password, and Oracle locks an account after ten.
+/// For this long, a failed login is the answer to others with the same address and password, so that they do not each
+/// wait for a silent database in turn.
 const REPEAT_FAILURE_FOR: Duration = Duration::from_secs(1);
+/// Long enough for every capture to have tried after an outage. Oracle locks an account after ten wrong passwords.
+const REPEAT_REFUSAL_FOR: Duration = Duration::from_secs(5);
+
+/// Locked while logging in.
+type LastFailure = Mutex<Option<Failure>>;
+
+/// For the whole server, since several sources can have one account.
+static LAST_FAILURES: Mutex<Vec<(Url, Arc<LastFailure>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
 pub struct Login {
@@ -36,21 +44,37 @@ pub struct Login {
     /// What the database must be.
     expected: Option<Arc<Facts>>,
     stop: Arc<AtomicBool>,
-    shared: Arc<Shared>,
-}
-
-#[derive(Default)]
-struct Shared {
-    /// Locked while logging in.
-    failure: Mutex<Option<Failure>>,
     /// How often a [`Link`] has lost its connection.
-    outages: AtomicU64,
+    outages: Arc<AtomicU64>,
 }
 
 struct Failure {
-    at: Instant,
+    until: Instant,
     password: String,
     error: Error,
+}
+
+impl Failure {
+    fn new(password: &str, error: &Error) -> Self {
+        let is_refusal = error.reason() == Reason::OracleLoginFailed && ora_code(error).is_some();
+        let until = Instant::now() + if is_refusal { REPEAT_REFUSAL_FOR } else { REPEAT_FAILURE_FOR };
+        Self { until, password: password.to_owned(), error: error.clone() }
+    }
+
+    fn is_recent(&self) -> bool {
+        Instant::now() < self.until
+    }
+}
+
+fn last_failure_at(url: &Url) -> Arc<LastFailure> {
+    let mut all = LAST_FAILURES.lock();
+    all.retain(|(_, last)| Arc::strong_count(last) > 1 || last.lock().as_ref().is_some_and(Failure::is_recent));
+    if let Some((_, last)) = all.iter().find(|(known, _)| known == url) {
+        return Arc::clone(last);
+    }
+    let last = Arc::default();
+    all.push((url.clone(), Arc::clone(&last)));
+    last
 }
 
 impl Login {
@@ -69,7 +93,7 @@ impl Login {
             is_sysdba: false,
             expected: None,
             stop: Arc::default(),
-            shared: Arc::default(),
+            outages: Arc::default(),
         })
     }
 
@@ -84,7 +108,7 @@ impl Login {
 
     /// A login whose sessions stop waiting once `stop` is set.
     pub fn until(&self, stop: &Arc<AtomicBool>) -> Self {
-        Self { stop: Arc::clone(stop), shared: Arc::default(), ..self.clone() }
+        Self { stop: Arc::clone(stop), outages: Arc::default(), ..self.clone() }
     }
 
     pub fn user(&self) -> &str {
@@ -97,16 +121,39 @@ impl Login {
 
     pub fn connect(&self) -> Result<Session> {
         let password = self.password()?;
-        let mut failure = self.shared.failure.lock();
-        if let Some(failure) = &*failure
-            && failure.password == password
-            && failure.at.elapsed() < REPEAT_FAILURE_FOR
-        {
+        let open = || {
+            let session = self.open_in_turn(&password)?;
+            if let Some(facts) = &self.expected {
+                check_database(&session, facts)?;
+            }
+            Ok(session)
+        };
+        open().map_err(|error: Error| error.at(format_args!("cannot log in to {}", self.url)))
+    }
+
+    fn open_in_turn(&self, password: &str) -> Result<Session> {
+        let last = last_failure_at(&self.url);
+        let mut last = self.wait_for_turn(&last)?;
+        if let Some(failure) = last.as_ref().filter(|failure| failure.password == password && failure.is_recent()) {
             return Err(failure.error.clone());
         }
-        let opened = self.open(&password).map_err(|error| error.at(format_args!("cannot log in to {}", self.url)));
-        *failure = opened.as_ref().err().map(|error| Failure { at: Instant::now(), password, error: error.clone() });
-        opened
+        self.open(password).inspect_err(|error| {
+            // One capture's stop is no answer for another.
+            if !self.stop.load(Relaxed) {
+                *last = Some(Failure::new(password, error));
+            }
+        })
+    }
+
+    fn wait_for_turn<'a>(&self, last: &'a LastFailure) -> Result<MutexGuard<'a, Option<Failure>>> {
+        loop {
+            if let Some(turn) = last.try_lock_for(WAKE_EVERY) {
+                return Ok(turn);
+            }
+            if self.stop.load(Relaxed) {
+                return Err(Error::stopped());
+            }
+        }
     }
 
     fn open(&self, password: &str) -> Result<Session> {
@@ -130,11 +177,7 @@ impl Login {
             })
         };
         let driver = Driver::start(connect, self.url.timeout, Arc::clone(&self.stop))?;
-        let session = Session::new(driver, self.user(), self.url.timeout);
-        if let Some(facts) = &self.expected {
-            check_database(&session, facts)?;
-        }
-        Ok(session)
+        Ok(Session::new(driver, self.user(), self.url.timeout))
     }
 }
 
@@ -170,13 +213,13 @@ impl Link {
     /// The second argument of `work` says whether the session is a new one.
     pub fn with<T>(&mut self, work: impl FnOnce(&Session, bool) -> Result<T>) -> Result<T> {
         // What cuts one connection off usually cuts them all, and each would take its own timeout to find that out.
-        let outages = self.login.shared.outages.load(Relaxed);
+        let outages = self.login.outages.load(Relaxed);
         let kept = self.session.take().filter(|(session, before)| *before == outages && !session.is_broken());
         let is_new = kept.is_none();
         let session = kept.map_or_else(|| self.login.connect(), |(session, _)| Ok(session))?;
         let outcome = work(&session, is_new);
         if outcome.as_ref().is_err_and(|error| error.class() == Class::Unavailable) {
-            let _ = self.login.shared.outages.compare_exchange(outages, outages + 1, Relaxed, Relaxed);
+            let _ = self.login.outages.compare_exchange(outages, outages + 1, Relaxed, Relaxed);
         }
         self.session = Some((session, outages));
         outcome

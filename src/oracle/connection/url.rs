@@ -87,7 +87,11 @@ impl Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}:{}/{}", self.host, self.port, self.service)
+        let Self { host, port, service, .. } = self;
+        match host.contains(':') {
+            true => write!(formatter, "[{host}]:{port}/{service}"),
+            false => write!(formatter, "{host}:{port}/{service}"),
+        }
     }
 }
 
@@ -125,6 +129,7 @@ mod tests {
         }
         let tls = Url::parse("asm@tcps://[::1]:2484/+ASM?wallet_location=/etc/wallet&TIMEOUT=5").unwrap();
         assert_eq!(tls.wallet_location.as_deref(), Some("/etc/wallet"));
+        assert_eq!(tls.to_string(), "[::1]:2484/+ASM");
         assert_eq!(tls.timeout, Duration::from_secs(5));
         let descriptor =
             "(DESCRIPTION=(ADDRESS=(PROTOCOL=tcps)(HOST=::1)(PORT=2484))(CONNECT_DATA=(SERVICE_NAME=+ASM)))";

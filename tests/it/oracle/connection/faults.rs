@@ -63,9 +63,26 @@ fn a_wrong_password_aborts_the_capture_before_it_can_lock_the_account() {
     assert!(!rig.cli("source list").stdout.contains("other"));
     assert!(!rig.server.log().contains("tiger"));
 
-    rig.oracle.set("password", json!("tiger"));
+    rig.oracle.set_secret("changed");
     rig.cli("capture start c");
     rig.assert_delivers_all("c");
+}
+
+#[test]
+fn many_sources_with_one_account_do_not_each_try_a_wrong_password() {
+    let rig = Rig::finished("--rows 10", json!({}));
+    let names = ["a", "b", "c", "d", "e"];
+    for name in names {
+        rig.start(name, &[&rig.path_map()]);
+        rig.wait_for_a_commit(name);
+    }
+    rig.oracle.set("password", json!("changed"));
+    let logins = rig.count_statements("LOGIN");
+    rig.oracle.proxy.cut_open_connections();
+    for name in names {
+        assert_eq!(rig.wait_for_state(name, "aborted")["error"]["reason"], "ORACLE_LOGIN_FAILED");
+    }
+    assert!(rig.count_statements("LOGIN") - logins <= 2);
 }
 
 #[test]

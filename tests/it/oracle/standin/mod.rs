@@ -50,6 +50,11 @@ impl StandIn {
         format!("[secrets.oracle]\nhost = [\"127.0.0.1\", \"localhost\"]\nfile = {file:?}\n")
     }
 
+    /// Changes the password that the server sends.
+    pub fn set_secret(&self, password: &str) {
+        fs::write(self.work.path().join("password"), password).unwrap();
+    }
+
     /// Changes the control file, which is read for each statement.
     pub fn set(&self, key: &str, value: Value) {
         let path = self.work.path().join("control.json");
