@@ -16,7 +16,12 @@ from collections import Counter
 from decimal import Decimal
 
 from seerdb.common.tns import ColumnMeta
-from seerdb.common.tns_consts import TNS_TYPE_DATE, TNS_TYPE_NUMBER, TNS_TYPE_RAW, TNS_TYPE_VARCHAR
+from seerdb.common.tns_consts import (
+    TNS_TYPE_DATE,
+    TNS_TYPE_NUMBER,
+    TNS_TYPE_RAW,
+    TNS_TYPE_VARCHAR,
+)
 from seerdb.server.backend import BackendError, BindVar, Result
 
 STATEMENTS = []

@@ -3,7 +3,13 @@
 from itertools import pairwise
 
 from seerdb.common import tns
-from seerdb.common.tns_consts import TNS_TYPE_NUMBER, TNS_TYPE_RAW, TNS_TYPE_VARCHAR, TTI_BVC, TTI_RXD
+from seerdb.common.tns_consts import (
+    TNS_TYPE_NUMBER,
+    TNS_TYPE_RAW,
+    TNS_TYPE_VARCHAR,
+    TTI_BVC,
+    TTI_RXD,
+)
 
 SCALARS = (TNS_TYPE_NUMBER, TNS_TYPE_RAW, TNS_TYPE_VARCHAR)
 
