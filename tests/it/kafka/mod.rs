@@ -1,7 +1,7 @@
 //! `tailrace kafka` against a real broker. Without the feature, only what the command then says.
 
 #[cfg(feature = "kafka")]
-mod broker;
+pub mod broker;
 #[cfg(feature = "kafka")]
 mod crashes;
 #[cfg(feature = "kafka")]

@@ -203,3 +203,25 @@ fn a_resetlogs_that_undoes_what_was_copied_aborts_the_capture() {
     assert_eq!(capture["error"]["reason"], "NEW_INCARNATION");
     assert_eq!(scn(&capture["capturedScn"]), 0);
 }
+
+#[cfg(feature = "kafka")]
+#[test]
+fn kafka_gets_every_existing_row() {
+    let broker = crate::kafka::broker::Broker::shared();
+    let (rig, stream) = Rig::caught_up("--rows 150 --release 23 --shape documents,longs,index-organized", json!({}));
+    let flags = "--topic-prefix flashback --format debezium3 --idle-exit 0";
+    rig.cli(&format!("kafka c --brokers {} {flags}", broker.address));
+
+    let mut wanted = BTreeMap::new();
+    for (table, _) in replay(&stream).into_keys() {
+        *wanted.entry(format!("flashback.APP.{}", table.trim_matches('"'))).or_insert(0) += 1;
+    }
+    assert!(wanted.len() > 2);
+    for (topic, count) in wanted {
+        let records = broker.read(&topic);
+        assert_eq!(records.len(), count, "{topic}");
+        for message in records.iter().map(|record| record.json()) {
+            assert_eq!(message.get("payload").unwrap_or(&message)["op"], "r", "{topic}");
+        }
+    }
+}
