@@ -176,8 +176,15 @@ pub fn float(number: f32) -> Json {
 }
 
 fn since_epoch(time: DateTime, unit_nanos: i128) -> Option<Json> {
-    let nanos = time.duration_since(EPOCH).as_nanos();
-    i64::try_from(nanos / unit_nanos).ok().filter(|_| nanos % unit_nanos == 0).map(Json::from)
+    whole_units(time.duration_since(EPOCH).as_nanos(), unit_nanos)
+}
+
+/// `None` if a part of a unit is left over.
+pub fn whole_units(nanos: i128, unit_nanos: i128) -> Option<Json> {
+    if nanos % unit_nanos != 0 {
+        return None;
+    }
+    i64::try_from(nanos / unit_nanos).ok().map(Json::from)
 }
 
 /// The number times 10^`scale`, in two's complement and base 64. `None` unless that is an integer.

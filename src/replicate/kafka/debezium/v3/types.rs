@@ -9,7 +9,7 @@ use super::text;
 use crate::{
     proto::{ColumnDefinition, Dialect, ValueKind, column::Value},
     replicate::kafka::{
-        debezium::value::{PLACEHOLDER, float, unscaled},
+        debezium::value::{PLACEHOLDER, float, unscaled, whole_units},
         key,
     },
 };
@@ -308,8 +308,7 @@ impl Scalar {
 
 /// `None` unless it is a whole number of 10⁻ᵈⁱᵍⁱᵗˢ seconds.
 fn in_units(nanos: i128, digits: u32) -> Option<Json> {
-    let unit = 10_i128.pow(9 - digits);
-    i64::try_from(nanos / unit).ok().filter(|_| nanos % unit == 0).map(Json::from)
+    whole_units(nanos, 10_i128.pow(9 - digits))
 }
 
 fn point(x: f64, y: f64) -> Json {
