@@ -17,7 +17,7 @@ mod source;
 pub mod state;
 pub mod subscribers;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use self::{
     environment::{MAX_CAPTURES, Settings},

@@ -3,23 +3,10 @@
 use std::fs;
 
 use super::*;
-use crate::proto::{Column, ColumnDefinition, Commit, DdlLcr, TableName, Unavailable, ValueKind, column::Value};
-
-struct NoTables;
-
-impl Catalog for NoTables {
-    fn table(&self, _: &str, _: &str) -> Option<Arc<TableDefinition>> {
-        None
-    }
-
-    fn names(&self) -> Vec<TableName> {
-        Vec::new()
-    }
-
-    fn scope(&self) -> Option<Vec<String>> {
-        None
-    }
-}
+use crate::{
+    capture::tests::Empty,
+    proto::{Column, ColumnDefinition, Commit, DdlLcr, Unavailable, ValueKind, column::Value},
+};
 
 /// APP.T, with the columns ID and another.
 fn table(has_key: bool, name: &str, type_name: &str) -> TableDefinition {
@@ -68,7 +55,7 @@ fn text(text: &str) -> Value {
 fn script(direction: Direction, table: TableDefinition, changes: &[Kind]) -> (String, u64) {
     let out = tempfile::NamedTempFile::new().unwrap();
     let mut writer =
-        SqlWriter::new(Box::new(out.reopen().unwrap()), direction, Arc::new(NoTables), &std::env::temp_dir()).unwrap();
+        SqlWriter::new(Box::new(out.reopen().unwrap()), direction, Arc::new(Empty), &std::env::temp_dir()).unwrap();
     for kind in [&[Kind::Table(table)], changes, &[Kind::Commit(Commit {})]].concat() {
         let lcr = Lcr {
             transaction_id: "1.2.3".into(),
