@@ -162,10 +162,13 @@ pub fn long_keys(dictionary: &Dictionary, rules: &Rules) -> Vec<Finding> {
 
 fn warn_of_long_key(table: &Table) -> Option<Finding> {
     let definition = &table.definition;
+    if !definition.unsupported_reason.is_empty() {
+        return None;
+    }
     let is_long_key = |column: &&ColumnDefinition| {
         definition.primary_key.contains(&column.name) && column.length > Some(LONGEST_KEY_COLUMN.into())
     };
-    let column = definition.columns.iter().find(is_long_key).filter(|_| definition.unsupported_reason.is_empty())?;
+    let column = definition.columns.iter().find(is_long_key)?;
     Some(Finding {
         severity: Severity::Warning.into(),
         reason: Reason::UnsupportedColumn.to_string(),

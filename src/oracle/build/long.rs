@@ -152,7 +152,10 @@ impl Side {
                 return Err(PARTLY_LOGGED);
             }
             let follow = |fragment: &&Fragment| {
-                self.fragments.get(&fragment.next.filter(|_| !fragment.is_last)?).filter(|next| !next.is_first)
+                if fragment.is_last {
+                    return None;
+                }
+                self.fragments.get(&fragment.next?).filter(|next| !next.is_first)
             };
             runs.push(std::iter::successors(Some(start), follow).take(self.fragments.len() + 1).collect());
         }

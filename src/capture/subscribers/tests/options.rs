@@ -11,7 +11,8 @@ use crate::{
 
 /// The version is told by `object_id`.
 fn definition(table: &str, version: u64) -> Kind {
-    let (object_owner, object_name) = ("S".into(), table.into());
+    let object_owner = "S".into();
+    let object_name = table.into();
     Kind::Table(TableDefinition { object_owner, object_name, object_id: version, ..Default::default() })
 }
 
@@ -104,7 +105,8 @@ fn every_row_has_the_definition_in_force_through_trimming_and_power_cuts() {
 #[test]
 fn a_definition_is_added_once_as_a_part_of_the_rows_transaction() {
     let subscribers = open(&FaultyDisk::new(1)).unwrap();
-    let (created, rows) = (spaced(10, [definition("A", 1)]), spaced(20, [row("A"), row("A")]));
+    let created = spaced(10, [definition("A", 1)]);
+    let rows = spaced(20, [row("A"), row("A")]);
     enqueue(&subscribers, &[&created, &rows]);
     assert_eq!(read(&subscribers, &defining("s", "")).0, [&created[..], &rows].concat());
 

@@ -58,7 +58,10 @@ impl<'a> LobReader<'a> {
                 true => str::from_utf8(&part).map_err(|_| not_whole())?.encode_utf16().count(),
                 false => part.len(),
             };
-            self.unread = self.unread.checked_sub(units as u64).filter(|_| units > 0).ok_or_else(not_whole)?;
+            if units == 0 {
+                return Err(not_whole());
+            }
+            self.unread = self.unread.checked_sub(units as u64).ok_or_else(not_whole)?;
             data.extend_from_slice(&part);
         }
         Ok(data)

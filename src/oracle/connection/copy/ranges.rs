@@ -98,7 +98,8 @@ impl Extents {
             }
             None
         };
-        Some(RowIdRange { start: cut(index).filter(|_| index > 0), end: cut(index + 1) })
+        let start = if index == 0 { None } else { cut(index) };
+        Some(RowIdRange { start, end: cut(index + 1) })
     }
 }
 

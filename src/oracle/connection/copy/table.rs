@@ -52,7 +52,8 @@ impl TableRead<'_> {
         let definition = &*self.table.definition;
         let plan = self.request.rules.plan(definition);
         let no_session = lcr::Session::default();
-        let range = range.filter(|_| plan.prefilter(Operation::Insert, Some(&no_session)) != Truth::False);
+        let wants_rows = plan.prefilter(Operation::Insert, Some(&no_session)) != Truth::False;
+        let range = if wants_rows { range } else { None };
         let columns = Selected::all(self.table);
         self.refuse_mislabelled_text(&columns)?;
 
@@ -148,8 +149,10 @@ impl TableRead<'_> {
     }
 
     fn refuse_mislabelled_text(&self, columns: &[Selected<'_>]) -> Result<()> {
-        let converted = columns.iter().find(|column| column.is_converted_by_database());
-        let Some(column) = converted.filter(|_| self.dictionary.is_charset_overridden()) else { return Ok(()) };
+        if !self.dictionary.is_charset_overridden() {
+            return Ok(());
+        }
+        let Some(column) = columns.iter().find(|column| column.is_converted_by_database()) else { return Ok(()) };
         let cause = format!(
             "Oracle would convert column {} from the declared character set, and not from `character_set`",
             column.stored.name

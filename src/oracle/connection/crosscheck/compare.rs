@@ -107,9 +107,10 @@ impl<'a> Comparison<'a> {
         counts.different += 1;
         self.response.difference_count += 1;
         self.response.different_transactions += u64::from(self.last_different.replace(key.xid) != Some(key.xid));
-        let Some(located) = ours.or(theirs).filter(|_| self.response.differences.len() < self.max_differences) else {
+        if self.response.differences.len() >= self.max_differences {
             return;
-        };
+        }
+        let Some(located) = ours.or(theirs) else { return };
         self.response.differences.push(CrosscheckDifference {
             transaction_id: key.xid.map(|part| part.to_string()).join("."),
             table: name(),

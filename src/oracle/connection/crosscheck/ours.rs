@@ -120,8 +120,10 @@ impl Sink for Collector {
 impl Collector {
     fn add_row(&self, lcr: &Lcr, row: &RowLcr, changes: &mut Changes) -> Result<()> {
         let command = row.command_type();
-        let is_row_change = matches!(command, CommandType::Insert | CommandType::Update | CommandType::Delete);
-        let Some(table) = self.tables.find(&row.object_owner, &row.object_name).filter(|_| is_row_change) else {
+        if !matches!(command, CommandType::Insert | CommandType::Update | CommandType::Delete) {
+            return Ok(());
+        }
+        let Some(table) = self.tables.find(&row.object_owner, &row.object_name) else {
             return Ok(());
         };
         let image = |columns: &[Column]| {
