@@ -1,5 +1,5 @@
 # Prometheus alert rules. They take the servers of one `job` to be an owner and its standbys, so give each data
-# directory a job of its own. docs/operations.md says what to do about each.
+# directory a job of its own. docs/operating.md says what to do about each.
 groups:
   - name: tailrace-server
     rules:

@@ -3,7 +3,7 @@
 --   sqlplus tailrace@//host/service @snapshot.sql
 --
 -- For Oracle 11.2 and later. Connect to the primary database; in a container database, to the pluggable one that
--- holds the tables. grants.sql has the privileges. docs/oracle-dictionary.md describes the output.
+-- holds the tables. grants.sql has the privileges. Tailrace's CONTRIBUTING.md describes the output.
 
 WHENEVER OSERROR EXIT FAILURE
 WHENEVER SQLERROR EXIT FAILURE

@@ -1,4 +1,4 @@
-//! The names of errors and findings. docs/errors.md explains them.
+//! The names of errors and findings. docs/reference.md explains those that need more than their message.
 
 use strum::{Display, EnumString};
 

@@ -66,8 +66,9 @@ pub fn decode_mark(mark: &[u8; MARK_BYTES]) -> Result<End, BadMark> {
     if offset <= MAX_OFFSET { Ok(End { offset, position, commit_scn }) } else { Err(BadMark::Damaged) }
 }
 
-/// A frame's header: its own checksum (4), the payload's checksum (4), the payload's length (4), the run's length
-/// (4), commit SCN (8), flags (1), the length of the last position (1), and that position.
+/// A frame's header: a checksum of the frame's offset and the rest of the header (4), the payload's checksum (4), the
+/// payload's length (4), the run's length (4), commit SCN (8), flags (1), the length of the last position (1), and that
+/// position. The flags are 1 if it ends between transactions, and 2 if the payload is an LZ4 block.
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub last_position: Position,

@@ -243,7 +243,7 @@ fn the_highest_possible_scn_covers_what_heartbeats_say() {
     assert_eq!(queue.highest_possible_scn(), 50);
 }
 
-/// The expected bytes were computed from the tables in docs/storage.md, without this code.
+/// The expected bytes were computed from the layouts that `format` describes, without this code.
 #[test]
 fn format_1_does_not_change() {
     let dir = tempfile::tempdir().unwrap();

@@ -7,6 +7,7 @@ mod architecture;
 mod cli;
 mod faults;
 mod kafka;
+mod manual;
 mod migrate;
 mod oracle;
 mod postgres;

@@ -107,10 +107,9 @@ mod tests {
 
     #[test]
     fn the_examples_in_the_docs_are_valid() {
-        for page in [include_str!("../../../docs/configuration.md"), include_str!("../../../docs/access.md")] {
-            let examples: Vec<_> = page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-            assert!(!examples.is_empty());
-            examples.iter().for_each(|example| drop(parse(example.as_bytes()).unwrap()));
-        }
+        let page = include_str!("../../../docs/operating.md");
+        let examples: Vec<_> = page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+        assert!(!examples.is_empty());
+        examples.iter().for_each(|example| drop(parse(example.as_bytes()).unwrap()));
     }
 }

@@ -1,12 +1,15 @@
-//! Runs the examples of docs/api.md, in order, against one server.
+//! Runs the examples of docs/reference.md, in order, against one server.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{fs, process::Command};
 
 use serde_json::Value;
 
-use crate::support::{Server, run, tool, wait_until};
+use crate::{
+    manual::{blocks, path_with},
+    support::{Server, run, tool, wait_until},
+};
 
-const PAGE: &str = include_str!("../../../docs/api.md");
+const PAGE: &str = include_str!("../../../docs/reference.md");
 
 /// Whether `actual` has all that `shown` has. A list may go on after the items shown.
 fn has(actual: &Value, shown: &Value) -> bool {
@@ -20,13 +23,9 @@ fn has(actual: &Value, shown: &Value) -> bool {
 #[test]
 fn every_example_works_and_prints_what_the_page_shows() {
     let server = Server::start();
-    let grpcurl = tool("grpcurl");
-    let programs = [Path::new(grpcurl.get_program()), Path::new(env!("CARGO_BIN_EXE_tailrace"))];
-    let inherited = env::var_os("PATH").unwrap();
-    let dirs = programs.iter().map(|program| program.parent().unwrap().to_owned());
-    let path = env::join_paths(dirs.chain(env::split_paths(&inherited))).unwrap();
+    let path = path_with(&[tool("grpcurl")]);
 
-    let blocks: Vec<_> = PAGE.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')).collect();
+    let blocks = blocks(PAGE);
     for (index, (_, example)) in blocks.iter().enumerate().filter(|(_, (language, _))| *language == "sh") {
         let script = example.replace("localhost:7521", server.address());
         let attempt = || run(Command::new("sh").args(["-ec", &script]).env("PATH", &path).current_dir(server.dir()));
@@ -57,7 +56,7 @@ fn the_page_names_every_call() {
         let proto =
             fs::read_to_string(format!("{}/proto/tailrace/v1/{file}.proto", env!("CARGO_MANIFEST_DIR"))).unwrap();
         for call in proto.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next()) {
-            assert!(PAGE.contains(&format!("`{call}`")), "{call} is not in docs/api.md");
+            assert!(PAGE.contains(&format!("`{call}`")), "{call} is not in docs/reference.md");
         }
     }
 }

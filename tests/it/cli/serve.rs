@@ -140,7 +140,7 @@ fn metrics_agree_with_the_status() {
     ] {
         assert!(metrics.lines().any(|line| line == sample), "no {sample} in\n{metrics}");
     }
-    let documented = include_str!("../../../docs/configuration.md");
+    let documented = include_str!("../../../docs/reference.md");
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE tailrace_")?.split(' ').next()) {
         assert!(documented.contains(&format!("`{name}")), "{name} is not documented");
     }

@@ -1,6 +1,27 @@
 //! Compares LCRs, as `tailrace mine` and `tailrace subscribe` print them, with what a case says that they must be.
 //!
-//! A case is a folder with `redo/`, `dictionary.json` and `expected.json`; docs/simulator.md describes the format.
+//! A case is a folder with `redo/`, `dictionary.json` and `expected.json`. The last has `about`, the counts `rows`,
+//! `ddl` and `transactions`, and `changes_file`. After a fault it also has `error`: a reader must fail with one of
+//! these words, after exactly the listed changes. The changes are one a line, in commit order:
+//!
+//! ```json
+//! {"xid":"8.14.48730","commit_scn":2400012,"op":"UPDATE","owner":"APP","table":"T","scn":2400009,
+//!  "old":{"ID":{"number":"2"},"V":null},"new":{"V":{"text":"b"}},"rowid":"AAASERAAHAAAACHAAB"}
+//! ```
+//!
+//! - `op` is `INSERT`, `UPDATE`, `DELETE`, `DDL`, or a piecewise `LOB_WRITE`, `LOB_ERASE` or `LOB_TRIM`, which has
+//!   `lob_column`, `lob_offset` and `lob_size`.
+//! - `scn` is that of the change's first vector. It is left out for DDL, piecewise changes and split undo.
+//! - For an update, `new` is laid over `old` before comparing. `optional` names unchanged columns that the redo happens
+//!   to hold and a reader may leave out.
+//! - DDL has its kind in `command`, its text in `ddl`, the table's id in `object`, and in `dictionary` the SYS rows
+//!   that describe the table afterwards. With a foreign key, `base_table` is the table that has it.
+//! - The shape `sessions` adds `user` and `transaction_name`.
+//! - A value is `null`, or an object with one key: `number`, `text`, `raw` (hex), `timestamp`, `zoned`, `interval`,
+//!   `float`, `double`, `boolean`, `rowid`, `json`, `vector` or `unavailable`. `any_of` lists values that are all right.
+//!
+//! An insert with an empty locator and the update that fills that LOB are one `INSERT`. The rows that DROP COLUMN
+//! rewrites are not changes, and the DDL of CREATE TABLE AS SELECT comes before its rows.
 
 use std::{
     fs,

@@ -28,7 +28,7 @@ public class Engine {
         settings.setProperty("schema.include.list", "public");
         settings.setProperty("table.exclude.list", "public.marker");
         settings.setProperty("poll.interval.ms", "20");
-        // The settings that docs/kafka.md names.
+        // The settings that docs/consuming.md names.
         settings.setProperty("provide.transaction.metadata", "true");
         settings.setProperty("skipped.operations", "none");
         DebeziumEngine.create(Connect.class).using(settings).notifying(event -> print(event.value())).build().run();

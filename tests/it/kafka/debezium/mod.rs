@@ -22,7 +22,7 @@ use crate::{
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/kafka/debezium");
 const FORMAT: [&str; 2] = ["--format", "debezium3"];
 
-/// The differences that docs/kafka.md lists, as patterns for `TABLE/OP/ID/PATH`. No other may occur, and each must.
+/// The differences that docs/consuming.md lists, as patterns for `TABLE/OP/ID/PATH`. Each must occur, and no other.
 const DIFFERENCES: &[&str] = &[
     // Who wrote the message, and when.
     "*/*/*/value/payload/ts_*",
