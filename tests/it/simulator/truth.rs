@@ -18,7 +18,7 @@
 //!   that describe the table afterwards. With a foreign key, `base_table` is the table that has it.
 //! - The shape `sessions` adds `user` and `transaction_name`.
 //! - A value is `null`, or an object with one key: `number`, `text`, `raw` (hex), `timestamp`, `zoned`, `interval`,
-//!   `float`, `double`, `boolean`, `rowid`, `json`, `vector` or `unavailable`. `any_of` lists values that are all right.
+//!   `float`, `double`, `boolean`, `rowid`, `json`, `vector` or `unavailable`. `any_of` lists several right values.
 //!
 //! An insert with an empty locator and the update that fills that LOB are one `INSERT`. The rows that DROP COLUMN
 //! rewrites are not changes, and the DDL of CREATE TABLE AS SELECT comes before its rows.
