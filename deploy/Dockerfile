@@ -13,7 +13,7 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY benches benches
 COPY proto proto
-COPY scripts/oracle/snapshot.sql scripts/oracle/
+COPY scripts/oracle scripts/oracle
 COPY src src
 ARG CARGO_PROFILE=release
 # Cargo goes by modification times, so it could take the cached build of another checkout for a build of this one.

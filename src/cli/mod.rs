@@ -9,6 +9,7 @@ mod inspect;
 #[cfg_attr(not(feature = "kafka"), path = "no_kafka.rs")]
 mod kafka;
 mod mine;
+mod oracle_script;
 mod print;
 mod replicate;
 mod schema;
@@ -43,6 +44,7 @@ enum Command {
     Mine(mine::Args),
     Inspect(inspect::Args),
     Simulate(simulate::Args),
+    OracleScript(oracle_script::Args),
     /// Print the SQL with which a PostgreSQL superuser lets a role capture a database
     #[command(after_help = "Example:\n  tailrace postgres-setup --user tailrace | psql -U postgres shop")]
     PostgresSetup {
@@ -75,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Mine(args) => mine::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::OracleScript(args) => oracle_script::run(args),
         Command::PostgresSetup { user } => print::line(crate::postgres::setup_script(&user).trim_end()),
         Command::Completions { shell } => completions(shell),
     };

@@ -76,7 +76,7 @@ pub fn findings(facts: &Facts, follows_ddl: bool, locations: &Locations, finder:
     }
 
     if !follows_ddl {
-        let message = "the dictionary snapshot does not describe SYS.OBJ$, TAB$ and COL$, so DDL cannot be followed and rows after it would be misread: load a snapshot made by scripts/oracle/snapshot.sql";
+        let message = "the dictionary snapshot does not describe SYS.OBJ$, TAB$ and COL$, so DDL cannot be followed and rows after it would be misread: load a snapshot made by the script that `tailrace oracle-script snapshot` prints";
         add(Severity::Error, Reason::DdlNotFollowed, message, "");
     }
 

@@ -58,7 +58,7 @@ impl SourceSettings for OracleSource {
     fn check_snapshot(&self, snapshot: Option<&DictionarySnapshot>) -> Result<()> {
         if self.url.is_empty() && snapshot.is_none_or(|snapshot| snapshot.content.is_none()) {
             return Err(Error::invalid("an Oracle source without a connection needs a `dictionary`")
-                .remedy("Take a snapshot with the script in scripts/oracle, and send the file that it writes"));
+                .remedy("Take a snapshot with the script that `tailrace oracle-script snapshot` prints, and send the file that it writes"));
         }
         Ok(())
     }

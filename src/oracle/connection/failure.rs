@@ -114,13 +114,14 @@ pub fn from_server(code: u32, message: &str, attempt: Attempt<'_>) -> Error {
         PASSWORD_EXPIRED => {
             refusal(Reason::OracleLoginFailed, cause).remedy("Set a new password, and put it in the secret")
         }
-        NO_CREATE_SESSION => refusal(Reason::OraclePrivilegeMissing, cause)
-            .remedy(format!("As SYS, run: GRANT CREATE SESSION TO {user}; scripts/oracle/grants.sql has every grant")),
+        NO_CREATE_SESSION => refusal(Reason::OraclePrivilegeMissing, cause).remedy(format!(
+            "As SYS, run: GRANT CREATE SESSION TO {user}; `tailrace oracle-script grants` has every grant"
+        )),
         NO_SUCH_TABLE | INSUFFICIENT_PRIVILEGES | MISSING_PRIVILEGE | INVALID_IDENTIFIER | PLSQL_COMPILATION
             if !grants.is_empty() =>
         {
             refusal(Reason::OraclePrivilegeMissing, cause)
-                .remedy(format!("As SYS, run: {grants} scripts/oracle/grants.sql has every grant"))
+                .remedy(format!("As SYS, run: {grants} `tailrace oracle-script grants` has every grant"))
         }
         NO_SUCH_TABLE | INSUFFICIENT_PRIVILEGES | MISSING_PRIVILEGE => refusal(Reason::OraclePrivilegeMissing, cause),
         _ if PASSING.contains(&code) => unavailable(cause),
@@ -173,7 +174,7 @@ mod tests {
             error.advice().unwrap(),
             "As SYS, run: GRANT EXECUTE ON sys.dbms_lob TO cdc; GRANT SELECT ON sys.dba_lobs TO cdc; \
              GRANT SELECT ON sys.gv_$transaction TO cdc; GRANT SELECT, FLASHBACK ON sys.ecol$ TO cdc; \
-             scripts/oracle/grants.sql has every grant"
+             `tailrace oracle-script grants` has every grant"
         );
     }
 }

@@ -229,3 +229,11 @@ fn completions_complete() {
     let completed = run(std::process::Command::new("bash").args(["-c", script]).arg(tailrace().get_program()));
     assert_eq!(completed.succeeded().stdout, "create\n");
 }
+
+#[test]
+fn the_program_holds_the_scripts_for_oracle() {
+    for name in ["grants", "snapshot"] {
+        let file = std::fs::read_to_string(format!("{}/scripts/oracle/{name}.sql", env!("CARGO_MANIFEST_DIR")));
+        assert_eq!(run(tailrace().args(["oracle-script", name])).succeeded().stdout, file.unwrap());
+    }
+}

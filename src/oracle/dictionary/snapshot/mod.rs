@@ -107,7 +107,7 @@ fn unreadable(error: io::Error) -> Error {
 
 fn invalid(cause: impl Into<String>) -> Error {
     Error::new(Class::InvalidArgument, Reason::InvalidSnapshot, cause)
-        .remedy("Take a snapshot with scripts/oracle/snapshot.sql, and copy the file whole and unchanged")
+        .remedy("Take a snapshot with the script that `tailrace oracle-script snapshot` prints, and copy the file whole and unchanged")
 }
 
 /// From the value of DB_BLOCK_CHECKSUM.

@@ -93,7 +93,7 @@ impl Spool {
             return Err(invalid(format!(
                 "the snapshot script failed, at line {line_number} of its output: {message:?}"
             ))
-            .remedy("Fix that (scripts/oracle/grants.sql has the privileges it needs) and run it again"));
+            .remedy("Fix that (`tailrace oracle-script grants` has the privileges it needs) and run it again"));
         }
         // Records are ASCII; SQL*Plus's messages need not be.
         let Some((tag, rest)) = str::from_utf8(line).ok().and_then(|line| line.split_once('|')) else { return Ok(()) };
