@@ -49,7 +49,7 @@ impl Properties {
         let brokers: Vec<_> = brokers.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
         let mut properties = Self { brokers: brokers.join(","), given: BTreeMap::new() };
         if brokers.iter().all(|broker| broker.is_empty()) {
-            return Err(Error::invalid("--brokers is empty").remedy("StreamName one, as in kafka:9092"));
+            return Err(Error::invalid("--brokers is empty").remedy("Name one, as in kafka:9092"));
         }
         if let Some(path) = file {
             let text = text::read(path)?;
