@@ -5,11 +5,14 @@ use std::{
     error::Error,
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use prost::Message;
 
 const CORPUS: &str = "../shared/corpus";
+/// Release 0.1.0, which scripts/setup.sh builds.
+const RELEASED_COMMIT: &str = "3915504b3cf5db9b404b1824f6f237938953335f";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -18,6 +21,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     if Path::new(CORPUS).is_dir() {
         println!("cargo::rustc-cfg=corpus");
         println!("cargo::rerun-if-changed={CORPUS}");
+    }
+    // So are those that upgrade from the last release, in a shallow clone or a packaged crate.
+    println!("cargo::rustc-check-cfg=cfg(released_commit)");
+    if Command::new("git").args(["cat-file", "-e", RELEASED_COMMIT]).output().is_ok_and(|git| git.status.success()) {
+        println!("cargo::rustc-cfg=released_commit");
     }
     let mut files: Vec<PathBuf> =
         fs::read_dir("proto/tailrace/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;

@@ -162,6 +162,31 @@ need_kafka() {
     maven_fetch debezium tests/it/kafka/debezium/pom.xml
 }
 
+# The program of release 0.1.0, which tests/it/upgrade.rs upgrades from. build.rs has that test ignored where the
+# history lacks the commit, as in a shallow clone.
+need_released_program() (
+    commit=3915504b3cf5db9b404b1824f6f237938953335f
+    program=$tools/released/tailrace-0.1.0
+    [ ! -x "$program" ] && git cat-file -e "$commit" 2>/dev/null || return 0
+    say "Building release 0.1.0"
+    target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+    source=$(mktemp -d)
+    trap 'rm -rf "$source"' EXIT
+    git archive "$commit" Cargo.toml Cargo.lock build.rs benches proto scripts src | tar -x -C "$source"
+    # While our lock file has every crate of the release's at the same version, our manifest builds the same program
+    # from the dependencies that the tests have compiled. Its own differs in features, and would compile them again.
+    if ! grep '^checksum' "$source/Cargo.lock" | grep -qvxFf Cargo.lock; then
+        cp Cargo.lock "$source"
+        sed -e 's/^version = .*/version = "0.1.0"/' -e '/^\[dependencies\]/a rustls-native-certs = "0.8"' Cargo.toml \
+            >"$source/Cargo.toml"
+    fi
+    # As an example it gets the tests' features, and does not replace target/debug/tailrace.
+    mkdir "$source/examples"
+    mv "$source/src/main.rs" "$source/examples/released.rs"
+    CARGO_INCREMENTAL=0 cargo build --manifest-path "$source/Cargo.toml" --target-dir "$target" --features kafka --example released
+    install -D "$target/debug/examples/released" "$program"
+)
+
 # Builds examples/go once, so that its test finds the modules fetched and compiled.
 need_go_example() {
     need_buf

@@ -15,3 +15,5 @@ mod rules;
 mod simulator;
 mod stream;
 mod support;
+#[cfg(feature = "kafka")]
+mod upgrade;

@@ -65,23 +65,39 @@ impl Captured {
             assert!(outcome.status.code().is_none_or(|code| code == 0), "{outcome:?}");
         }
     }
+}
 
-    /// The messages of all tables' topics and of `more`, in the order of the stream.
-    pub fn records(&self, broker: &Broker, more: Option<String>) -> Vec<Record> {
-        let position = |record: &Record| record.headers["tailrace.position"].clone();
-        let mut all = Vec::new();
-        for topic in broker.topics(&format!("{}.", self.name)).into_iter().chain(more) {
-            let records = broker.read(&topic);
-            assert!(records.is_sorted_by_key(|record| (record.partition, position(record))), "{topic} is out of order");
-            let mut homes = BTreeMap::new();
-            for record in records.iter().filter(|record| record.key.is_some()) {
-                assert_eq!(*homes.entry(&record.key).or_insert(record.partition), record.partition);
-            }
-            all.extend(records);
+/// The messages of all tables' topics and of `more`, in the order of the stream.
+pub fn records(broker: &Broker, prefix: &str, more: Option<String>) -> Vec<Record> {
+    let position = |record: &Record| record.headers["tailrace.position"].clone();
+    let mut all = Vec::new();
+    for topic in broker.topics(&format!("{prefix}.")).into_iter().chain(more) {
+        let records = broker.read(&topic);
+        assert!(records.is_sorted_by_key(|record| (record.partition, position(record))), "{topic} is out of order");
+        let mut homes = BTreeMap::new();
+        for record in records.iter().filter(|record| record.key.is_some()) {
+            assert_eq!(*homes.entry(&record.key).or_insert(record.partition), record.partition);
         }
-        all.sort_by_cached_key(position);
-        all
+        all.extend(records);
     }
+    all.sort_by_cached_key(position);
+    all
+}
+
+/// The rows, DDL and commits that `--format lcr` has published, as `tailrace subscribe` prints them.
+pub fn published_lcrs(broker: &Broker, prefix: &str) -> Vec<Value> {
+    let pool = DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..]).unwrap();
+    let to_json = |record: &Record| {
+        let lcr = DynamicMessage::decode(
+            pool.get_message_by_name("tailrace.v1.Lcr").unwrap(),
+            record.value.as_deref().unwrap(),
+        );
+        serde_json::to_value(lcr.unwrap()).unwrap()
+    };
+    let mut lcrs: Vec<Value> = records(broker, prefix, Some(format!("{prefix}-events"))).iter().map(to_json).collect();
+    // Definitions and notices go to every partition.
+    lcrs.retain(|lcr| lcr.get("table").or(lcr.get("notice")).is_none());
+    lcrs
 }
 
 fn assert_some_were_aborted(broker: &Broker, topic: &str) {
@@ -100,17 +116,7 @@ fn lcrs_arrive_exactly_once_whether_the_publisher_the_server_or_the_broker_is_ki
     captured.server.restart();
     survivor.wait().succeeded();
 
-    let pool = DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..]).unwrap();
-    let to_json = |record: &Record| {
-        let lcr = DynamicMessage::decode(
-            pool.get_message_by_name("tailrace.v1.Lcr").unwrap(),
-            record.value.as_deref().unwrap(),
-        );
-        serde_json::to_value(lcr.unwrap()).unwrap()
-    };
-    let mut lcrs: Vec<Value> = captured.records(&broker, Some("lcrs-events".into())).iter().map(to_json).collect();
-    // Definitions and notices go to every partition.
-    lcrs.retain(|lcr| lcr.get("table").or(lcr.get("notice")).is_none());
+    let lcrs = published_lcrs(&broker, "lcrs");
     captured.case.assert_delivered(&lcrs);
     assert_some_were_aborted(&broker, topic);
     let shown =
@@ -129,7 +135,7 @@ fn kafka_connect_reads_every_true_value_exactly_once_from_a_publisher_that_is_ki
         [record.key.as_deref().unwrap(), b"\n", record.value.as_deref().unwrap_or_default(), b"\n"].concat()
     };
     let messages = captured.server.dir().join("messages");
-    fs::write(&messages, captured.records(broker, None).iter().flat_map(line).collect::<Vec<_>>()).unwrap();
+    fs::write(&messages, records(broker, "json", None).iter().flat_map(line).collect::<Vec<_>>()).unwrap();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/kafka/Compare.java");
     let compared = run(java().arg(source).arg(captured.case.dir.join("expected.jsonl")).arg(messages)).succeeded();
     assert_eq!(compared.stdout.trim(), "6000 changes agree");

@@ -3,15 +3,15 @@
 #[cfg(feature = "kafka")]
 pub mod broker;
 #[cfg(feature = "kafka")]
-mod crashes;
+pub mod crashes;
 #[cfg(feature = "kafka")]
 mod debezium;
 #[cfg(feature = "kafka")]
 mod engine;
 #[cfg(feature = "kafka")]
-mod envelope;
+pub mod envelope;
 #[cfg(feature = "kafka")]
-mod postgres;
+pub mod postgres;
 #[cfg(feature = "kafka")]
 mod stops;
 

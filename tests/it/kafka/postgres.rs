@@ -51,24 +51,29 @@ impl Setup {
         self.broker.read(&format!("{}.public.{table}", self.name)).iter().map(outline).collect()
     }
 
-    /// Replays a topic, in which no row may come twice or be changed before it has come, and compares with the table.
     #[track_caller]
     fn assert_equal(&self, table: &str) {
-        let mut rows = BTreeMap::new();
-        for change in self.changes(table) {
-            let key = change[0]["id"].as_i64();
-            match change[1].as_str() {
-                Some("r" | "c") => assert_eq!(rows.insert(key, change[3].clone()), None),
-                Some("u") => assert!(rows.insert(key, change[3].clone()).is_some()),
-                Some("d") => assert!(rows.remove(&key).is_some()),
-                Some(_) => rows.clear(),
-                None => assert!(!rows.contains_key(&key)),
-            }
-        }
-        let truth = self.source.sql(&format!("SELECT to_json(whole) FROM {table} whole ORDER BY id"));
-        let truth: Vec<Value> = truth.iter().map(|row| serde_json::from_str(row).unwrap()).collect();
-        assert!(rows.values().eq(&truth), "{table}: {} rows for {}", rows.len(), truth.len());
+        assert_replay_gives(&self.changes(table), &self.source, table);
     }
+}
+
+/// Replays a topic, in which no row may come twice or be changed before it has come, and compares with the table.
+#[track_caller]
+pub fn assert_replay_gives(changes: &[Value], source: &Cluster, table: &str) {
+    let mut rows = BTreeMap::new();
+    for change in changes {
+        let key = change[0]["id"].as_i64();
+        match change[1].as_str() {
+            Some("r" | "c") => assert_eq!(rows.insert(key, change[3].clone()), None),
+            Some("u") => assert!(rows.insert(key, change[3].clone()).is_some()),
+            Some("d") => assert!(rows.remove(&key).is_some()),
+            Some(_) => rows.clear(),
+            None => assert!(!rows.contains_key(&key)),
+        }
+    }
+    let truth = source.sql(&format!("SELECT to_json(whole) FROM {table} whole ORDER BY id"));
+    let truth: Vec<Value> = truth.iter().map(|row| serde_json::from_str(row).unwrap()).collect();
+    assert!(rows.values().eq(&truth), "{table}: {} rows for {}", rows.len(), truth.len());
 }
 
 #[test]

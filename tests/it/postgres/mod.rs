@@ -10,7 +10,7 @@ mod ddl;
 mod failover;
 mod random;
 mod retention;
-mod rig;
+pub mod rig;
 mod rows;
 mod silence;
 mod slot;

@@ -23,9 +23,15 @@ pub use self::{
 pub const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(25);
 
-/// The program, without the `TAILRACE_*` variables of whoever runs the tests.
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tailrace");
+
 pub fn tailrace() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tailrace"));
+    tailrace_at(PROGRAM)
+}
+
+/// A build of the program, without the `TAILRACE_*` variables of whoever runs the tests.
+pub fn tailrace_at(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TAILRACE_")) {
         command.env_remove(name);
     }

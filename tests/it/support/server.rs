@@ -12,11 +12,13 @@ use tailrace::proto::{capture_service_client::CaptureServiceClient, lcr_service_
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Outcome, Process, run, tailrace, tool};
+use super::{Outcome, PROGRAM, Process, run, tailrace_at, tool};
 
 pub struct Server {
     // Before `dir`, so that the process is gone when its files are removed.
     pub process: Process,
+    /// The build that client commands and the next start use.
+    pub program: &'static str,
     endpoint: String,
     flags: Vec<String>,
     variables: Vec<(String, String)>,
@@ -37,11 +39,15 @@ impl Server {
     /// `dir` is the server's working directory, and its data goes in `dir/data`.
     #[track_caller]
     pub fn start_in(dir: impl Into<Arc<TempDir>>, flags: &[&str], variables: &[(&str, &str)]) -> Self {
-        let dir = dir.into();
+        Self::start_program(PROGRAM, dir.into(), flags, variables)
+    }
+
+    #[track_caller]
+    pub fn start_program(program: &'static str, dir: Arc<TempDir>, flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let flags: Vec<String> = flags.iter().map(|&flag| flag.to_owned()).collect();
         let variables: Vec<_> = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let (process, endpoint) = launch(dir.path(), "127.0.0.1:0", &flags, &variables);
-        Self { process, endpoint, flags, variables, dir }
+        let (process, endpoint) = launch(program, dir.path(), "127.0.0.1:0", &flags, &variables);
+        Self { process, program, endpoint, flags, variables, dir }
     }
 
     /// A second server that waits for this one's data directory.
@@ -90,7 +96,7 @@ impl Server {
     #[track_caller]
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.endpoint) = launch(self.dir(), self.address(), &self.flags, &self.variables);
+        (self.process, self.endpoint) = launch(self.program, self.dir(), self.address(), &self.flags, &self.variables);
     }
 
     /// As [`Self::restart`], with these flags in place of the earlier ones.
@@ -102,7 +108,7 @@ impl Server {
 
     /// A client command aimed at this server and run in [`Self::dir`], for [`Process::spawn`] or more arguments.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = tailrace();
+        let mut command = tailrace_at(self.program);
         command.args(args).env("TAILRACE_ENDPOINT", &self.endpoint).current_dir(self.dir());
         command
     }
@@ -157,8 +163,14 @@ impl Server {
 }
 
 #[track_caller]
-fn launch(dir: &Path, address: &str, flags: &[String], variables: &[(String, String)]) -> (Process, String) {
-    let mut command = tailrace();
+fn launch(
+    program: &str,
+    dir: &Path,
+    address: &str,
+    flags: &[String],
+    variables: &[(String, String)],
+) -> (Process, String) {
+    let mut command = tailrace_at(program);
     command.args(["serve", "--listen", address, "--data"]).arg(dir.join("data")).args(flags);
     let mut process = Process::spawn(command.envs(variables.iter().cloned()).current_dir(dir));
     let endpoint = process.wait_for_line("listening on ");

@@ -10,7 +10,7 @@ use tailrace::proto::{TableDefinition, column::Value, lcr::Kind};
 
 use super::{
     broker::{Broker, Record, java_with},
-    crashes::Captured,
+    crashes::{Captured, records},
     envelope::{PLACEHOLDER, Play, definition},
     postgres::Setup,
 };
@@ -224,7 +224,7 @@ fn debeziums_transform_reads_every_oracle_type() {
     let captured = Captured::new("oracle-types", "--rows 300 --release 23 --shape scalar-types");
     let flags = [FORMAT[0], FORMAT[1], "--unrepresentable-as-null", "--idle-exit", "0"];
     run(&mut captured.publisher(broker, &flags)).succeeded();
-    let unwrapped = unwrap(&captured.records(broker, None), "transaction.id,source.commit_scn,source.row_id");
+    let unwrapped = unwrap(&records(broker, "oracle-types", None), "transaction.id,source.commit_scn,source.row_id");
     for change in &captured.case.changes {
         let xid: Vec<u32> = change["xid"].as_str().unwrap().split('.').map(|part| part.parse().unwrap()).collect();
         let id =
