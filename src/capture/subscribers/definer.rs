@@ -1,7 +1,10 @@
 //! `with_definitions`: puts a table's definition in front of a row whose reader has not had it in this stream.
+//!
+//! A change of the rules reshapes rows at once, and its prepare sends their definition only later. So the last
+//! definition in the stream is not trusted for a row with a column that it lacks.
 
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     definitions::{Definitions, table_key},
@@ -11,7 +14,7 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{
         Position, Scn,
-        field::{RUN_LCR, lcr as field},
+        field::{RUN_LCR, column, lcr as field},
         wire::{self, Content, Malformed},
     },
     proto::TableDefinition,
@@ -21,12 +24,30 @@ use crate::{
 pub type LookUp = Box<dyn Fn((&str, &str), Scn) -> Result<Option<TableDefinition>> + Send + Sync>;
 
 pub struct Definer {
-    /// For each table, the place in the queue of the last definition sent.
-    sent: FxHashMap<Vec<u8>, Vec<u8>>,
+    /// By [`table_key`].
+    sent: FxHashMap<Vec<u8>, Sent>,
     /// The position of the last LCR that the subscriber has.
     last: Vec<u8>,
     /// For a row that no definition in the stream is known to fit.
     pub look_up: LookUp,
+}
+
+/// The last definition of a table that the subscriber got.
+struct Sent {
+    /// The position of the table's last definition in the queue at that time.
+    place: Option<Vec<u8>>,
+    /// Its columns, and those that no definition was found to have.
+    columns: FxHashSet<Vec<u8>>,
+}
+
+impl Sent {
+    fn new(place: Option<Vec<u8>>, definition: &TableDefinition) -> Self {
+        Self { place, columns: definition.columns.iter().map(|column| column.name.clone().into()).collect() }
+    }
+
+    fn fits(&self, row: &[u8]) -> bool {
+        column_names(row).all(|name| self.columns.contains(name))
+    }
 }
 
 impl Definer {
@@ -39,8 +60,11 @@ impl Definer {
         for lcr in filter::lcrs(run) {
             let lcr = lcr?;
             match (lcr.body, lcr.table()?) {
-                (Body::Row(_), Some(table)) => self.define(table, &lcr, definitions, out)?,
-                (Body::Table(_), Some(table)) => drop(self.sent.insert(table_key(table), lcr.position.to_vec())),
+                (Body::Row(row), Some(table)) => self.define(table, &lcr, row, definitions, out)?,
+                (Body::Table(definition), Some(table)) => {
+                    let definition = TableDefinition::decode(definition).map_err(|_| Malformed)?;
+                    self.sent.insert(table_key(table), Sent::new(Some(lcr.position.to_vec()), &definition));
+                }
                 _ => {}
             }
             out.extend_from_slice(lcr.encoded);
@@ -52,44 +76,67 @@ impl Definer {
     fn define(
         &mut self,
         table: Names<'_>,
-        row: &LcrHeader<'_>,
+        lcr: &LcrHeader<'_>,
+        row: &[u8],
         definitions: &mut Definitions,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let key = table_key(table);
-        let sent = self.sent.get(&key).map(Vec::as_slice);
-        let place = definitions.in_force(&key, row.position)?;
-        if sent.is_some() && (place.is_none() || place == sent) {
+        let place = definitions.last_before(&key, lcr.position)?;
+        let current = self.sent.get(&key).filter(|sent| place.is_none() || place == sent.place.as_deref());
+        if current.is_some_and(|sent| sent.fits(row)) {
             return Ok(());
         }
-        let position = Position::parse(row.position).unwrap_or_default().predecessor();
+        let has_current = current.is_some();
+        let position = Position::parse(lcr.position).unwrap_or_default().predecessor();
         // There is no room if the stream resumes after this very definition, or between the pieces of a value.
         if position.as_bytes() <= self.last.as_slice() {
             return Ok(());
         }
-        if place.is_none() {
-            // A later prepare may have sent it.
-            definitions.scan(u64::MAX)?;
+        let place = place.map(<[u8]>::to_vec);
+        let last = place.as_ref().map(|place| definitions.read(place)).transpose()?;
+        let fits = |definition: &TableDefinition| Sent::new(None, definition).fits(row);
+        let mut candidates = Vec::from_iter(last);
+        if !candidates.iter().any(fits) {
+            candidates.extend(definitions.prepared_after(&key, lcr.position)?);
         }
-        let (place, definition) = match definitions.in_force(&key, row.position)?.map(<[u8]>::to_vec) {
-            Some(place) => (place.clone(), definitions.read(&place)?),
-            None => (row.position.to_vec(), self.find_in_dictionary(table, row)?.encode_to_vec()),
-        };
-        self.sent.insert(key, place);
-        put_definition(out, &position, row, &definition)
+        if !candidates.iter().any(fits) {
+            candidates.extend(self.find_in_dictionary(table, lcr)?);
+        }
+        // None fits if two rules give the table different shapes, since a definition has that of the first.
+        let fitting = candidates.iter().find(|definition| fits(definition));
+        if fitting.is_some() || !has_current {
+            let definition = fitting.or(candidates.first()).ok_or_else(|| undefined(table, lcr))?;
+            put_definition(out, &position, lcr, &definition.encode_to_vec())?;
+            self.sent.insert(key.clone(), Sent::new(place, definition));
+        }
+        self.sent.entry(key).and_modify(|sent| sent.columns.extend(column_names(row).map(<[u8]>::to_vec)));
+        Ok(())
     }
 
     /// DDL that precedes the row in its own transaction would have sent a definition, so the SCN before the commit fits.
-    fn find_in_dictionary(&self, (owner, name): Names<'_>, row: &LcrHeader<'_>) -> Result<TableDefinition> {
-        let [owner, name, position] = [owner, name, row.position].map(String::from_utf8_lossy);
-        (self.look_up)((&owner, &name), row.commit_scn.saturating_sub(1))?.ok_or_else(|| {
-            let cause = format!("no definition of {owner:?}.{name:?} is known for the row at position {position}");
-            Error::new(Class::FailedPrecondition, Reason::TableUndefined, cause).remedy(
-                "Run `tailrace prepare`, which sends it again. If the table or its rules have changed since that row, \
-                 read past it without with_definitions",
-            )
-        })
+    fn find_in_dictionary(&self, (owner, name): Names<'_>, row: &LcrHeader<'_>) -> Result<Option<TableDefinition>> {
+        let [owner, name] = [owner, name].map(String::from_utf8_lossy);
+        (self.look_up)((&owner, &name), row.commit_scn.saturating_sub(1))
     }
+}
+
+fn undefined((owner, name): Names<'_>, row: &LcrHeader<'_>) -> Error {
+    let [owner, name, position] = [owner, name, row.position].map(String::from_utf8_lossy);
+    let cause = format!("no definition of {owner:?}.{name:?} is known for the row at position {position}");
+    Error::new(Class::FailedPrecondition, Reason::TableUndefined, cause).remedy(
+        "Run `tailrace prepare`, which sends it again. If the table or its rules have changed since that row, \
+         read past it without with_definitions",
+    )
+}
+
+fn column_names(row: &[u8]) -> impl Iterator<Item = &[u8]> {
+    filter::columns(row).flatten().filter_map(|encoded| {
+        wire::fields(encoded).flatten().find_map(|part| match part.content {
+            Content::Delimited(name) if part.number == u32::from(column::NAME) => Some(name),
+            _ => None,
+        })
+    })
 }
 
 /// It has the row's own fields, and so is a part of the row's transaction.

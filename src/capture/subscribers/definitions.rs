@@ -15,7 +15,7 @@ use super::filter::{self, Body, LcrHeader, Names};
 use crate::{
     error::{Class, Result},
     lcr::wire::Malformed,
-    proto::{Notice, NoticeKind},
+    proto::{Notice, NoticeKind, TableDefinition},
     queue::{Cursor, Queue},
     store::{self, Store, WriteBatch},
 };
@@ -41,7 +41,7 @@ type History = BTreeMap<Vec<u8>, Entry>;
 enum Entry {
     /// Sent with DDL, so earlier rows may have had another shape.
     Altered,
-    /// Sent by a prepare, which changes nothing.
+    /// Sent by a prepare, some time after the rules that it shows came into force.
     Prepared,
     /// A drop or a rename, after which the name's definitions need not be kept.
     Gone,
@@ -116,25 +116,32 @@ impl Definitions {
         Ok(())
     }
 
-    /// The position of the definition for a table's row at `position`, as far as the queue has been scanned.
-    pub fn in_force(&mut self, table: &[u8], position: &[u8]) -> Result<Option<&[u8]>> {
+    /// The position of a table's last definition before `position`, as far as the queue has been scanned.
+    pub fn last_before(&mut self, table: &[u8], position: &[u8]) -> Result<Option<&[u8]>> {
         let Some(history) = self.tables()?.get(table) else { return Ok(None) };
         let mut earlier = history.range::<[u8], _>((Unbounded, Excluded(position)));
-        // A new rule's first rows can commit before its prepare sends the definition.
-        let next = || history.range::<[u8], _>((Excluded(position), Unbounded)).next();
-        let found = earlier
-            .rfind(|(_, entry)| **entry != Entry::Gone)
-            .or_else(|| next().filter(|(_, entry)| **entry == Entry::Prepared));
-        Ok(found.map(|(position, _)| position.as_slice()))
+        Ok(earlier.rfind(|(_, entry)| **entry != Entry::Gone).map(|(position, _)| position.as_slice()))
     }
 
-    /// The encoded `TableDefinition` at a position that [`Self::in_force`] gave.
-    pub fn read(&self, position: &[u8]) -> Result<Vec<u8>> {
+    /// A table's next definition after `position`, if it is from a prepare, and so may describe earlier rows too.
+    pub fn prepared_after(&mut self, table: &[u8], position: &[u8]) -> Result<Option<TableDefinition>> {
+        self.scan(u64::MAX)?;
+        let Some(history) = self.tables()?.get(table) else { return Ok(None) };
+        let Some((next, Entry::Prepared)) = history.range::<[u8], _>((Excluded(position), Unbounded)).next() else {
+            return Ok(None);
+        };
+        let next = next.clone();
+        self.read(&next).map(Some)
+    }
+
+    /// The definition at a position that [`Self::last_before`] gave.
+    pub fn read(&self, position: &[u8]) -> Result<TableDefinition> {
         let run = self.store.get(TABLE, &self.store_key(position))?.unwrap_or_default();
-        match filter::lcrs(&run).next() {
-            Some(Ok(LcrHeader { body: Body::Table(definition), .. })) => Ok(definition.to_vec()),
-            _ => Err(store::damaged("a table's definition is missing")),
-        }
+        let definition = match filter::lcrs(&run).next() {
+            Some(Ok(LcrHeader { body: Body::Table(definition), .. })) => TableDefinition::decode(definition).ok(),
+            _ => None,
+        };
+        definition.ok_or_else(|| store::damaged("a table's definition is missing"))
     }
 
     /// Also forgets what no row in the queue can need any more.

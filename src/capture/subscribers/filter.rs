@@ -7,7 +7,7 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{
         Position, Scn,
-        field::lcr as field,
+        field::{lcr as field, row},
         wire::{self, Content, Malformed},
     },
     proto::Instantiation,
@@ -174,6 +174,17 @@ impl<'a> LcrHeader<'a> {
             Body::Commit | Body::Unknown => None,
         })
     }
+}
+
+/// The encoded `Column`s of a row's old and new values.
+pub fn columns(row: &[u8]) -> impl Iterator<Item = Result<&[u8], Malformed>> {
+    wire::fields(row).filter_map(|part| match part {
+        Ok(wire::Field { number, content: Content::Delimited(column), .. }) => {
+            [row::OLD_VALUES, row::NEW_VALUES].map(u32::from).contains(&number).then_some(Ok(column))
+        }
+        Ok(_) => None,
+        Err(error) => Some(Err(error)),
+    })
 }
 
 /// The owner in field `number` and the name in the next.

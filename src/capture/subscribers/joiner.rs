@@ -13,7 +13,7 @@ use crate::{
     lcr::{
         chunks::{self, MAX_JOINED_BYTES},
         field,
-        wire::{self, Content, Malformed},
+        wire::{self, Malformed},
     },
     proto::{Lcr, RowLcr, SubscribeResponse, lcr::Kind},
 };
@@ -125,12 +125,8 @@ fn join(run: Vec<u8>) -> Option<Lcr> {
 }
 
 fn has_chunked_value(row: &[u8]) -> Result<bool, Malformed> {
-    for part in wire::fields(row) {
-        let part = part?;
-        if let Content::Delimited(column) = part.content
-            && [field::row::OLD_VALUES, field::row::NEW_VALUES].map(u32::from).contains(&part.number)
-            && wire::fields(column).flatten().any(|value| value.number == u32::from(field::column::CHUNKED))
-        {
+    for column in filter::columns(row) {
+        if wire::fields(column?).flatten().any(|value| value.number == u32::from(field::column::CHUNKED)) {
             return Ok(true);
         }
     }

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     error::Reason,
     lcr::notice,
-    proto::{Chunked, Column, CommandType, NoticeKind, TableDefinition, column::Value},
+    proto::{Chunked, Column, ColumnDefinition, CommandType, NoticeKind, TableDefinition, column::Value},
 };
 
 /// The version is told by `object_id`.
@@ -130,6 +130,30 @@ fn a_row_before_any_definition_gets_that_of_a_later_prepare_but_not_that_of_ddl(
     enqueue(&subscribers, &[&[prepared], &spaced(20, [definition("B", 2)])]);
     let (lcrs, failure) = read(&subscribers, &defining("s", ""));
     assert_eq!((versions(&lcrs), failure), (vec![(early[0].position.clone(), Some(1))], Some(Reason::TableUndefined)));
+}
+
+#[test]
+fn a_row_that_new_rules_have_reshaped_gets_a_definition_with_its_columns() {
+    let shaped = |version, column: &str| {
+        let columns = vec![ColumnDefinition { name: column.into(), ..Default::default() }];
+        let Kind::Table(table) = definition("A", version) else { unreachable!() };
+        Kind::Table(TableDefinition { columns, ..table })
+    };
+    let with = |column: &str| {
+        let new_values = vec![Column { name: column.into(), value: None }];
+        let Kind::Row(row) = row("A") else { unreachable!() };
+        Kind::Row(RowLcr { new_values, ..row })
+    };
+    // In Oracle, transactions under the old rules and the new commit in any order. No definition has OTHER.
+    let rows = ["OLD", "NEW", "NEW", "OLD", "OTHER", "OTHER", "NEW"].map(with);
+    let prepared = Lcr { position: "0020.900.".into(), kind: Some(shaped(2, "NEW")), ..Default::default() };
+    let subscribers = open(&FaultyDisk::new(1)).unwrap();
+    enqueue(&subscribers, &[&spaced(10, [shaped(1, "OLD")]), &spaced(20, rows), &[prepared]]);
+
+    let (lcrs, failure) = read(&subscribers, &defining("s", ""));
+    let given = Vec::from_iter(versions(&lcrs).into_iter().filter_map(|(_, version)| version));
+    assert_eq!((given, failure), (vec![1, 2, 2, 1, 1, 1, 2], None));
+    assert_eq!(lcrs.iter().filter(|lcr| matches!(lcr.kind, Some(Kind::Table(_)))).count(), 5);
 }
 
 #[test]
