@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{replica::Replication, script::*};
 use crate::{
     stream::rig::files,
-    support::{Process, Server, arg, run, simulate, tailrace, tool, wait_until},
+    support::{Process, Proxy, Server, arg, run, simulate, tailrace, tool, wait_until},
 };
 
 const SUBSCRIBE: [&str; 4] = ["subscribe", "play", "--subscriber", "me"];
@@ -126,6 +126,20 @@ fn a_late_subscriber_gets_the_definition_of_each_row_and_whole_values() {
 }
 
 #[test]
+fn the_definition_follows_a_change_of_the_rules_without_a_prepare() {
+    let setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, v text)");
+    let subscribe = ["subscribe", "shop", "--subscriber", "me", "--with-definitions"];
+    let mut subscriber = Process::spawn(&mut setup.server.command(&subscribe));
+    subscriber.wait_for_line(r#""table":"#);
+    setup.server.cli(&["rule", "add", "shop", "--table", "public.t", "--rename-column", "v=w", "--skip-prepare"]);
+    setup.source.sql("INSERT INTO t VALUES (1, 'renamed')");
+    subscriber.wait_for_line(r#"{"name":"w","text":"renamed"}"#);
+    let lcrs = subscriber.terminate().succeeded().json_values();
+    let row = lcrs.iter().position(|lcr| lcr["row"].is_object()).unwrap();
+    assert_eq!(lcrs[row - 1]["table"]["columns"][1]["name"], "w");
+}
+
+#[test]
 fn an_oracle_rename_notice_has_the_name_of_the_definition_that_follows() {
     let dir = tempfile::tempdir().unwrap();
     simulate(dir.path(), &["--rows", "2000", "--shape", "ddl", "--ddl-every", "20"]);
@@ -201,7 +215,7 @@ fn the_python_example_prints_and_acknowledges() {
 }
 
 #[test]
-fn the_go_example_applies_each_transaction_once_through_kills() {
+fn the_go_example_applies_each_transaction_once_through_kills_and_a_silent_connection() {
     const STEPS: usize = 600;
     let mut setup = Replication::start("CREATE TABLE t (id int PRIMARY KEY, n int, v text)");
     let program = setup.server.dir().join("replica");
@@ -209,7 +223,8 @@ fn the_go_example_applies_each_transaction_once_through_kills() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/go");
     run(tool("go").args(["build", "-buildvcs=false", "-o"]).arg(&program).current_dir(example)).succeeded();
     let file = arg(setup.server.dir().join("replica.db"));
-    let address = setup.server.address().to_owned();
+    let proxy = Proxy::to(setup.server.address());
+    let address = format!("127.0.0.1:{}", proxy.port());
     let start = || Process::spawn(Command::new(&program).args([&address, "shop", "go", &file]));
     let query = |sql: &str| {
         let script = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchone())";
@@ -235,6 +250,9 @@ fn the_go_example_applies_each_transaction_once_through_kills() {
     }
     setup.server.kill();
     setup.server.restart();
+    source.sql("INSERT INTO log VALUES (-1)");
+    wait_until("the example to come back", || query(r#"SELECT min(step) FROM "public.log""#) == "-1");
+    proxy.swallow_open_connections();
     source.sql("UPDATE t SET v = repeat('x', 5000000) WHERE id = 1; UPDATE t SET id = 0 WHERE id = 1; ALTER TABLE t RENAME TO u");
     let totals =
         "SELECT count(*), sum(id * n), sum(length(v)), (SELECT count(*) FROM LOG), (SELECT sum(step) FROM LOG) FROM U";
