@@ -86,8 +86,11 @@ impl Joiner {
         }
         if let Some(held) = self.held.take_if(|held| held.unfinished == 0) {
             let joined = join(held.run).ok_or_else(|| Error::internal("a value's pieces do not fit together"))?;
-            let mut response = vec![0; HEADROOM];
-            wire::put_bytes(&mut response, field::RUN_LCR, &joined.encode_to_vec());
+            // Encoded in place, since each copy of the row can be 256 MiB.
+            let joined = SubscribeResponse { lcrs: vec![joined], heartbeat: None };
+            let mut response = Vec::with_capacity(HEADROOM + joined.encoded_len());
+            response.resize(HEADROOM, 0);
+            joined.encode_raw(&mut response);
             self.ready.push_back(response);
         }
         Ok(())
@@ -112,11 +115,11 @@ impl Joiner {
 
 /// The row takes its last piece's position, so that a stream which resumes after it sends no piece.
 fn join(run: Vec<u8>) -> Option<Lcr> {
-    let mut lcrs = SubscribeResponse::decode(run.as_slice()).ok()?.lcrs.into_iter();
-    drop(run);
-    let mut joined = lcrs.next()?;
+    let mut lcrs = wire::fields(&run).map(|lcr| SubscribeResponse::decode(lcr.ok()?.encoded).ok()?.lcrs.pop());
+    let mut joined = lcrs.next()??;
     let Some(Kind::Row(row)) = &mut joined.kind else { return None };
     for lcr in lcrs {
+        let lcr = lcr?;
         let Some(Kind::Row(mut piece)) = lcr.kind else { return None };
         chunks::append(row, &mut piece)?;
         joined.position = lcr.position;
