@@ -162,7 +162,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::store::released::assert_still_read;
+    use crate::{oracle::lineage::Lineage, store::released::assert_still_read};
 
     #[test]
     fn a_checkpoint_of_format_1_is_still_read() {
@@ -176,5 +176,32 @@ mod tests {
             "sessions": [[[1, 2], 3, "U"]],
             "orphans": [[1, "Nologging"], [2, "Encrypted"], [3, "UnpairedRedo"], [4, "UnownedImage"]],
         }));
+    }
+
+    #[test]
+    fn what_release_0_2_0_added_is_still_read() {
+        let key = json!({"scn": 9, "sub_scn": 1, "thread": 2, "sequence": 3, "block": 4, "offset": 16});
+        let cursor = json!({
+            "threads": [], "disabled": [], "admitted_above": [], "floor_scn": 8, "incarnation": 1, "log_starts": [[2, 7]],
+        });
+        let xid = json!({"slot": 5, "sequence": 6});
+        assert_still_read::<State>(json!({
+            "restart": {"cursor": cursor, "commit": key, "scn": 9},
+            "last_commit": key, "scanned_scn": 10, "merged": [], "incarnation": 1, "last_record_scn": 9,
+            "open": [{
+                "xid": xid, "scn": 7, "user_name": "U", "transaction_name": "T", "is_ddl": false,
+                "parent": xid, "has_shared_undo": true,
+            }],
+            "sessions": [], "orphans": [[5, "Malformed"], [6, "IndexLoad"]], "container_uid": 11,
+            "unknown_objects": [
+                {"key": {"Object": 1}, "changes": 2, "first_scn": 3, "last_scn": 4},
+                {"key": {"Segment": 1}, "changes": 2, "first_scn": 3, "last_scn": 4},
+            ],
+            "separate_children_scn": 5, "has_old_definitions": false,
+        }));
+        let incarnation = json!({"resetlogs_id": 1, "resetlogs_scn": 2, "rank": 3});
+        assert_still_read::<Lineage>(json!({"first": incarnation, "later": [incarnation]}));
+        assert_eq!(mark_key(1, 2), b"mark/1/\0\0\0\0\0\0\0\x02");
+        assert_eq!(copied_prefix("c", 7), b"copied/c/7/");
     }
 }

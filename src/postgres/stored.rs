@@ -236,6 +236,16 @@ mod tests {
     }
 
     #[test]
+    fn what_release_0_2_0_added_is_still_read() {
+        assert_still_read::<Origin>(json!({"lsn": 9, "events_table": 5, "timeline": 2, "copied_scn": 10}));
+        assert_still_read::<Relation>(json!({
+            "id": 2, "owner": "public", "name": "t", "root": 2, "partitioned": false, "unlogged": false, "file": 3,
+            "full_identity": false, "has_virtual_column": true, "publications": [], "indexes": [], "columns": [],
+            "keys": [{"kind": "p", "columns": ["c"], "deferrable": true}],
+        }));
+    }
+
+    #[test]
     fn a_later_format_is_not_taken_for_damage() {
         let reason = |bytes: &[u8]| decode::<Origin>(bytes).err().unwrap().reason();
         assert_eq!([reason(&[FORMAT + 1]), reason(&[FORMAT])], [Reason::FormatUnsupported, Reason::SourceStateDamaged]);

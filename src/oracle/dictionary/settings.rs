@@ -63,3 +63,19 @@ impl Settings {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_header_of_release_0_2_0_is_still_read() {
+        crate::store::released::assert_still_read::<super::Header>(serde_json::json!({
+            "facts": {
+                "scn": 1, "database_name": "D", "resetlogs_id": 2, "container_id": 3, "container_uid": 4,
+                "source_database": "P",
+            },
+            "character_set": "AL32UTF8", "national_character_set": "AL16UTF16", "time_zone": "+00:00",
+            "logging": {"primary_key": true, "unique_keys": true, "foreign_keys": true, "all": true},
+            "highest_object_id": 5, "compressed_tables": [6],
+        }));
+    }
+}

@@ -32,4 +32,11 @@ mod tests {
             "resume": 9, "memory": {"undefined": [1], "known_keyless": [2], "scripts": [["s", 3]]},
         }));
     }
+
+    #[test]
+    fn what_release_0_2_0_added_is_still_read() {
+        crate::store::released::assert_still_read::<super::DecoderState>(serde_json::json!({
+            "undefined": [], "known_keyless": [], "scripts": [], "settling": {"1": true},
+        }));
+    }
 }

@@ -387,4 +387,12 @@ mod tests {
         assert_eq!((state.copied_scn(&name), state.instantiation_scn(Dialect::Oracle, &name)), (Some(5), Some(6)));
         assert_eq!(state.partitions("p.A.T"), Some(7));
     }
+
+    #[test]
+    fn what_release_0_2_0_added_is_still_read() {
+        crate::store::released::assert_still_read::<Head>(serde_json::json!({
+            "version": 1, "others": 0, "capture": "c", "subscriber": "s", "format": "debezium3", "capture_id": "i",
+            "epoch": 2, "position": "p", "awaits": null, "copies": true,
+        }));
+    }
 }

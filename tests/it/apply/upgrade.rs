@@ -1,14 +1,36 @@
-//! Going on from a destination that version 0.1.0 has applied to.
+//! Going on from a destination that an earlier release has applied to.
 
 use tailrace::proto::{Commit, Dialect, Lcr, RowLcr, TableDefinition, ValueKind, column::Value, lcr::Kind};
 
-use super::script::*;
-use crate::postgres::cluster::Cluster;
+use super::{follow::Migration, script::*};
+use crate::{postgres::cluster::Cluster, support::Process};
+
+const DESTINATIONS: [&str; 2] =
+    [include_str!("../../fixtures/apply-0.1.0.sql"), include_str!("../../fixtures/apply-0.2.0.sql")];
 
 #[test]
-fn the_state_of_version_0_1_0_is_read_whole() {
+fn the_state_of_each_release_is_read_whole() {
+    DESTINATIONS.into_iter().for_each(go_on_from);
+}
+
+#[test]
+fn the_tables_of_each_release_take_shapes_and_conflicts() {
+    for dump in DESTINATIONS {
+        let migration = Migration::start("CREATE TABLE t (id int PRIMARY KEY, v text DEFAULT 'a')");
+        migration.destination.sql(dump);
+        let mut apply = Process::spawn(migration.command().args(["--on-conflict", "overwrite"]));
+        migration.settle(&mut apply);
+        migration.destination.sql("INSERT INTO t VALUES (1)");
+        migration.source.sql("INSERT INTO t VALUES (1, 'b')");
+        migration.settle(&mut apply);
+        let conflicts = "SELECT destination_row->>'v' FROM tailrace_apply.conflicts WHERE capture = 'shop'";
+        assert_eq!(migration.destination.sql(conflicts), ["a"]);
+    }
+}
+
+fn go_on_from(dump: &str) {
     let (stage, cluster) = (Stage::start(), Cluster::start());
-    cluster.sql(include_str!("../../fixtures/apply-0.1.0.sql"));
+    cluster.sql(dump);
     let stored = cluster.sql("SELECT concat_ws(' ', position, epoch, capture_id) FROM tailrace_apply.subscribers");
     let tables = cluster.sql("SELECT * FROM tailrace_apply.tables ORDER BY object_name");
     let later_scn = cluster.sql("SELECT copy_scn FROM tailrace_apply.tables WHERE object_name = 'later'");

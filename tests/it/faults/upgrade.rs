@@ -39,6 +39,12 @@ fn go_on_from(fixture: &Path) {
     let expected = kept("expected.jsonl");
     let last_scn = number(&field(expected.lines().last().unwrap(), "commitScn"));
     wait_until("the end of the logs", || number(&status(&server)["capturedScn"]) >= last_scn);
+    let defined = server.cli(&words("subscribe c --subscriber s --idle-exit 0 --no-ack --with-definitions"));
+    let mut tables = Vec::new();
+    for lcr in defined.json_values() {
+        tables.extend(lcr.pointer("/table/objectName").cloned());
+        assert!(lcr.pointer("/row/objectName").is_none_or(|table| tables.contains(table)), "{lcr}");
+    }
     let read = server.cli(&words("subscribe c --subscriber s --idle-exit 300ms")).stdout;
     assert!(holder.is_string() && read.lines().any(|line| field(line, "transactionId") == *holder));
     assert_eq!(read.lines().map(essence).collect::<Vec<_>>(), expected.lines().map(essence).collect::<Vec<_>>());

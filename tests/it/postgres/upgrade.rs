@@ -74,6 +74,14 @@ fn a_superuser_upgrades_the_released_schema_with_a_backlog_in_the_slot() {
 }
 
 #[test]
+fn the_schema_of_release_0_2_0_is_captured_from() {
+    let rig = Rig::on(Cluster::start(), "postgres");
+    rig.db.each(&["CREATE ROLE cdc LOGIN", TABLE_T, include_str!("../../fixtures/postgres-setup-0.2.0.sql")]);
+    rig.capture(&rig.cluster.url_for("cdc", "postgres"), &[], &["--global", "--ddl"]);
+    assert_tables_are_created_side_by_side(&rig);
+}
+
+#[test]
 fn a_capture_on_the_released_schema_can_be_dropped() {
     let rig = on_released_schema(15);
     rig.server.cli(&["capture", "drop", "c"]);
