@@ -158,3 +158,12 @@ fn every_way_of_naming_another_module_is_seen() {
     let paths = Vec::from_iter(source.uses().into_iter().map(|(_, path)| path));
     assert_eq!(paths, ["a", "a::One", "b", "c::*", "d::Two", "e::g", "h::Three", "j", "i"]);
 }
+
+/// `cargo install --git URL` looks in every directory that is not hidden, and fails if it finds a second program.
+#[test]
+fn cargo_install_finds_one_package() {
+    let mut find = std::process::Command::new("find");
+    find.args(". ( -name .?* -o -name target ) -prune -o -name Cargo.toml -print".split(' '));
+    let found = crate::support::run(find.current_dir(env!("CARGO_MANIFEST_DIR"))).succeeded();
+    assert_eq!(found.stdout, "./Cargo.toml\n");
+}
