@@ -65,6 +65,8 @@ func heed(tx *sql.Tx, notice *pb.Notice) error {
 		return fmt.Errorf("changes are missing: %s", notice.Message)
 	} else if !exists {
 		return nil
+	} else if notice.Kind == pb.NoticeKind_NOTICE_KIND_TABLE_RENAMED && notice.NewObjectName == "" {
+		return fmt.Errorf("release 0.1.0 queued this rename, without the new name: %s", notice.Message)
 	}
 	_, err := tx.Exec(statement)
 	return err

@@ -260,4 +260,11 @@ fn the_go_example_applies_each_transaction_once_through_kills_and_a_silent_conne
     let totals = totals.replace("LOG", r#""public.log""#).replace("FROM U", r#"FROM "public.u""#);
     wait_until("the rename", || !query(&totals).is_empty() || !replica.is_running());
     assert_eq!(query(&totals), expected, "{}", replica.stderr());
+
+    // A rename that 0.1.0 queued has no new name.
+    let stage = Stage::start();
+    stage.commit([plain_table(), notice(tailrace::proto::NoticeKind::TableRenamed)]);
+    let file = arg(setup.server.dir().join("other.db"));
+    let args = [stage.endpoint.trim_start_matches("http://"), "play", "go", &file];
+    run(Command::new(&program).args(args)).failed_with("without the new name");
 }
