@@ -70,6 +70,7 @@ pub fn run(args: Args) -> Result<()> {
     let options = Options {
         follow_schema: args.follow_schema,
         copy_descriptions: Default::default(),
+        avoids_binary_copy: Default::default(),
         stream,
         url: args.to,
         password,

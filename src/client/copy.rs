@@ -9,7 +9,13 @@ use super::{
     Channel, Connection, Error,
     responses::{Responses, malformed, outlines, take_lcr},
 };
-use crate::proto::{CopyCompletion, CopyPlan, CopyTablesRequest, CopyTablesResponse, Lcr};
+use crate::{
+    lcr::wire,
+    proto::{BinaryRows, CopyCompletion, CopyPlan, CopyTablesRequest, CopyTablesResponse, Lcr},
+};
+
+/// The field of `CopyTablesResponse`.
+const BINARY_ROWS: u8 = 4;
 
 /// One step of a [`TableCopy`].
 #[derive(Clone, Debug)]
@@ -42,7 +48,7 @@ impl Connection {
     /// Starts a copy, which ends any other stream of the subscriber. Subscribe when it is complete.
     ///
     /// A source that cannot be copied, which Oracle is, refuses with the reason `COPY_UNSUPPORTED`, here or at the
-    /// first [`TableCopy::next`]. A plan is no [`CopyEvent`]: ask for one with the generated client.
+    /// first [`TableCopy::next`]. A plan and binary rows are no [`CopyEvent`]s: ask for them with the generated client.
     pub async fn copy_tables(&self, request: CopyTablesRequest) -> Result<TableCopy, Error> {
         TableCopy::open(self.connect().await?, request).await
     }
@@ -63,6 +69,26 @@ impl TableCopy {
         Ok(plan)
     }
 
+    /// Waits for the next response. Unless that has binary rows, it is left for [`Self::next_frame`].
+    pub(crate) async fn binary_rows(&mut self) -> Result<Option<BinaryRows>, Error> {
+        if self.end.is_some() {
+            return Ok(None);
+        }
+        let response = self.next_response().await?;
+        if !has_binary_rows(&response) {
+            self.unread = Some(response);
+            return Ok(None);
+        }
+        Ok(CopyTablesResponse::decode(&response[..]).map_err(|_| malformed())?.binary_rows)
+    }
+
+    async fn next_response(&mut self) -> Result<Bytes, Error> {
+        match self.unread.take() {
+            Some(response) => Ok(response),
+            None => self.responses.next_encoded().await,
+        }
+    }
+
     /// Waits for the next event. After the completion or an error, it repeats that.
     pub async fn next(&mut self) -> Result<CopyEvent, Error> {
         while self.run.is_empty() {
@@ -79,11 +105,11 @@ impl TableCopy {
         if let Some(end) = self.end.clone() {
             return end.map(CopyFrame::Complete);
         }
-        let response = match self.unread.take() {
-            Some(response) => Responses::split(response),
-            None => self.responses.next().await,
-        };
-        let response = response.and_then(|(run, completion)| {
+        let response = self.next_response().await.and_then(|response| {
+            if has_binary_rows(&response) {
+                return Err(Error::broken("a copy has binary rows where LCRs are due"));
+            }
+            let (run, completion) = Responses::split(response)?;
             outlines(&run).try_for_each(|lcr| lcr.map(drop))?;
             Ok((run, completion))
         });
@@ -91,6 +117,10 @@ impl TableCopy {
         self.end = completion.map(Ok);
         Ok(CopyFrame::Lcrs(run))
     }
+}
+
+fn has_binary_rows(response: &[u8]) -> bool {
+    response.first() == Some(&wire::delimited_key(BINARY_ROWS))
 }
 
 impl fmt::Debug for TableCopy {

@@ -5,7 +5,7 @@ use prost::Message;
 use crate::{
     error::Result,
     lcr::{Scn, field::RUN_LCR, wire},
-    proto::Lcr,
+    proto::{BinaryRows, CopyTablesResponse, Lcr},
 };
 
 const RUN_BYTES: usize = 256 << 10;
@@ -34,6 +34,12 @@ impl<'a> CopyRuns<'a> {
         self.run.extend_from_slice(&self.header);
         self.run.extend_from_slice(body);
         Ok(())
+    }
+
+    /// They are a run of their own.
+    pub fn send_binary(&mut self, rows: BinaryRows) -> Result<()> {
+        self.flush()?;
+        (self.send)(CopyTablesResponse { binary_rows: Some(rows), ..Default::default() }.encode_to_vec())
     }
 
     pub fn flush(&mut self) -> Result<()> {

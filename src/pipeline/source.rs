@@ -11,8 +11,8 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::Scn,
     proto::{
-        CrosscheckCaptureResponse, Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress, SchemaOverview,
-        SequenceValue, TableSchema,
+        BinaryCopy, CrosscheckCaptureResponse, Dialect, DictionaryVersion, Finding, InventoryItem, ReadProgress,
+        SchemaOverview, SequenceValue, TableSchema,
     },
     rules::{Catalog, Rules},
 };
@@ -113,6 +113,17 @@ pub trait CopySnapshot: Send + Sync {
         range: CopyRange,
         send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
     ) -> Result<()>;
+
+    /// As [`Self::read`], but with binary rows if the source has them for the client's table.
+    fn read_binary(
+        &self,
+        tables: &[(String, String)],
+        range: CopyRange,
+        _: &BinaryCopy,
+        send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        self.read(tables, range, send)
+    }
 }
 
 #[derive(Clone, Copy, Default)]

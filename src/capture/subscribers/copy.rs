@@ -106,6 +106,9 @@ impl Subscribers {
             return Err(Error::invalid("a detached copy has no plan").remedy("Name a subscriber for it"));
         }
         if let Some(part) = &request.part {
+            if part.binary.is_some() && request.max_joined_bytes > 0 {
+                return Err(Error::invalid("binary rows have no values to join").remedy("Leave max_joined_bytes out"));
+            }
             return self.copy_part(&request.subscriber, part, &runtime);
         }
         // Taken before the tables are listed: whatever has a commit up to here is either listed or gone.

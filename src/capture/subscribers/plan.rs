@@ -110,9 +110,14 @@ impl Subscribers {
         let subscribers = Arc::clone(self);
         let index = part.table as usize;
         let subscriber = name.to_owned();
+        let binary = part.binary.clone();
         CopyStream::start(connection, runtime, move |output| {
             let (table, sources) = &plan.tables[index];
-            let read = plan.snapshot.read(sources, range, &mut |run| output.send(&run));
+            let send = &mut |run: Vec<u8>| output.send(&run);
+            let read = match &binary {
+                Some(wanted) => plan.snapshot.read_binary(sources, range, wanted, send),
+                None => plan.snapshot.read(sources, range, send),
+            };
             *plan.last_read.lock() = Instant::now();
             drop(permit);
             read?;

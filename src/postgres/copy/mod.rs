@@ -1,5 +1,6 @@
 //! The initial copy: tables as they are at the LSN where a temporary slot begins.
 
+mod binary;
 mod ranges;
 mod shared;
 mod snapshot;
@@ -46,7 +47,7 @@ pub fn copy(server: &Server, request: &CopyRequest, send: &mut dyn FnMut(Vec<u8>
     };
     let mut runs = CopyRuns::new(&server.identity.database, snapshot.scn, send);
     for table in request.tables.chunks(1) {
-        snapshot.read(&mut connection, table, &ranges::Pages::ALL, &mut runs)?;
+        snapshot.read(&mut connection, table, &ranges::Pages::ALL, None, &mut runs)?;
     }
     runs.flush().map(|()| snapshot.scn)
 }

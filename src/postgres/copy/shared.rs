@@ -18,6 +18,7 @@ use crate::{
     },
     pipeline::{CopyRange, CopyRequest, CopyRuns, CopySnapshot, TableSize},
     postgres::server::Server,
+    proto::BinaryCopy,
 };
 
 pub struct SharedSnapshot {
@@ -55,6 +56,30 @@ impl SharedSnapshot {
             readers: Mutex::default(),
             reader_freed: Condvar::new(),
         })
+    }
+
+    fn read_range(
+        &self,
+        tables: &[(String, String)],
+        range: CopyRange,
+        binary: Option<&BinaryCopy>,
+        send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let pages = match self.snapshot.roots(tables)?.as_slice() {
+            [root] => self.sizes.pages(root, &self.snapshot.dictionary, range),
+            _ => Pages::ALL,
+        };
+        let mut runs = CopyRuns::new(&self.server.identity.database, self.snapshot.scn, send);
+        let mut reader = self.borrow_reader()?;
+        let read = self.snapshot.read(&mut reader, tables, &pages, binary, &mut runs);
+        // After a failure the session may be in the middle of a result.
+        let reusable = read.is_ok().then_some(reader);
+        let mut readers = self.readers.lock();
+        readers.idle.extend(reusable);
+        readers.busy -= 1;
+        drop(readers);
+        self.reader_freed.notify_all();
+        read.and_then(|()| runs.flush())
     }
 
     /// If the source takes no more sessions, it waits for one of ours.
@@ -100,20 +125,16 @@ impl CopySnapshot for SharedSnapshot {
         range: CopyRange,
         send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let pages = match self.snapshot.roots(tables)?.as_slice() {
-            [root] => self.sizes.pages(root, &self.snapshot.dictionary, range),
-            _ => Pages::ALL,
-        };
-        let mut runs = CopyRuns::new(&self.server.identity.database, self.snapshot.scn, send);
-        let mut reader = self.borrow_reader()?;
-        let read = self.snapshot.read(&mut reader, tables, &pages, &mut runs);
-        // After a failure the session may be in the middle of a result.
-        let reusable = read.is_ok().then_some(reader);
-        let mut readers = self.readers.lock();
-        readers.idle.extend(reusable);
-        readers.busy -= 1;
-        drop(readers);
-        self.reader_freed.notify_all();
-        read.and_then(|()| runs.flush())
+        self.read_range(tables, range, None, send)
+    }
+
+    fn read_binary(
+        &self,
+        tables: &[(String, String)],
+        range: CopyRange,
+        wanted: &BinaryCopy,
+        send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        self.read_range(tables, range, Some(wanted), send)
     }
 }

@@ -23,6 +23,7 @@ use crate::{
         server::Server,
         slot,
     },
+    proto::BinaryCopy,
     rules::Rules,
 };
 
@@ -84,14 +85,17 @@ impl Snapshot {
         connection: &mut Connection,
         tables: &[Name],
         pages: &Pages,
+        binary: Option<&BinaryCopy>,
         runs: &mut CopyRuns<'_>,
     ) -> Result<()> {
         connection.query("SAVEPOINT unlocked")?;
         self.lock(connection, tables)?;
         for root in self.roots(tables)? {
-            Table { root, snapshot: self }.copy(connection, pages, runs).map_err(|error| match error.class() {
-                Class::FailedPrecondition => error.at(format_args!("copying {root}")),
-                _ => error,
+            Table { root, snapshot: self, binary }.copy(connection, pages, runs).map_err(|error| {
+                match error.class() {
+                    Class::FailedPrecondition => error.at(format_args!("copying {root}")),
+                    _ => error,
+                }
             })?;
         }
         connection.query("ROLLBACK TO unlocked; RELEASE unlocked").map(drop)

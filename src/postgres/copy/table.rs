@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::{ranges::Pages, snapshot::Snapshot};
+use super::{binary, ranges::Pages, snapshot::Snapshot};
 use crate::{
     error::{Error, Reason, Result},
     lcr::{self, Operation, Session},
@@ -15,7 +15,7 @@ use crate::{
         relation::Relation,
         row::{Form, Formatter, Layout, Row, Shape},
     },
-    proto::{Counters, NoticeKind, lcr::Kind},
+    proto::{BinaryCopy, Counters, NoticeKind, lcr::Kind},
     rules::Truth,
 };
 
@@ -27,6 +27,7 @@ pub fn target(table: &Relation) -> String {
 pub struct Table<'a> {
     pub root: &'a Relation,
     pub snapshot: &'a Snapshot,
+    pub binary: Option<&'a BinaryCopy>,
 }
 
 impl Table<'_> {
@@ -49,8 +50,16 @@ impl Table<'_> {
         let layout = layout.ok_or_else(|| Error::internal("a table does not have its own columns"))?;
 
         let form = self.form(connection)?;
+        // Text in any other encoding is converted here, where a byte without an equivalent does not end the copy.
+        let is_unchanged = verdict == Truth::True && charset.name == "UTF8";
+        if let Some(wanted) = self.binary.filter(|_| is_unchanged && form == Form::Selected)
+            && binary::suits(connection, root, wanted)?
+        {
+            let sql = format!("{} COPY ({}) TO STDOUT (FORMAT binary)", settings(pages), self.select(pages));
+            return binary::copy(connection, &sql, runs);
+        }
         let statements = match form {
-            Form::Selected => self.select(pages),
+            Form::Selected => format!("{} {}", settings(pages), self.select(pages)),
             // COPY cannot choose pages, so one range has them all.
             _ if pages.is_first => self.copies(),
             _ => return Ok(()),
@@ -72,7 +81,8 @@ impl Table<'_> {
     /// The planner inlines the SQL functions in a table's indexes and constraints, and fails on one that relies on the
     /// application's search_path. COPY, which pg_dump uses, plans nothing.
     fn form(&self, connection: &mut Connection) -> Result<Form> {
-        let trial = format!("SAVEPOINT planning; {} LIMIT 0; RELEASE planning", self.select(&Pages::ALL));
+        let all = &Pages::ALL;
+        let trial = format!("SAVEPOINT planning; {} {} LIMIT 0; RELEASE planning", settings(all), self.select(all));
         let form = match connection.query(&trial) {
             Ok(_) => Form::Selected,
             Err(error) if error.reason() == Reason::PostgresError => {
@@ -86,19 +96,13 @@ impl Table<'_> {
 
     fn select(&self, pages: &Pages) -> String {
         let mut conditions = pages.conditions();
-        // A scan of all pages would be right too, but each range would read the whole table.
-        let settings = if conditions.is_empty() { "" } else { "SET LOCAL enable_seqscan = off;" };
         if self.root.partitioned {
             // A partition can be attached despite the lock, with rows that are older than the snapshot.
             let ids: Vec<_> = self.leaves().map(|leaf| leaf.id.to_string()).collect();
             conditions.push(format!("tableoid = ANY ('{{{}}}')", ids.join(",")));
         }
         let filter = if conditions.is_empty() { String::new() } else { format!("WHERE {}", conditions.join(" AND ")) };
-        format!(
-            "SET LOCAL max_parallel_workers_per_gather = 0; {settings} SELECT {} FROM {} {filter}",
-            self.columns(),
-            target(self.root)
-        )
+        format!("SELECT {} FROM {} {filter}", self.columns(), target(self.root))
     }
 
     fn copies(&self) -> String {
@@ -113,4 +117,11 @@ impl Table<'_> {
     fn leaves(&self) -> impl Iterator<Item = &Relation> {
         self.snapshot.dictionary.leaves(self.root.id)
     }
+}
+
+/// The statements that come before a query for these pages.
+fn settings(pages: &Pages) -> String {
+    // A scan of all pages would be right too, but each range would read the whole table.
+    let scan = if pages.conditions().is_empty() { "" } else { "SET LOCAL enable_seqscan = off;" };
+    format!("SET LOCAL max_parallel_workers_per_gather = 0; {scan}")
 }

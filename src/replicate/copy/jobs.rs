@@ -17,7 +17,7 @@ use super::{
 use crate::{
     client::{self, Channel, TableCopy},
     error::{Reason, Result},
-    proto::{CopyPart, CopyPlan, CopyTablesRequest, PlannedTable},
+    proto::{BinaryCopy, CopyPart, CopyPlan, CopyTablesRequest, PlannedTable},
     replicate::{
         Options, StreamName,
         destination::{Destination, Phase},
@@ -52,6 +52,8 @@ struct Table<'a> {
     range_count: Cell<u32>,
     ranges_left: Cell<u32>,
     has_changed: Cell<bool>,
+    /// Set before its first range is asked for.
+    binary: RefCell<Option<BinaryCopy>>,
     tally: Tally<'a>,
 }
 
@@ -94,6 +96,7 @@ pub async fn load<D: Destination>(
         range_count: Cell::new(ranges(planned, workers.len() + 1)),
         ranges_left: Cell::new(1),
         has_changed: Cell::new(false),
+        binary: RefCell::default(),
         tally: meter.tally(planned.estimated_rows),
     };
     let tables: Vec<_> = planned.into_iter().map(table).collect();
@@ -168,11 +171,17 @@ impl<'a> Jobs<'a> {
     }
 
     async fn open(&self, channel: &Channel, table: &Table<'a>, range: u32) -> Result<Arrivals, client::Error> {
-        let plan_id = self.plan_id.to_owned();
+        let part = CopyPart {
+            plan_id: self.plan_id.to_owned(),
+            table: table.index,
+            range,
+            range_count: table.range_count.get(),
+            binary: table.binary.borrow().clone(),
+        };
         let request = CopyTablesRequest {
             capture: self.options.capture.clone(),
             subscriber: self.options.subscriber.clone(),
-            part: Some(CopyPart { plan_id, table: table.index, range, range_count: table.range_count.get() }),
+            part: Some(part),
             ..Default::default()
         };
         Arrivals::begin(TableCopy::open(channel.clone(), request).await?).await
@@ -201,6 +210,9 @@ impl<'a> Jobs<'a> {
     ) -> Result<Option<Arrivals>> {
         if table.has_changed.get() {
             return Ok(None);
+        }
+        if range == 0 {
+            table.binary.replace(destination.binary_copy(table.planned).await?);
         }
         let mut arrivals = match self.open(channel, table, range).await {
             Err(error) if matches!(error.known_reason(), Some(Reason::TablesChanging | Reason::CopyStalled)) => {

@@ -4,8 +4,8 @@ use super::progress::{Meter, Tally};
 use crate::{
     client::{self, CopyFrame, TableCopy},
     error::Result,
-    proto::{CommandType, CopyCompletion, CopyPlan, Lcr, PlannedTable, lcr::Kind},
-    replicate::{StreamName, destination::Destination, row::EncodedRow, stream_name},
+    proto::{BinaryCopy, CommandType, CopyCompletion, CopyPlan, Lcr, PlannedTable, lcr::Kind},
+    replicate::{StreamName, destination::Destination, failure::broken_stream, row::EncodedRow, stream_name},
 };
 
 /// The part of a [`Destination`] that takes copies. The defaults are for one that loads one whole table at a time.
@@ -33,6 +33,11 @@ pub trait Loader: Sized {
         Ok(false)
     }
 
+    /// What to ask the source for, if it can load a table's rows with [`Self::load_binary`].
+    async fn binary_copy(&mut self, _: &PlannedTable) -> Result<Option<BinaryCopy>> {
+        Ok(None)
+    }
+
     /// Says what the next LCRs are.
     fn expect(&mut self, _: Portion) {}
 
@@ -50,6 +55,10 @@ pub trait Loader: Sized {
     async fn load_row(&mut self, row: &EncodedRow<'_>) -> Result<()> {
         let (lcr, row) = row.decode()?;
         self.load(Lcr { kind: Some(Kind::Row(row)), ..lcr }).await
+    }
+
+    async fn load_binary(&mut self, _: Vec<u8>) -> Result<()> {
+        Err(broken_stream("a copy has binary rows that were not asked for"))
     }
 
     /// Commits the rows of a range. The table still awaits its copy.
@@ -171,9 +180,14 @@ impl Arrivals {
             if !self.run.is_empty() {
                 return Ok(None);
             }
-            match self.copy.next_frame().await? {
-                CopyFrame::Lcrs(run) => self.run = run,
-                CopyFrame::Complete(completion) => return Ok(Some(completion)),
+            if let Some(rows) = self.copy.binary_rows().await? {
+                destination.load_binary(rows.data).await?;
+                tally.add(rows.row_count);
+            } else {
+                match self.copy.next_frame().await? {
+                    CopyFrame::Lcrs(run) => self.run = run,
+                    CopyFrame::Complete(completion) => return Ok(Some(completion)),
+                }
             }
             // Other jobs share this thread, and a busy source always has a response ready.
             tokio::task::yield_now().await;

@@ -24,7 +24,11 @@ mod vector;
 pub mod verify;
 mod watch;
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::Duration,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +44,8 @@ pub struct Options {
     pub substitutes: Substitutes,
     pub follow_schema: bool,
     pub copy_descriptions: CopyDescriptions,
+    /// Set once a table has turned out not to take the binary rows that were asked for.
+    pub avoids_binary_copy: Cell<bool>,
     pub on_conflict: OnConflict,
     /// How long the destination may be silent before its connection is given up.
     pub silence_limit: Duration,

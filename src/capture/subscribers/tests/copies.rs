@@ -161,7 +161,7 @@ fn parts_are_read_within_bounds_while_their_plan_is_open() {
     let Ok(Delivery::Other(response)) = RUNTIME.block_on(holder.next()) else { panic!("no plan") };
     let plan = response.plan.unwrap();
     let part = |table, range, range_count| {
-        let part = Some(CopyPart { plan_id: plan.id.clone(), table, range, range_count });
+        let part = Some(CopyPart { plan_id: plan.id.clone(), table, range, range_count, binary: None });
         start(&subscribers, CopyTablesRequest { part, ..Default::default() }, false)
     };
     let (rows, completion) = finish(part(1, 0, 0).unwrap()).unwrap();

@@ -3,6 +3,7 @@
 //! A table is replaced in one transaction. One that is created or loaded in ranges takes several, and is
 //! [`Phase::Stale`] from the first, so that whoever comes after a fault empties it and begins again.
 
+mod binary;
 mod foreign_keys;
 mod partial;
 mod rows;
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     error::{Error, Reason, Result},
     lcr::Scn,
-    proto::{CopyCompletion, CopyPlan, Lcr, PlannedTable, RowLcr, TableDefinition, lcr::Kind},
+    proto::{BinaryCopy, CopyCompletion, CopyPlan, Lcr, PlannedTable, RowLcr, TableDefinition, lcr::Kind},
     replicate::{
         StreamName,
         copy::{Loader, Portion, planned_name},
@@ -33,7 +34,7 @@ use crate::{
     },
 };
 
-/// A smaller table keeps its indexes while it is loaded.
+/// A smaller table keeps its indexes while it is loaded, and would not repay the look at its types for a binary copy.
 const LARGE_TABLE_BYTES: u64 = 1 << 20;
 
 /// The copy that is arriving.
@@ -115,6 +116,13 @@ impl Loader for Applier<'_> {
             && (partial::is_partial(database, &target).await? || target.is_empty(database).await?))
     }
 
+    async fn binary_copy(&mut self, table: &PlannedTable) -> Result<Option<BinaryCopy>> {
+        if table.estimated_bytes < LARGE_TABLE_BYTES {
+            return Ok(None);
+        }
+        self.ask_for_binary(&self.planned_definition(table)).await
+    }
+
     fn expect(&mut self, portion: Portion) {
         self.copy.portion = portion;
         self.copy.loaded.clear();
@@ -143,6 +151,13 @@ impl Loader for Applier<'_> {
         }
         let Some(table) = self.copy.loading.as_mut().filter(|table| table.is_full()) else { return Ok(()) };
         table.send(&self.database.watch).await.map_err(|error| error.at(copying(&table.definition)))
+    }
+
+    async fn load_binary(&mut self, data: Vec<u8>) -> Result<()> {
+        let Some(mut table) = self.copy.loading.take() else { return Ok(()) };
+        table.add_binary(self, data).await.map_err(|error| error.at(copying(&table.definition)))?;
+        self.copy.loading = Some(table);
+        Ok(())
     }
 
     async fn end_range(&mut self) -> Result<()> {

@@ -1,11 +1,10 @@
 //! Writes the copied rows of one table, with COPY wherever a row comes in one piece.
 
-use std::{pin::Pin, rc::Rc};
+use std::rc::Rc;
 
-use bytes::Bytes;
 use futures_util::SinkExt;
-use tokio_postgres::CopyInSink;
 
+use super::binary::Sink;
 use crate::{
     error::Result,
     lcr::{
@@ -34,6 +33,8 @@ pub struct Loading {
     pub definition: TableDefinition,
     pub target: Rc<Target>,
     statement: Option<CopyStatement>,
+    /// The one COPY for all rows, if they come in its binary format.
+    binary: Option<Sink>,
 }
 
 /// An open COPY, for rows that have these columns.
@@ -41,14 +42,14 @@ struct CopyStatement {
     names: Vec<String>,
     /// Where each goes, if it is written.
     places: Vec<Option<usize>>,
-    sink: Pin<Box<CopyInSink<Bytes>>>,
+    sink: Sink,
     lines: Vec<u8>,
     values: Buffer,
 }
 
 impl Loading {
     pub fn new(definition: TableDefinition, target: Target) -> Self {
-        Self { definition, target: Rc::new(target), statement: None }
+        Self { definition, target: Rc::new(target), statement: None, binary: None }
     }
 
     /// Adds a row to the open COPY without decoding it. False, with nothing added, if it needs [`Self::add`].
@@ -102,6 +103,14 @@ impl Loading {
         Ok(())
     }
 
+    pub async fn add_binary(&mut self, applier: &mut Applier<'_>, data: Vec<u8>) -> Result<()> {
+        let sink = match &mut self.binary {
+            Some(sink) => sink,
+            none => none.insert(applier.begin_binary(&self.definition, &self.target).await?),
+        };
+        applier.database.watch.call(sink.send(data.into())).await
+    }
+
     pub fn is_full(&self) -> bool {
         self.statement.as_ref().is_some_and(|open| open.lines.len() >= BUFFER_BYTES)
     }
@@ -114,6 +123,9 @@ impl Loading {
 
     /// Waits until the destination has every row.
     pub async fn finish(&mut self, applier: &mut Applier<'_>) -> Result<()> {
+        if let Some(mut sink) = self.binary.take() {
+            applier.database.watch.call(sink.as_mut().finish()).await?;
+        }
         self.end_statement(&applier.database.watch).await?;
         applier.rows.finish(&mut applier.database).await?;
         applier.database.settle().await
