@@ -367,7 +367,7 @@ impl TargetColumn {
         self.cast(value, if self.storage == Storage::Text { &self.base_type } else { &self.declared_type })
     }
 
-    /// An expression of text, or of bytes for `bytea`, as a value of the base type.
+    /// An expression of text, or of the base type itself, as a value of the base type.
     pub fn parse(&self, value: &str) -> String {
         self.cast(value, &self.base_type)
     }

@@ -3,6 +3,7 @@
 //! This is only a quicker way to the same end. A change that does not fit is refused here and written by itself, and
 //! when a statement finds other rows than it expects, the engine has the batch written again row by row.
 
+mod binary;
 pub mod cells;
 mod effect;
 mod statements;

@@ -1,20 +1,21 @@
 //! The statements for a net effect. Each takes a column of values as one array, and has to count exactly its rows.
 
-use tokio_postgres::types::Type;
-
-use super::{cells::Cell, effect::NetEffect};
+use super::{binary::Binary, cells::Cell, effect::NetEffect};
 use crate::{
     error::Result,
     replicate::postgres::{
         database::Database,
         statement::Sql,
         target::{Batching, TargetColumn},
-        value::{Parameter, Storage, write_field},
+        value::{Parameter, write_field},
     },
 };
 
 /// Fewer rows are inserted by a statement, because COPY takes a round trip to begin.
 const FEWEST_FOR_COPY: usize = 64;
+/// Of COPY's binary format: its signature, no flags and no extension; and a row of -1 fields.
+const BINARY_HEADER: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0";
+const BINARY_TRAILER: &[u8] = b"\xFF\xFF";
 
 /// In an order in which no row takes a key before its holder has left it.
 pub async fn send(database: &mut Database, effect: &NetEffect) -> Result<()> {
@@ -94,27 +95,35 @@ impl<'a> Arrays<'a> {
             return None;
         }
         let effect = self.effect;
-        let element = if effect.target.columns[place].storage == Storage::Bytes { Type::BYTEA } else { Type::TEXT };
-        let value = self.add(&element, cells.iter().map(|cell| effect.buffer.get(*cell)));
-        let flags = cells.iter().map(|cell| Some(if cell.is_known() { &[1][..] } else { &[0] }));
-        let flag = (known_count < cells.len()).then(|| self.add(&Type::BOOL, flags));
+        let values = cells.iter().map(|cell| effect.buffer.get(*cell));
+        let in_own_type =
+            Binary::of(&effect.target.columns[place].base_type).and_then(|own| self.add(own, values.clone()));
+        let value = in_own_type.or_else(|| self.add(Binary::Text, values))?;
+        let flags = cells.iter().map(|cell| Some(if cell.is_known() { &b"true"[..] } else { b"false" }));
+        let flag = if known_count < cells.len() { self.add(Binary::Boolean, flags) } else { None };
         Some(Operand { value, flag })
     }
 
+    /// `None`, with nothing added, if a value has to go as text.
+    ///
     /// An array's binary format: dimensions, a flag that is not read, the element type, the length, the lower bound,
     /// and each element after its length.
-    fn add<'v>(&mut self, element: &Type, values: impl ExactSizeIterator<Item = Option<&'v [u8]>> + Clone) -> String {
+    fn add<'v>(
+        &mut self,
+        element: Binary,
+        values: impl ExactSizeIterator<Item = Option<&'v [u8]>> + Clone,
+    ) -> Option<String> {
+        let sql_type = element.sql_type();
         let mut array: Vec<u8> =
-            [1, 0, element.oid(), values.len() as u32, 1].into_iter().flat_map(u32::to_be_bytes).collect();
+            [1, 0, sql_type.oid(), values.len() as u32, 1].into_iter().flat_map(u32::to_be_bytes).collect();
         array.reserve_exact(values.clone().map(|value| size_of::<i32>() + value.map_or(0, <[u8]>::len)).sum());
         for value in values {
-            array.extend_from_slice(&value.map_or(-1, |value| value.len() as i32).to_be_bytes());
-            array.extend_from_slice(value.unwrap_or_default());
+            element.put(&mut array, value)?;
         }
         let parameter = self.sql.bind(Parameter::Bytes(array));
         let name = format!("c{}", self.columns.len());
-        self.columns.push(format!("unnest({parameter}::{}[]) AS {name}", element.name()));
-        format!("s.{name}")
+        self.columns.push(format!("unnest({parameter}::{}[]) AS {name}", sql_type.name()));
+        Some(format!("s.{name}"))
     }
 
     /// Finds each row by its key, if it has its other old values.
@@ -238,15 +247,40 @@ async fn insert(database: &mut Database, effect: &NetEffect, rows: &[usize]) -> 
             format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}", arrays.relation());
         return database.send_set(Sql { text, ..arrays.sql }, rows.len()).await;
     }
+    let (format, data) = match binary_rows(effect, rows, &places) {
+        Some(data) => ("binary", data),
+        None => ("text", text_rows(effect, rows, &places)),
+    };
+    database.send_copy(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"), data, rows.len()).await
+}
+
+/// `None` if a value has to go as text.
+fn binary_rows(effect: &NetEffect, rows: &[usize], places: &[usize]) -> Option<Vec<u8>> {
+    let types = places.iter().map(|place| Binary::of(&effect.target.columns[*place].base_type));
+    let types = types.collect::<Option<Vec<_>>>()?;
+    let mut data = Vec::with_capacity(effect.buffer.len() / effect.rows.len() * rows.len());
+    data.extend_from_slice(BINARY_HEADER);
+    for row in rows {
+        let values = effect.values(*row);
+        data.extend_from_slice(&(places.len() as u16).to_be_bytes());
+        for (place, binary) in places.iter().zip(&types) {
+            binary.put(&mut data, effect.buffer.get(values[*place]))?;
+        }
+    }
+    data.extend_from_slice(BINARY_TRAILER);
+    Some(data)
+}
+
+fn text_rows(effect: &NetEffect, rows: &[usize], places: &[usize]) -> Vec<u8> {
     let mut lines = Vec::with_capacity(effect.buffer.len() / effect.rows.len() * rows.len());
     for row in rows {
         let values = effect.values(*row);
-        for &place in &places {
-            write_field(&mut lines, effect.buffer.get(values[place]), target.columns[place].storage);
+        for &place in places {
+            write_field(&mut lines, effect.buffer.get(values[place]), effect.target.columns[place].storage);
             lines.push(b'\t');
         }
         lines.pop();
         lines.push(b'\n');
     }
-    database.send_copy(&format!("COPY {table} ({names}) FROM STDIN"), lines, rows.len()).await
+    lines
 }
