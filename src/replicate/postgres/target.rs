@@ -51,7 +51,8 @@ const COLUMNS: &str = "
          WHERE o.oprname = '=' AND o.oprleft = b.oid AND o.oprright = b.oid AND o.oprnamespace = b.typnamespace),
         a.attidentity = 'a', a.attcollation <> 0,
         b.oid >= 16384 AND EXISTS (
-            SELECT FROM pg_cast WHERE castsource = 'text'::regtype AND casttarget = b.oid AND castfunc <> 0)
+            SELECT FROM pg_cast WHERE castsource = 'text'::regtype AND casttarget = b.oid AND castfunc <> 0),
+        a.atttypid
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid,
         LATERAL (WITH RECURSIVE under(oid, modifier) AS (
                      SELECT a.atttypid, a.atttypmod
@@ -131,6 +132,8 @@ pub struct TargetColumn {
     exactly_equal: bool,
     is_collatable: bool,
     is_domain: bool,
+    /// The domain's own, if it is one.
+    type_oid: u32,
     /// A cast from `text` would call a function other than the type's input function.
     has_text_cast: bool,
     /// Its `=`, with the schema if that is an extension's.
@@ -194,6 +197,16 @@ impl Target {
     /// A statement that counts the triggers and rules that would fire now.
     pub fn firing_triggers(&self) -> Sql {
         Sql { text: format!("{FIRING} AND relation = $1"), parameters: vec![Parameter::number(self.oid.into())] }
+    }
+
+    /// A statement that counts one row if these columns still have their types. It has to follow every binary COPY:
+    /// that format names no types, so a column that someone has changed could take the bytes for another value.
+    pub fn same_types(&self, places: &[usize]) -> Sql {
+        let columns = places.iter().map(|place| &self.columns[*place]);
+        let terms: Vec<_> =
+            columns.map(|column| format!("pg_typeof(t.{})::oid = {}::oid", column.quoted, column.type_oid)).collect();
+        let text = format!("SELECT FROM (SELECT) one LEFT JOIN {} t ON false WHERE {}", self.only, terms.join(" AND "));
+        Sql { text, parameters: Vec::new() }
     }
 
     /// The start of an INSERT of every column that can be written.
@@ -310,6 +323,7 @@ impl TargetColumn {
             always_identity: row.try_get(6)?,
             is_collatable: row.try_get(7)?,
             has_text_cast: row.try_get(8)?,
+            type_oid: row.try_get(9)?,
             storage: match base_type.as_str() {
                 "text" | "character varying" | "bpchar" => Storage::Text,
                 "bytea" => Storage::Bytes,

@@ -1,6 +1,7 @@
 //! The Rust client, `tailrace subscribe`, `tailrace apply` and the examples.
 
 mod batches;
+mod binary;
 mod client;
 mod conflicts;
 mod copies;

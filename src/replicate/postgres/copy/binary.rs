@@ -3,15 +3,19 @@
 use std::pin::Pin;
 
 use bytes::Bytes;
+use futures_util::SinkExt;
 use tokio_postgres::CopyInSink;
 
 use crate::{
     error::{Class, Error, Reason, Result},
     proto::{BinaryCopy, TableDefinition},
-    replicate::postgres::{applier::Applier, target::Target},
+    replicate::postgres::{
+        applier::Applier,
+        database::Database,
+        statement::Sql,
+        target::{Target, TargetColumn},
+    },
 };
-
-pub type Sink = Pin<Box<CopyInSink<Bytes>>>;
 
 impl Applier<'_> {
     /// Tells the source which types the table has, if it is there.
@@ -24,21 +28,43 @@ impl Applier<'_> {
         let wanted = BinaryCopy { column_types: written.map(|column| (column.name, column.declared_type)).collect() };
         Ok(Some(wanted).filter(|wanted| !wanted.column_types.is_empty()))
     }
+}
 
-    /// The format names no types, so a column of another type could take the bytes for a different value.
-    pub(super) async fn begin_binary(&mut self, definition: &TableDefinition, target: &Target) -> Result<Sink> {
-        let mut names = Vec::new();
+/// An open COPY.
+pub struct BinaryLoad {
+    sink: Pin<Box<CopyInSink<Bytes>>>,
+    same_types: Sql,
+}
+
+impl BinaryLoad {
+    /// The table can have changed since the source was told of its types.
+    pub async fn begin(applier: &mut Applier<'_>, definition: &TableDefinition, target: &Target) -> Result<Self> {
+        let mut places = Vec::new();
         for source in &definition.columns {
-            let column = target.place(&source.name)?.map(|place| &target.columns[place]);
-            let Some(column) = column.filter(|column| !column.generated && column.declared_type == source.type_name)
-            else {
-                self.options.avoids_binary_copy.set(true);
-                let cause = format!("the destination's column {:?} has changed since the copy began", source.name);
-                return Err(Error::new(Class::Unavailable, Reason::TablesChanging, cause));
+            let suits = |column: &TargetColumn| !column.generated && column.declared_type == source.type_name;
+            let Some(place) = target.place(&source.name)?.filter(|place| suits(&target.columns[*place])) else {
+                applier.options.avoids_binary_copy.set(true);
+                return Err(changed(&format!("column {:?}", source.name)));
             };
-            names.push(column.quoted.as_str());
+            places.push(place);
         }
+        let names: Vec<_> = places.iter().map(|place| target.columns[*place].quoted.as_str()).collect();
         let sql = format!("COPY {} ({}) FROM STDIN (FORMAT binary)", target.name.sql(), names.join(", "));
-        self.database.copy_in(&sql).await.map(Box::pin)
+        let sink = Box::pin(applier.database.copy_in(&sql).await?);
+        Ok(Self { sink, same_types: target.same_types(&places) })
     }
+
+    pub async fn send(&mut self, database: &Database, data: Vec<u8>) -> Result<()> {
+        database.watch.call(self.sink.send(data.into())).await
+    }
+
+    pub async fn finish(mut self, database: &mut Database) -> Result<()> {
+        database.watch.call(self.sink.as_mut().finish()).await?;
+        if database.query_sql(self.same_types).await?.is_empty() { Err(changed("table")) } else { Ok(()) }
+    }
+}
+
+fn changed(what: &str) -> Error {
+    let cause = format!("the destination's {what} has changed since the copy began");
+    Error::new(Class::Unavailable, Reason::TablesChanging, cause)
 }

@@ -1,10 +1,12 @@
 //! Writes the copied rows of one table, with COPY wherever a row comes in one piece.
 
-use std::rc::Rc;
+use std::{pin::Pin, rc::Rc};
 
+use bytes::Bytes;
 use futures_util::SinkExt;
+use tokio_postgres::CopyInSink;
 
-use super::binary::Sink;
+use super::binary::BinaryLoad;
 use crate::{
     error::Result,
     lcr::{
@@ -34,7 +36,7 @@ pub struct Loading {
     pub target: Rc<Target>,
     statement: Option<CopyStatement>,
     /// The one COPY for all rows, if they come in its binary format.
-    binary: Option<Sink>,
+    binary: Option<BinaryLoad>,
 }
 
 /// An open COPY, for rows that have these columns.
@@ -42,7 +44,7 @@ struct CopyStatement {
     names: Vec<String>,
     /// Where each goes, if it is written.
     places: Vec<Option<usize>>,
-    sink: Sink,
+    sink: Pin<Box<CopyInSink<Bytes>>>,
     lines: Vec<u8>,
     values: Buffer,
 }
@@ -104,11 +106,11 @@ impl Loading {
     }
 
     pub async fn add_binary(&mut self, applier: &mut Applier<'_>, data: Vec<u8>) -> Result<()> {
-        let sink = match &mut self.binary {
-            Some(sink) => sink,
-            none => none.insert(applier.begin_binary(&self.definition, &self.target).await?),
+        let load = match &mut self.binary {
+            Some(load) => load,
+            none => none.insert(BinaryLoad::begin(applier, &self.definition, &self.target).await?),
         };
-        applier.database.watch.call(sink.send(data.into())).await
+        load.send(&applier.database, data).await
     }
 
     pub fn is_full(&self) -> bool {
@@ -123,8 +125,8 @@ impl Loading {
 
     /// Waits until the destination has every row.
     pub async fn finish(&mut self, applier: &mut Applier<'_>) -> Result<()> {
-        if let Some(mut sink) = self.binary.take() {
-            applier.database.watch.call(sink.as_mut().finish()).await?;
+        if let Some(load) = self.binary.take() {
+            load.finish(&mut applier.database).await?;
         }
         self.end_statement(&applier.database.watch).await?;
         applier.rows.finish(&mut applier.database).await?;

@@ -182,3 +182,40 @@ fn microseconds(text: &[u8]) -> Option<i64> {
     let moment = date(day)?.to_datetime(Time::new(part(1)?, part(4)?, part(7)?, 0).ok()?);
     Some(moment.duration_since(EPOCH.into()).as_secs() * 1_000_000 + i64::from(fraction))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_postgresql_may_refuse_or_read_otherwise_is_left_to_it() {
+        let cases: [(Binary, &[&str]); 10] = [
+            (Binary::Boolean, &["", "t", "1"]),
+            (Binary::Smallint, &["32768", "1.0", "1e2", " 1", "0x1", ""]),
+            (Binary::Bigint, &["9223372036854775808", "-9223372036854775809"]),
+            (Binary::Real, &["1e39", "1e-50", "1e-45", "NaN", "-Infinity", "0x10", ""]),
+            (Binary::Double, &["1e309", "1e-400", "5e-324", "inf"]),
+            (Binary::Numeric, &["", "-", ".5", "1.2.3", "1e5", "+1", "--1", "NaN", "Infinity", &"9".repeat(1001)]),
+            (Binary::Uuid, &["", "0123", "0123456-789ab-cdef-0123-456789abcdef", &"g".repeat(32)]),
+            (Binary::Date, &["0000-01-01", "1500-02-29", "2024-13-01", "0044-03-15 BC", "12345-01-01", "infinity"]),
+            (
+                Binary::Timestamp,
+                &[
+                    "2024-03-01T24:00:00",
+                    "2016-12-31T23:59:60",
+                    "2024-03-01T12:00:00.",
+                    "2024-03-01T12:00:00.1234567",
+                    "2024-03-01T12:00:00Z",
+                    "0044-03-15 12:00:00 BC",
+                    "-infinity",
+                ],
+            ),
+            (Binary::ZonedTimestamp, &["2024-03-01T12:00:00", "2024-03-01T12:00:00+01:00", "2024-03-01Z"]),
+        ];
+        for (binary, texts) in cases {
+            for text in texts {
+                assert_eq!(binary.put(&mut Vec::new(), Some(text.as_bytes())), None, "{binary:?} {text}");
+            }
+        }
+    }
+}

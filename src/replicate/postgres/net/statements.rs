@@ -247,11 +247,14 @@ async fn insert(database: &mut Database, effect: &NetEffect, rows: &[usize]) -> 
             format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}", arrays.relation());
         return database.send_set(Sql { text, ..arrays.sql }, rows.len()).await;
     }
-    let (format, data) = match binary_rows(effect, rows, &places) {
-        Some(data) => ("binary", data),
-        None => ("text", text_rows(effect, rows, &places)),
+    let copy = format!("COPY {table} ({names}) FROM STDIN");
+    let Some(data) = binary_rows(effect, rows, &places) else {
+        return database
+            .send_copy(&format!("{copy} (FORMAT text)"), text_rows(effect, rows, &places), rows.len())
+            .await;
     };
-    database.send_copy(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"), data, rows.len()).await
+    database.send_copy(&format!("{copy} (FORMAT binary)"), data, rows.len()).await?;
+    database.send_set(target.same_types(&places), 1).await
 }
 
 /// `None` if a value has to go as text.
