@@ -96,7 +96,7 @@ impl Gap {
 
 pub fn find(connection: &mut Connection, rules: &Rules, tolerance: &Tolerance) -> Result<Vec<Gap>> {
     let has_gap = "NOT r.partitioned AND (r.unlogged OR r.identity IS NULL)";
-    let ids = format!("SELECT unnest(ARRAY[r.relid, r.root::oid]) FROM ({}) r WHERE {has_gap}", relation::query());
+    let ids = format!("SELECT unnest(ARRAY[r.relid, r.root::oid]) FROM ({}) r WHERE {has_gap}", relation::QUERY);
     let dictionary: Dictionary =
         Relation::load(connection, &format!("r.relid = ANY (ARRAY({ids}))"))?.into_iter().collect();
     let mut gaps = Vec::new();

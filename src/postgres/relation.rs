@@ -14,13 +14,8 @@ use crate::{
     proto::{Column, ColumnDefinition},
 };
 
-/// The parts under `{in depth}` are those that a plain table with built-in types can do without. A field that is added
-/// there and to [`Relation`] reaches the dictionary from both the triggers and the catalog.
-pub const TEMPLATE: &str = include_str!("sql/relations.sql");
-
-pub fn query() -> String {
-    TEMPLATE.replace("{in depth}", "true")
-}
+/// A field that is added there and to [`Relation`] has to be added to the short path too: `sql/plain.sql`.
+pub const QUERY: &str = include_str!("sql/relations.sql");
 
 /// A longer default is left out of a definition, which has to fit in one LCR.
 const LONGEST_DEFAULT: usize = 64 << 10;
@@ -100,7 +95,7 @@ impl Published {
 impl Relation {
     /// Those for which `condition`, which is SQL about the row `r`, is true. Needs nothing installed.
     pub fn load(connection: &mut Connection, condition: &str) -> Result<Vec<Self>> {
-        let rows = connection.query(&format!("SELECT to_json(r) FROM ({}) r WHERE {condition}", query()))?;
+        let rows = connection.query(&format!("SELECT to_json(r) FROM ({QUERY}) r WHERE {condition}"))?;
         rows.iter().map(|row| row.json(0)).collect()
     }
 

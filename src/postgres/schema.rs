@@ -56,12 +56,13 @@ fn definitions() -> String {
     let formats = PINNED_SETTINGS.iter().filter(|(name, _)| !name.ends_with("timeout") && !name.starts_with("default"));
     let formats: String = formats.map(|(name, value)| format!("SET {name} = '{value}' ")).collect();
     // The application's lock_timeout is for its own locks: ours are those of a page that is being added to a table.
-    let pinned = format!(
-        "{formats}{SEARCH_PATH} SET quote_all_identifiers = off SET client_min_messages = warning SET jit = off \
-         SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off \
-         SET max_parallel_workers_per_gather = 0 SET lock_timeout = 0"
+    let planned = format!(
+        "{SEARCH_PATH} SET quote_all_identifiers = off SET jit = off SET plan_cache_mode = force_generic_plan \
+         SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = 0"
     );
-    let described = include_str!("sql/described.sql").trim_end().replace("{relations}", relation::TEMPLATE.trim_end());
+    // Each setting costs time at every call, so the short path makes do without these.
+    let pinned =
+        format!("{formats}{planned} SET client_min_messages = warning SET max_parallel_workers_per_gather = 0");
     let files = [
         include_str!("sql/tables.sql"),
         include_str!("sql/snapshots.sql"),
@@ -69,14 +70,14 @@ fn definitions() -> String {
         include_str!("sql/statements.sql"),
         include_str!("sql/placement.sql"),
         include_str!("sql/service.sql"),
+        include_str!("sql/plain.sql"),
         include_str!("sql/triggers.sql"),
         include_str!("sql/finish.sql"),
     ];
     files
         .join("\n")
-        .replace("{described in depth}", &described.replace("{in depth}", "true"))
-        .replace("{described}", &described.replace("{in depth}", "false"))
-        .replace("{relations}", relation::query().trim_end())
+        .replace("{relations}", relation::QUERY.trim_end())
+        .replace("{planned}", &planned)
         .replace("{pinned}", &pinned)
         .replace("{search path}", &format!("{SEARCH_PATH} SET standard_conforming_strings = on"))
         .replace("{lanes}", &LANES.to_string())

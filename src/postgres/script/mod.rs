@@ -119,6 +119,11 @@ pub fn granted_tables(statement: &str) -> Vec<(Option<String>, String)> {
     list.split(|token| token.is(",")).filter_map(table).collect()
 }
 
+/// Such a statement has to be alone in its query string.
+pub fn builds_index_concurrently(query: &str) -> bool {
+    tokens(query).filter(|token| !token.is(";")).take(4).any(|token| token.is("concurrently"))
+}
+
 /// The name that the schema of an ALTER SCHEMA had before it.
 pub fn altered_schema(statement: &str) -> Option<String> {
     tokens(statement).nth(2).filter(|_| has_tag(statement, "ALTER SCHEMA")).and_then(name)

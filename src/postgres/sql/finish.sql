@@ -6,7 +6,9 @@ BEGIN
     SELECT unnest(string_to_array('{tables}', ', ')::regclass[])
     EXCEPT SELECT tgrelid FROM pg_trigger WHERE tgname = 'guard'
   LOOP
-    EXECUTE format('CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s EXECUTE FUNCTION tailrace.guard()', unguarded);
+    -- No other transaction sees an event that it could delete.
+    EXECUTE format('CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR TRUNCATE %s ON %s EXECUTE FUNCTION tailrace.guard()',
+      CASE WHEN unguarded <> 'tailrace.events'::regclass THEN 'OR DELETE' END, unguarded);
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER guard', unguarded);
   END LOOP;
 END $$;
@@ -15,8 +17,7 @@ DO $$
 DECLARE grantee text;
 BEGIN
   IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
-    -- The call stack is read in English.
-    ALTER FUNCTION tailrace.on_ddl() SET lc_messages = 'C';
+    ALTER FUNCTION tailrace.english_stack() SET lc_messages = 'C';
   END IF;
   -- Default privileges may have given anyone anything.
   FOR grantee IN

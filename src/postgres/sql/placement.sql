@@ -60,6 +60,23 @@ BEGIN
   RETURN publications;
 END $$;
 
+-- Returns the table's publications.
+CREATE OR REPLACE FUNCTION tailrace.place_leaf(
+  relid oid, root_name name[], has_identity boolean, publications text[], captures text[], scopes jsonb[], tag text
+) RETURNS text[] LANGUAGE sql AS $$
+  SELECT tailrace.widen(relid, root_name, has_identity,
+    CASE WHEN has_identity THEN publications ELSE tailrace.stop_updates(relid, publications, captures) END, captures, scopes, tag)
+$$;
+
+-- The captures that have a slot, each with its scope.
+CREATE OR REPLACE FUNCTION tailrace.live_scopes(OUT captures text[], OUT scopes jsonb[]) LANGUAGE plpgsql AS $$
+BEGIN
+  -- Before the scopes are read: adding a rule waits for the holders of this lock.
+  LOCK TABLE tailrace.events IN ROW EXCLUSIVE MODE;
+  SELECT coalesce(array_agg(id), '{}'), coalesce(array_agg((SELECT c.scope FROM tailrace.captures c WHERE c.id = live.id)), '{}')
+  INTO captures, scopes FROM tailrace.capture_ids() live(id);
+END $$;
+
 CREATE OR REPLACE FUNCTION tailrace.wants_full_identity(scopes jsonb[], root_name name[]) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE scope jsonb;
 BEGIN
@@ -80,7 +97,7 @@ BEGIN
     RETURN tailrace.widen(relid, NULL, true, publications, captures, '{}', tag);
   END IF;
   SELECT bool_and(has_identity AND description->'relation'->>'full_identity' = 'true') INTO may_be_full
-  FROM tailrace.describe_relations(ARRAY[relid], true);
+  FROM tailrace.describe_relations(ARRAY[relid]);
   IF may_be_full THEN RETURN NULL; END IF;
   RETURN tailrace.stop_updates(relid, publications, captures);
 END $$;

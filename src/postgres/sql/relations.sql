@@ -1,5 +1,5 @@
 SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
-  CASE WHEN {in depth} AND c.relispartition THEN (
+  CASE WHEN c.relispartition THEN (
     WITH RECURSIVE up(relid, depth) AS (
       SELECT c.oid, 0
       UNION ALL SELECT i.inhparent, depth + 1 FROM up, LATERAL (SELECT inhparent FROM pg_inherits WHERE inhrelid = up.relid OFFSET 0) i)
@@ -18,10 +18,10 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
     FROM pg_index i
     WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
       AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
-      AND CASE WHEN {in depth} THEN NOT EXISTS (
+      AND NOT EXISTS (
         SELECT FROM pg_attribute a
         WHERE a.attrelid = c.oid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
-          AND a.attgenerated NOT IN ('', server.sent_generated)) ELSE true END
+          AND a.attgenerated NOT IN ('', server.sent_generated))
     LIMIT 1) END AS identity,
   ARRAY(
     SELECT p.pubname::text FROM pg_publication_rel r, LATERAL (SELECT pubname FROM pg_publication WHERE oid = r.prpubid OFFSET 0) p
@@ -30,13 +30,12 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
   ARRAY(SELECT attribute FROM (
     SELECT a.attnum AS id, a.attname AS name,
       -- From PostgreSQL 18 on, the constraint can be NOT VALID, and older rows can then have NULLs.
-      a.attnotnull AND CASE WHEN {in depth} THEN a.attnum <> ALL (ARRAY(
-        SELECT k.conkey[1] FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated))
-        ELSE true END AS not_null,
+      a.attnotnull AND a.attnum <> ALL (ARRAY(
+        SELECT k.conkey[1] FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated)) AS not_null,
       a.attgenerated IN ('', server.sent_generated) AS sent,
       a.atttypid::int8 AS declared_type, base.type[1] AS base_type, base.type[2] AS modifier,
       format_type(base.type[1]::oid, base.type[2]::int) AS type_name, format_type(base.type[1]::oid, NULL) AS bare_type_name,
-      CASE WHEN {in depth} AND a.atttypid >= 16384 THEN (
+      CASE WHEN a.atttypid >= 16384 THEN (
         WITH RECURSIVE inside(oid, field) AS (
           SELECT a.atttypid, NULL::text
           UNION SELECT part.* FROM inside, LATERAL (SELECT * FROM pg_type t WHERE t.oid = inside.oid OFFSET 0) t, LATERAL (
@@ -45,7 +44,7 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
             UNION ALL SELECT f.atttypid, f.attrelid || '.' || f.attnum FROM pg_attribute f
             WHERE f.attrelid = t.typrelid AND f.attnum > 0 AND NOT f.attisdropped) part)
         SELECT string_agg(field, ' ' ORDER BY field COLLATE "C") FROM inside) END AS fields,
-      CASE WHEN {in depth} AND c.relkind = 'p' THEN (
+      CASE WHEN c.relkind = 'p' THEN (
         WITH RECURSIVE down(relid) AS (
           SELECT c.oid
           UNION ALL SELECT i.inhrelid FROM down, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = down.relid OFFSET 0) i)
@@ -55,7 +54,7 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
       WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END AS added_default
     FROM pg_attribute a, LATERAL (
       -- No built-in type below 10000 is a domain.
-      SELECT CASE WHEN {in depth} AND a.atttypid >= 10000 THEN (
+      SELECT CASE WHEN a.atttypid >= 10000 THEN (
         WITH RECURSIVE under(oid, modifier, depth) AS (
           SELECT a.atttypid, a.atttypmod, 0
           UNION ALL SELECT t.typbasetype, t.typtypmod, depth + 1 FROM under, LATERAL (
@@ -74,7 +73,7 @@ SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
 FROM pg_class c, LATERAL (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace OFFSET 0) n, (
   SELECT CASE WHEN current_setting('server_version_num')::int >= 180000 THEN 's' ELSE '' END::"char" AS sent_generated
 ) server, LATERAL (
-  SELECT {in depth} AND server.sent_generated = 's' AND EXISTS (
+  SELECT server.sent_generated = 's' AND EXISTS (
     SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.attgenerated = 'v' AND NOT a.attisdropped OFFSET 0)
 ) generated(has_virtual_column)
 WHERE (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition) AND c.relpersistence <> 't'

@@ -155,7 +155,7 @@ BEGIN
   END IF;
   PERFORM tailrace.write_event(json_build_object(
     'kind', 'placed', 'capture', capture, 'repair', repair, 'settling', is_settling, 'before', array_remove(ARRAY[t.present], NULL),
-    'tables', ARRAY(SELECT description FROM tailrace.describe_relations(ARRAY[relid], true)))::text);
+    'tables', ARRAY(SELECT description FROM tailrace.describe_relations(ARRAY[relid])))::text);
   RETURN true;
 EXCEPTION WHEN lock_not_available OR undefined_table OR invalid_schema_name OR syntax_error THEN
   -- All but the first come of a table that was renamed or dropped just now, and has no name to lock it by.

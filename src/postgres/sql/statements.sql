@@ -1,5 +1,13 @@
 -- What the triggers can tell of the running statement from the call stack and the client's text.
 
+-- The call stack from the trigger's own line on. finish.sql has it run in English, which is too costly for every trigger.
+CREATE OR REPLACE FUNCTION tailrace.english_stack() RETURNS text LANGUAGE plpgsql {search path} AS $$
+DECLARE stack text;
+BEGIN
+  GET DIAGNOSTICS stack = PG_CONTEXT;
+  RETURN substr(stack, strpos(stack, 'on_ddl'));
+END $$;
+
 -- The statement that a PL/pgSQL function is running. The stack's first line is the trigger's own.
 CREATE OR REPLACE FUNCTION tailrace.function_statement(stack text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE opening CONSTANT text := E'\nSQL statement "'; closing CONSTANT text := E'"\nPL/pgSQL function ';
@@ -10,7 +18,7 @@ END $$;
 
 -- The text that holds the running statement: a function's own, if the call stack shows one, or else the client's.
 CREATE OR REPLACE FUNCTION tailrace.query(stack text) RETURNS text LANGUAGE sql AS $$
-  SELECT coalesce(tailrace.function_statement(stack), current_query(), '')
+  SELECT coalesce(CASE WHEN strpos(stack, E'\n') > 0 THEN tailrace.function_statement(stack) END, current_query(), '')
 $$;
 
 -- Whether a function runs the statement whose text the call stack does not show, such as one written in SQL.
@@ -50,10 +58,15 @@ BEGIN
   RETURN set_config(memo, CASE WHEN has THEN call ELSE 'not ' || call END, true) = call;
 END $$;
 
+-- The caller's role. current_user would be our owner.
+CREATE OR REPLACE FUNCTION tailrace.acting_role() RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT coalesce(nullif(current_setting('role'), 'none'), session_user)
+$$;
+
 -- The schemas of the caller's search_path. current_schemas() would answer for our owner.
 CREATE OR REPLACE FUNCTION tailrace.schemas_of(path text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  acting text := coalesce(nullif(current_setting('role'), 'none'), session_user);
+  acting text := tailrace.acting_role();
   piece text;
   entry text := '';
   schemas text[] := '{}';
@@ -74,8 +87,23 @@ BEGIN
   RETURN schemas;
 END $$;
 
+-- The first of them, or ''. The default path needs no parsing.
+CREATE OR REPLACE FUNCTION tailrace.first_schema(path text, acting text) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT CASE
+    WHEN path <> '"$user", public' THEN coalesce((tailrace.schemas_of(path))[1], '')
+    WHEN has_schema_privilege(acting, to_regnamespace(quote_ident(acting)), 'USAGE') THEN acting
+    WHEN has_schema_privilege(acting, to_regnamespace('public'), 'USAGE') THEN 'public'
+    ELSE '' END
+$$;
+
+-- The fields of `Statement` in stream/event.rs, in their order.
 CREATE OR REPLACE FUNCTION tailrace.describe_statement(tag text, path text, stack text) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE call text := tailrace.call_id(stack); query text; long boolean := true; ignored text;
+DECLARE
+  call text := tailrace.call_id(stack);
+  acting text := tailrace.acting_role();
+  query text;
+  long boolean := true;
+  ignored text;
 BEGIN
   -- A script goes into the log once for each transaction, not once for each of its statements.
   IF current_setting('tailrace.script', true) IS DISTINCT FROM call THEN
@@ -83,7 +111,5 @@ BEGIN
     long := octet_length(query) > 1024;
     IF long THEN ignored := set_config('tailrace.script', call, true); END IF;
   END IF;
-  RETURN json_build_object(
-    'tag', tag, 'query', query, 'long', long, 'call', call, 'indirect', tailrace.indirect(stack), 'user', session_user,
-    'schema', coalesce((tailrace.schemas_of(path))[1], ''));
+  RETURN json_build_array(tag, query, long, tailrace.indirect(stack), call, session_user, tailrace.first_schema(path, acting));
 END $$;

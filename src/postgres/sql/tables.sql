@@ -41,11 +41,14 @@ ALTER TABLE tailrace.events SET (vacuum_truncate = off, toast.vacuum_truncate = 
 CREATE MATERIALIZED VIEW IF NOT EXISTS tailrace.restored AS SELECT true AS restored;
 
 -- Keeps members of pg_write_all_data out. Row-level security would too, but it makes pg_dump fail.
-CREATE OR REPLACE FUNCTION tailrace.guard() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- It runs for every event, so its names are qualified in place of setting search_path.
+CREATE OR REPLACE FUNCTION tailrace.guard() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   -- Only the owner may call it. The owner's name would have to be read from pg_class, which an old snapshot may hide.
-  IF has_function_privilege('tailrace.emit(jsonb)'::regprocedure, 'EXECUTE') THEN RETURN NULL; END IF;
-  RAISE insufficient_privilege USING MESSAGE = format('permission denied: only Tailrace writes %s', TG_RELID::regclass);
+  IF pg_catalog.has_function_privilege('tailrace.emit(pg_catalog.jsonb)'::pg_catalog.regprocedure::pg_catalog.oid, 'EXECUTE') THEN
+    RETURN NULL;
+  END IF;
+  RAISE insufficient_privilege USING MESSAGE = pg_catalog.format('permission denied: only Tailrace writes tailrace.%s', TG_TABLE_NAME);
 END $$;
 
 CREATE OR REPLACE FUNCTION tailrace.format_version() RETURNS int LANGUAGE sql AS 'SELECT {format}';
@@ -61,6 +64,11 @@ BEGIN
   RETURN command;
 END $$;
 
+-- Keeps the command's number for altered_descendants. Returns true.
+CREATE OR REPLACE FUNCTION tailrace.write_ddl_event(event json) RETURNS boolean LANGUAGE sql AS $$
+  SELECT set_config('tailrace.last_event', tailrace.write_event(event::text)::text, true) IS NOT NULL
+$$;
+
 CREATE OR REPLACE FUNCTION tailrace.emit(event jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM tailrace.write_event(event::text);
@@ -74,18 +82,20 @@ EXCEPTION WHEN lock_not_available THEN
   RETURN false;
 END $$;
 
--- What the triggers need in order to place each relation, and its description for an event. `is_in_depth` is needed
--- for tables that the statement has not locked, partitions, partitioned tables, and columns that are generated, NOT VALID or of a user's type.
-CREATE OR REPLACE FUNCTION tailrace.describe_relations(relids oid[], is_in_depth boolean) RETURNS TABLE (
+-- What the triggers need in order to place each relation, and its description for an event.
+CREATE OR REPLACE FUNCTION tailrace.describe_relations(relids oid[]) RETURNS TABLE (
   relid oid, root_name name[], is_logged_leaf boolean, has_identity boolean, can_be_full boolean,
   publications text[], description json
 ) LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_column
 BEGIN
-  -- The first plan takes twice as long to start as the second.
-  IF is_in_depth THEN
-    RETURN QUERY {described in depth};
-  ELSE
-    RETURN QUERY {described};
-  END IF;
+  RETURN QUERY SELECT r.relid,
+    (SELECT ARRAY[n.nspname, c.relname] FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = r.root::oid LIMIT 1),
+    NOT (r.partitioned OR r.unlogged), r.identity IS NOT NULL, NOT r.has_virtual_column, r.publications,
+    json_build_object(
+      'relation', r,
+      'empty', (r.partitioned OR r.file <> 0 AND tailrace.is_empty(r.relid)) IS TRUE,
+      'changes_in_transaction', pg_stat_get_xact_tuples_updated(r.relid) + pg_stat_get_xact_tuples_deleted(r.relid),
+      'changes_before', pg_stat_get_tuples_updated(r.relid) + pg_stat_get_tuples_deleted(r.relid))
+  FROM (SELECT * FROM ({relations}) r WHERE r.relid = ANY (relids) OFFSET 0) r;
 END $$;

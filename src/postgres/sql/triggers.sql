@@ -46,7 +46,6 @@ CREATE OR REPLACE FUNCTION tailrace.record_ddl(
 DECLARE
   captures text[];
   scopes jsonb[];
-  is_in_depth boolean := false;
   outdated int8[] := '{}';
   r record;
   relid oid;
@@ -54,40 +53,26 @@ DECLARE
   publications text[];
   tables json[] := '{}';
   moved json[] := '{}';
-  ignored text;
+  ignored boolean;
 BEGIN
   IF changed <> '{}' THEN
-    -- Before the scopes are read: adding a rule waits for the holders of this lock.
-    LOCK TABLE tailrace.events IN ROW EXCLUSIVE MODE;
-    is_in_depth := tag NOT IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE INDEX') OR EXISTS (
-      SELECT FROM pg_class c WHERE c.oid = ANY (changed) AND (
-        relispartition OR relkind = 'p' OR relhassubclass
-        OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND (atttypid >= 10000 OR attgenerated <> '') OFFSET 0)
-        OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND NOT convalidated OFFSET 0)
-        -- Something other than its array type uses its row type.
-        OR EXISTS (
-          SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND deptype <> 'i'
-            AND refobjid = ANY (ARRAY[reltype, (SELECT typarray FROM pg_type WHERE oid = reltype LIMIT 1)]) OFFSET 0)));
-    IF is_in_depth THEN changed := changed || tailrace.users('{}', changed); END IF;
+    changed := changed || tailrace.users('{}', changed);
     IF tailrace.keeps_snapshot() THEN outdated := tailrace.outdated(changed); END IF;
   END IF;
-  SELECT coalesce(array_agg(id), '{}'), coalesce(array_agg((SELECT c.scope FROM tailrace.captures c WHERE c.id = live.id)), '{}')
-  INTO captures, scopes FROM tailrace.capture_ids() live(id);
+  SELECT * INTO captures, scopes FROM tailrace.live_scopes();
 
   IF changed <> '{}' THEN
-    FOR r IN SELECT * FROM tailrace.describe_relations(changed, is_in_depth) d WHERE d.relid::int8 <> ALL (outdated) LOOP
+    FOR r IN SELECT * FROM tailrace.describe_relations(changed) d WHERE d.relid::int8 <> ALL (outdated) LOOP
       before := r.publications;
       publications := before;
       IF r.is_logged_leaf THEN
         before := tailrace.published(r.relid, before);
-        publications := before;
         IF NOT r.has_identity AND r.can_be_full AND tailrace.wants_full_identity(scopes, r.root_name) THEN
           IF tailrace.holds(r.relid, tag) AND tailrace.give_full_identity(r.relid) THEN
-            SELECT * INTO r FROM tailrace.describe_relations(ARRAY[r.relid], is_in_depth);
+            SELECT * INTO r FROM tailrace.describe_relations(ARRAY[r.relid]);
           END IF;
         END IF;
-        IF NOT r.has_identity THEN publications := tailrace.stop_updates(r.relid, publications, captures); END IF;
-        publications := tailrace.widen(r.relid, r.root_name, r.has_identity, publications, captures, scopes, tag);
+        publications := tailrace.place_leaf(r.relid, r.root_name, r.has_identity, before, captures, scopes, tag);
       END IF;
       tables := array_append(tables, r.description);
       IF publications <> before OR r.relid = ANY (released) THEN
@@ -101,9 +86,9 @@ BEGIN
   END IF;
 
   IF captures = '{}' THEN RETURN; END IF;
-  ignored := set_config('tailrace.last_event', tailrace.write_event(json_build_object(
+  ignored := tailrace.write_ddl_event(json_build_object(
     'kind', 'ddl', 'statement', tailrace.describe_statement(tag, path, stack), 'objects', objects, 'dropped', dropped,
-    'tables', tables, 'moved', moved, 'outdated', outdated)::text)::text, true);
+    'tables', tables, 'moved', moved, 'outdated', outdated));
 END $$;
 
 -- CREATE TABLE AS writes its rows before the table can be published, so they are logged again. No code of a user's
@@ -152,6 +137,8 @@ DECLARE
   objects json[] := '{}';
   has_tagged boolean := false;
   command record;
+  commands int := 0;
+  may_be_plain boolean;
   own_type text;
   names text[];
   base oid;
@@ -165,6 +152,7 @@ BEGIN
   FOR command IN
     SELECT classid, objid, objsubid, command_tag, object_type, schema_name, in_extension FROM pg_event_trigger_ddl_commands()
   LOOP
+    commands := commands + 1;
     IF command.objid = 'tailrace.restored'::regclass AND tag = 'REFRESH MATERIALIZED VIEW' THEN
       PERFORM tailrace.drop_abandoned(NULL);
     END IF;
@@ -228,6 +216,15 @@ BEGIN
   END IF;
   IF types IS NOT NULL OR views IS NOT NULL THEN changed := changed || tailrace.users(types, views); END IF;
   IF cardinality(objects) = 0 AND changed = '{}' THEN RETURN; END IF;
+  may_be_plain := CASE tag
+    WHEN 'CREATE TABLE' THEN true
+    -- CONCURRENTLY has let go of the table by now.
+    WHEN 'CREATE INDEX' THEN NOT tailrace.may_have(stack, 'concurrently')
+    -- If it is one command on a table, on_ddl has tried already.
+    WHEN 'ALTER TABLE' THEN (commands > 1 OR command.object_type = 'table constraint') AND released = '{}' END;
+  IF may_be_plain AND changed <> '{}' AND changed[1] = ALL (changed) THEN
+    IF tailrace.record_plain(tag, path, stack, objects, changed[1]) THEN RETURN; END IF;
+  END IF;
   PERFORM tailrace.record_ddl(tag, path, stack, objects, '{}', changed, released);
   IF filled IS NULL THEN RETURN; END IF;
   IF EXISTS (
@@ -275,34 +272,50 @@ END $$;
 -- It keeps the caller's search_path in order to report it, so every name and operator in it is qualified.
 CREATE OR REPLACE FUNCTION tailrace.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-  path pg_catalog.text := pg_catalog.current_setting('search_path');
   is_start pg_catalog.bool := pg_catalog.texteq(TG_EVENT, 'ddl_command_start');
-  is_drop pg_catalog.bool := pg_catalog.starts_with(TG_TAG, 'DROP ');
   stack pg_catalog.text;
 BEGIN
   GET DIAGNOSTICS stack = PG_CONTEXT;
-  IF pg_catalog.texteq(pg_catalog.current_setting('tailrace.own_ddl', true), 'on') THEN
-    IF tailrace.is_own_ddl(TG_TAG, stack) THEN RETURN; END IF;
-  END IF;
-  IF pg_catalog.textlike(TG_TAG, '% PUBLICATION') THEN PERFORM tailrace.tampered(TG_EVENT); END IF;
+  -- Only SET UNLOGGED needs anything at its start. A long text is left to tailrace.search, which reads it only once.
   IF is_start THEN
-    PERFORM tailrace.before_alter_table(path, stack);
-  ELSIF pg_catalog.texteq(TG_EVENT, 'table_rewrite') THEN
-    PERFORM tailrace.after_rewrite();
-  ELSIF pg_catalog.texteq(TG_EVENT, 'sql_drop') THEN
-    IF is_drop THEN PERFORM tailrace.after_drop(TG_TAG, path, stack); END IF;
-  ELSIF NOT is_drop THEN
-    PERFORM tailrace.after_command(TG_TAG, path, stack);
-  END IF;
-EXCEPTION WHEN OTHERS THEN
-  IF is_start THEN
-    -- These come of the lock that the statement itself was about to ask for.
-    IF pg_catalog.texteq(SQLSTATE, '55P03') OR pg_catalog.texteq(SQLSTATE, '40P01') THEN RAISE; END IF;
-    RETURN;
+    IF pg_catalog.int4eq(pg_catalog.strpos(stack, E'\n'), 0)
+      AND pg_catalog.texteq(coalesce(pg_catalog.current_setting('tailrace.unlogged', true), ''), '')
+      AND pg_catalog.int4le(pg_catalog.octet_length(pg_catalog.current_query()), 1024)
+      AND pg_catalog.texticnlike(pg_catalog.current_query() COLLATE pg_catalog."C", '%unlogged%')
+    THEN
+      RETURN;
+    END IF;
   END IF;
   BEGIN
-    PERFORM tailrace.record_fault(TG_TAG, SQLERRM);
+    IF pg_catalog.int4gt(pg_catalog.strpos(stack, E'\n'), 0) THEN stack := tailrace.english_stack(); END IF;
+    IF pg_catalog.texteq(pg_catalog.current_setting('tailrace.own_ddl', true), 'on') THEN
+      IF tailrace.is_own_ddl(TG_TAG, stack) THEN RETURN; END IF;
+    END IF;
+    IF pg_catalog.textlike(TG_TAG, '% PUBLICATION') THEN PERFORM tailrace.tampered(TG_EVENT); END IF;
+    IF is_start THEN
+      PERFORM tailrace.before_alter_table(pg_catalog.current_setting('search_path'), stack);
+    ELSIF pg_catalog.starts_with(TG_TAG, 'DROP ') THEN
+      IF pg_catalog.texteq(TG_EVENT, 'sql_drop') THEN
+        PERFORM tailrace.after_drop(TG_TAG, pg_catalog.current_setting('search_path'), stack);
+      END IF;
+    ELSIF pg_catalog.texteq(TG_EVENT, 'ddl_command_end') THEN
+      IF pg_catalog.texteq(TG_TAG, 'ALTER TABLE') THEN
+        IF tailrace.record_plain(TG_TAG, pg_catalog.current_setting('search_path'), stack, NULL, NULL) THEN RETURN; END IF;
+      END IF;
+      PERFORM tailrace.after_command(TG_TAG, pg_catalog.current_setting('search_path'), stack);
+    ELSIF pg_catalog.texteq(TG_EVENT, 'table_rewrite') THEN
+      PERFORM tailrace.after_rewrite();
+    END IF;
   EXCEPTION WHEN OTHERS THEN
-    RAISE WARNING 'Tailrace could not record this statement: %', SQLERRM;
+    IF is_start THEN
+      -- These come of the lock that the statement itself was about to ask for.
+      IF pg_catalog.texteq(SQLSTATE, '55P03') OR pg_catalog.texteq(SQLSTATE, '40P01') THEN RAISE; END IF;
+      RETURN;
+    END IF;
+    BEGIN
+      PERFORM tailrace.record_fault(TG_TAG, SQLERRM);
+    EXCEPTION WHEN OTHERS THEN
+      RAISE WARNING 'Tailrace could not record this statement: %', SQLERRM;
+    END;
   END;
 END $$;

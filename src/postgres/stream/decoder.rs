@@ -247,7 +247,7 @@ impl<'a> Decoder<'a> {
                 }
             }
             Event::Rewrite { of, reasons } => *self.effects.definitions.rewrites.entry(of).or_default() |= reasons,
-            Event::Ddl(ddl) => lcrs = self.ddl(lsn, ddl),
+            Event::Ddl(ddl) | Event::Plain { ddl } => lcrs = self.ddl(lsn, ddl),
             Event::Placed(placed) => {
                 let before = self.tables.dictionary().clone();
                 self.tables.apply(&[], &placed.tables);
@@ -280,6 +280,9 @@ impl<'a> Decoder<'a> {
         let before = self.tables.dictionary().clone();
         if let Some(moved) = ddl.moved.take() {
             self.tables.follow_moves(moved, &mut ddl.tables);
+        }
+        if ddl.statement.builds_index_concurrently() {
+            self.tables.take_only_indexes(&mut ddl.tables);
         }
         self.tables.apply(&ddl.dropped, &ddl.tables);
         let text = self.statements.send(lsn, &ddl, &before, &self.tables, &mut self.transaction);

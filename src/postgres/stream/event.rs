@@ -2,14 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
-use crate::postgres::relation::{Published, Relation};
+use super::plain::PlainDdl;
+use crate::postgres::{
+    relation::{Published, Relation},
+    script,
+};
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
     Ddl(Ddl),
+    /// The same, written more briefly.
+    Plain {
+        #[serde(deserialize_with = "expand")]
+        ddl: Ddl,
+    },
     /// The statement whose event comes next is rewriting a relation.
     Rewrite {
         of: u32,
@@ -50,6 +59,10 @@ pub struct Ddl {
     pub moved: Option<Vec<(u32, Vec<String>)>>,
 }
 
+fn expand<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ddl, D::Error> {
+    PlainDdl::deserialize(deserializer)?.expand().ok_or_else(|| de::Error::custom("a key does not fit its table"))
+}
+
 /// The service moved a relation into, out of or between a capture's publications.
 #[derive(Deserialize)]
 pub struct Placed {
@@ -74,6 +87,7 @@ impl Placed {
 pub const FILLS_COLUMN: u32 = 2;
 pub const CONVERTS_COLUMN: u32 = 4;
 
+/// Format 1 writes an object, and format 2 an array in the order of these fields.
 #[derive(Deserialize)]
 pub struct Statement {
     pub tag: String,
@@ -87,6 +101,12 @@ pub struct Statement {
     pub call: String,
     pub user: String,
     pub schema: String,
+}
+
+impl Statement {
+    pub fn builds_index_concurrently(&self) -> bool {
+        self.tag == "CREATE INDEX" && self.query.as_deref().is_some_and(script::builds_index_concurrently)
+    }
 }
 
 /// Something that a statement names.
