@@ -1,6 +1,7 @@
 //! Measures a server's memory and CPU under loads that could exhaust them: `cargo bench --bench load`.
 
 mod cases;
+#[allow(dead_code, reason = "shared with the other benchmark")]
 #[path = "../peer/page_cache.rs"]
 mod page_cache;
 #[allow(dead_code, reason = "shared with the other benchmark")]

@@ -21,6 +21,7 @@ use crate::{
     peer::Peer,
     process::{Sample, measure},
     program::Tailrace,
+    stream::Subscriber,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -29,6 +30,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 const OWNER: &str = "APP";
 /// A table that every simulated dictionary could hold and no workload changes.
 const IDLE_TABLE: &str = "NOTHING";
+
+/// One of the ten modules of the `erp` workload.
+const ERP_TABLES: &[&str] = &["ORDERS_01", "INVOICES_01", "SHIPMENTS_01", "LEDGER_01", "CONTRACTS_01"];
 
 /// Run Tailrace and OpenLogReplicator in turn on the same simulated redo, and print medians and ratios
 #[derive(Parser)]
@@ -66,12 +70,16 @@ enum Measure {
     Proto,
     /// JSON to a file, against the peer's JSON file
     Json,
-    /// Through the synced queue and gRPC to a subscriber that counts, against the peer's unsynced file
+    /// Through the synced queue and gRPC to the crate's client, which decodes each LCR, against the peer's unsynced file
     Grpc,
+    /// The same, to a subscriber that only counts
+    GrpcUndecoded,
     /// A filter that matches nothing, against the peer's
     NoMatch,
     /// The same, against `cat`
     Cat,
+    /// As proto, with the redo on disk only, against `cat` from disk
+    Cold,
     /// Two cores against one
     Cores,
     /// The shares of the reader, the preparer and the builder
@@ -86,6 +94,8 @@ enum Measure {
     Indexes,
     /// As proto, with DDL every thousand transactions
     Ddl,
+    /// As proto, on a tenth of fifty tables with five indexes, key-only logging, and wide, chained and migrated rows
+    Erp,
     /// From a commit in the online log to the subscriber, and the cost of an idle capture
     Delay,
 }
@@ -99,14 +109,19 @@ impl Measure {
             Self::Lobs => (&["--workload", "lobs"], 40),
             Self::Indexes => (&["--workload", "indexes"], 4),
             Self::Ddl => (&["--workload", "ddl"], 1),
+            Self::Erp => (&["--workload", "erp"], 8),
             _ => (&[], 1),
         }
     }
 }
 
 /// Simulated redo that every program under test has been seen to read completely.
+#[derive(Clone)]
 struct Workload {
     dir: PathBuf,
+    /// Those that are captured; empty for all.
+    tables: &'static [&'static str],
+    /// Of those tables.
     rows: u64,
     /// In sequence.
     logs: Vec<PathBuf>,
@@ -177,9 +192,14 @@ fn run(args: &Args) -> Result<()> {
 
 impl Bench {
     fn prepare(&self, measure: Measure, flags: &[&str], rows: u64) -> Result<Workload> {
-        let workload = self.tailrace.simulate(flags, rows)?;
-        let ours = self.tailrace.count_rows(&workload, &[])?;
+        let mut workload = self.tailrace.simulate(flags, rows)?;
+        let mut ours = self.tailrace.count_rows(&workload)?;
         check_rows("Tailrace", ours.iter().sum(), rows)?;
+        if measure == Measure::Erp {
+            workload.tables = ERP_TABLES;
+            ours = self.tailrace.count_rows(&workload)?;
+            workload.rows = ours.iter().sum();
+        }
         if let Some(peer) = &self.peer {
             let [mut inserts, mut updates, deletes] = peer.count_rows(&workload)?;
             match measure {
@@ -199,32 +219,41 @@ impl Bench {
 
     fn compare(&self, measure: Measure, workload: &Workload) -> Result<()> {
         let tailrace = &self.tailrace;
-        let peer = |output, table| -> Option<Run> {
-            self.peer.as_ref().map(|peer| Box::new(move || peer.run(workload, output, table)) as Run)
+        let idle = &Workload { tables: &[IDLE_TABLE], rows: 0, ..workload.clone() };
+        let peer = |output, workload| -> Option<Run> {
+            self.peer.as_ref().map(|peer| Box::new(move || peer.run(workload, output)) as Run)
         };
-        let no_match: Run = Box::new(|| tailrace.mine_nothing(workload));
+        let grpc = |subscriber| Box::new(move || stream::deliver(tailrace, workload, subscriber)) as Run;
+        let proto: Run = Box::new(|| tailrace.mine_proto(workload));
+        let no_match: Run = Box::new(|| tailrace.mine_nothing(idle));
+        let cat: Run = Box::new(|| cat(workload));
         let (ours, against, theirs): (Run, _, _) = match measure {
-            Measure::Json => (Box::new(|| tailrace.mine_json(workload)), "peer, file", peer(peer::Output::File, ".*")),
-            Measure::Grpc => {
-                (Box::new(|| stream::deliver(tailrace, workload)), "peer, file", peer(peer::Output::File, ".*"))
+            Measure::Json => {
+                (Box::new(|| tailrace.mine_json(workload)), "peer, file", peer(peer::Output::File, workload))
             }
-            Measure::NoMatch => (no_match, "peer, no match", peer(peer::Output::Discard, IDLE_TABLE)),
-            Measure::Cat => (no_match, "cat", Some(Box::new(|| cat(workload)) as Run)),
+            Measure::Grpc => (grpc(Subscriber::Decoding), "peer, file", peer(peer::Output::File, workload)),
+            Measure::GrpcUndecoded => (grpc(Subscriber::Counting), "peer, file", peer(peer::Output::File, workload)),
+            Measure::NoMatch => (no_match, "peer, no match", peer(peer::Output::Discard, idle)),
+            Measure::Cat => (no_match, "cat", Some(cat)),
+            Measure::Cold => (proto, "cat, from disk", Some(cat)),
             Measure::Cores => {
                 let one: Run = Box::new(|| tailrace.mine_on_cores(workload, 1));
                 (Box::new(|| tailrace.mine_on_cores(workload, 2)), "one core", Some(one))
             }
-            _ => (Box::new(|| tailrace.mine_proto(workload)), "peer, discarding", peer(peer::Output::Discard, ".*")),
+            _ => (proto, "peer, discarding", peer(peer::Output::Discard, workload)),
         };
         let (mut our_samples, mut their_samples) = (Vec::new(), Vec::new());
-        let make_room = || match measure {
-            Measure::Json | Measure::Grpc => page_cache::warm(&workload.dir.join("redo"), &tailrace.scratch),
+        let set_cache = || match measure {
+            Measure::Json | Measure::Grpc | Measure::GrpcUndecoded => {
+                page_cache::warm(&workload.dir.join("redo"), &tailrace.scratch)
+            }
+            Measure::Cold => page_cache::evict(&workload.logs),
             _ => Ok(()),
         };
         for _ in 0..self.runs {
-            make_room()?;
+            set_cache()?;
             our_samples.push(ours()?);
-            make_room()?;
+            set_cache()?;
             their_samples.extend(theirs.as_ref().map(|run| run()).transpose()?);
         }
         let ours = Sample::median(&our_samples).ok_or("no run was made")?;

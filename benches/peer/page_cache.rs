@@ -1,15 +1,17 @@
-//! Keeps a virtual machine's host out of timed runs. It may take back memory that is free or idle, and getting a page
-//! again is ten times as slow as copying it.
+//! Sets the page cache up for a timed run.
 
 use std::{
     fs,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
+
+use rustix::fs::{Advice, fadvise};
 
 use crate::Result;
 
-/// Reads the logs in `redo`, and touches as much free memory as the files that a run makes of them.
+/// Reads the logs in `redo`, and touches as much free memory as the files that a run makes of them. A virtual
+/// machine's host may take back memory that is free or idle, and getting a page again is ten times as slow as copying it.
 pub fn warm(redo: &Path, scratch: &Path) -> Result<()> {
     let (mut room, zeros) = (tempfile::tempfile_in(scratch)?, vec![0; 1 << 20]);
     for log in fs::read_dir(redo)? {
@@ -18,4 +20,9 @@ pub fn warm(redo: &Path, scratch: &Path) -> Result<()> {
         (0..(2 * bytes) >> 20).try_for_each(|_| room.write_all(&zeros))?;
     }
     Ok(())
+}
+
+/// The logs have been synced, so the kernel can drop all their pages.
+pub fn evict(logs: &[PathBuf]) -> Result<()> {
+    logs.iter().try_for_each(|log| Ok(fadvise(fs::File::open(log)?, 0, None, Advice::DontNeed)?))
 }

@@ -30,10 +30,9 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// `table` is a regular expression.
-    pub fn run(&self, workload: &Workload, output: Output, table: &str) -> Result<Sample> {
+    pub fn run(&self, workload: &Workload, output: Output) -> Result<Sample> {
         let dir = tempfile::tempdir_in(&self.scratch)?;
-        let sample = self.run_in(dir.path(), workload, output, table)?;
+        let sample = self.run_in(dir.path(), workload, output)?;
         if output == Output::File {
             check_rows("the peer's JSON", count_written(dir.path())?.iter().sum(), workload.rows)?;
         }
@@ -43,11 +42,11 @@ impl Peer {
     /// Inserts, updates and deletes.
     pub fn count_rows(&self, workload: &Workload) -> Result<[u64; 3]> {
         let dir = tempfile::tempdir_in(&self.scratch)?;
-        self.run_in(dir.path(), workload, Output::File, ".*")?;
+        self.run_in(dir.path(), workload, Output::File)?;
         count_written(dir.path())
     }
 
-    fn run_in(&self, dir: &Path, workload: &Workload, output: Output, table: &str) -> Result<Sample> {
+    fn run_in(&self, dir: &Path, workload: &Workload, output: Output) -> Result<Sample> {
         let dictionary = fs::read(workload.dir.join("dictionary.json"))?;
         let snapshot: Value = serde_json::from_slice(&dictionary)?;
         let (name, scn) = (snapshot["database"].as_str().ok_or("the dictionary names no database")?, &snapshot["scn"]);
@@ -58,6 +57,7 @@ impl Peer {
             Output::Discard => json!({"type": "discard", "poll-interval-us": 1000}),
             Output::File => json!({"type": "file", "output": OUTPUT_FILE, "new-line": 1, "poll-interval-us": 1000}),
         };
+        let table = if workload.tables.is_empty() { ".*".to_owned() } else { workload.tables.join("|") };
         let config = json!({
             "version": "1.9.0", "log-level": 3,
             "memory": {"swap-path": "swap", "min-mb": 64, "max-mb": 2048, "read-buffer-max-mb": 8},

@@ -11,7 +11,7 @@ use prost::Message;
 use tailrace::proto::CommandType;
 
 use crate::{
-    IDLE_TABLE, OWNER, Result, Workload, check_rows,
+    OWNER, Result, Workload, check_rows,
     process::{Running, Sample, cores, measure},
 };
 
@@ -73,19 +73,20 @@ impl Tailrace {
             file.sync_all()?;
             bytes += file.metadata()?.len();
         }
-        Ok(Workload { dir, rows, logs, bytes })
+        Ok(Workload { dir, tables: &[], rows, logs, bytes })
     }
 
     pub fn mine(&self, mut command: Command, workload: &Workload, format: &str) -> Command {
         command.args(["mine", "--format", format, "--dictionary"]).arg(workload.dir.join("dictionary.json"));
+        command.args(workload.tables.iter().map(|table| format!("--table={OWNER}.{table}")));
         command.arg(workload.dir.join("redo")).stdout(Stdio::null());
         command
     }
 
     /// Inserts, updates and deletes.
-    pub fn count_rows(&self, workload: &Workload, flags: &[&str]) -> Result<[u64; 3]> {
+    pub fn count_rows(&self, workload: &Workload) -> Result<[u64; 3]> {
         let mut command = self.mine(self.command(), workload, "proto");
-        let mut running = Running::spawn(command.args(flags).stdout(Stdio::piped()))?;
+        let mut running = Running::spawn(command.stdout(Stdio::piped()))?;
         let mut output = BufReader::with_capacity(1 << 20, running.0.stdout.take().ok_or("mine has no output")?);
         let (mut rows, mut field) = ([0; 3], Vec::new());
         while !output.fill_buf()?.is_empty() {
@@ -120,9 +121,8 @@ impl Tailrace {
     }
 
     pub fn mine_nothing(&self, workload: &Workload) -> Result<Sample> {
-        let filter = ["--table", &format!("{OWNER}.{IDLE_TABLE}")];
-        check_rows("Tailrace's filter", self.count_rows(workload, &filter)?.iter().sum(), 0)?;
-        measure(self.mine(self.command(), workload, "proto").args(filter))
+        check_rows("Tailrace's filter", self.count_rows(workload)?.iter().sum(), 0)?;
+        self.mine_proto(workload)
     }
 
     pub fn mine_on_cores(&self, workload: &Workload, count: usize) -> Result<Sample> {

@@ -11,8 +11,12 @@ use std::{
 
 use jiff::Timestamp;
 use prost::Message;
-use tailrace::proto::{
-    StartCaptureRequest, SubscribeResponse, capture_service_client::CaptureServiceClient, column, lcr,
+use tailrace::{
+    client::{Connection, Event},
+    proto::{
+        StartCaptureRequest, SubscribeRequest, SubscribeResponse, capture_service_client::CaptureServiceClient, column,
+        lcr,
+    },
 };
 use tempfile::TempDir;
 use tonic::transport::Endpoint;
@@ -85,14 +89,56 @@ impl Server {
             Ok(start.elapsed().as_secs_f64())
         })
     }
+
+    /// Starts the capture and has the crate's client decode `rows`. Returns the seconds taken.
+    fn decode(&self, rows: u64) -> Result<f64> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let connection = Connection::new([self.endpoint.as_str()])?;
+            let request = SubscribeRequest {
+                capture: CAPTURE.into(),
+                subscriber: "decoder".into(),
+                create_subscriber: true,
+                ..Default::default()
+            };
+            let mut subscription = connection.subscribe(request).await?;
+            let mut captures = CaptureServiceClient::new(connection.connect().await?);
+
+            let start = Instant::now();
+            captures.start_capture(StartCaptureRequest { name: CAPTURE.into() }).await?;
+            let mut seen = 0;
+            // Heartbeats go on even if rows do not.
+            let mut seen_at = (0, start);
+            while seen < rows {
+                match subscription.next().await? {
+                    Event::Lcr(lcr) => {
+                        seen += u64::from(matches!(std::hint::black_box(&lcr).kind, Some(lcr::Kind::Row(_))))
+                    }
+                    _ if seen > seen_at.0 => seen_at = (seen, Instant::now()),
+                    _ if seen_at.1.elapsed() > PATIENCE => break,
+                    _ => {}
+                }
+            }
+            check_rows("Tailrace's stream", seen, rows)?;
+            Ok(start.elapsed().as_secs_f64())
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Subscriber {
+    Decoding,
+    Counting,
 }
 
 /// From starting the capture to the last row. CPU time and memory are the server's.
-pub fn deliver(tailrace: &Tailrace, workload: &Workload) -> Result<Sample> {
+pub fn deliver(tailrace: &Tailrace, workload: &Workload, subscriber: Subscriber) -> Result<Sample> {
     let server = Server::with_capture(tailrace, &workload.dir)?;
     let id = server.process.0.id();
     let before = cpu_seconds(id)?;
-    let wall = server.subscribe(|response| Ok(count_rows(response)), workload.rows)?;
+    let wall = match subscriber {
+        Subscriber::Decoding => server.decode(workload.rows)?,
+        Subscriber::Counting => server.subscribe(|response| Ok(count_rows(response)), workload.rows)?,
+    };
     Ok(Sample { wall, cpu: cpu_seconds(id)? - before, peak_mib: peak_mib(id)? })
 }
 

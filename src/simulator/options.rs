@@ -104,6 +104,8 @@ pub enum Workload {
     Indexes,
     /// Orders with a DDL statement every thousand transactions
     Ddl,
+    /// Fifty tables with five indexes each and only their keys logged: narrow, wide and chained rows, which migrate
+    Erp,
     /// Shapes and database settings drawn from the seed
     Mixed,
     /// A mix that always has DDL, and also draws the shapes that production databases are reported to write
@@ -411,6 +413,7 @@ fn implied(workload: Workload) -> &'static [Shape] {
         Workload::Wide => &[Shape::Wide],
         Workload::Lobs => &[Shape::InlineLobs, Shape::BasicfileLobs, Shape::SecurefileLobs],
         Workload::Indexes => &[Shape::IndexNoise],
+        Workload::Erp => &[Shape::IndexNoise, Shape::Migrated, Shape::KeyLogging],
         Workload::Ddl | Workload::Field => &[Shape::Ddl],
     }
 }

@@ -89,6 +89,20 @@ fn long_rows(name: &str) -> Table {
     table(name, &[("ID", Key, 0), text("A"), ("N", Money, 20), text("B"), ("R", Raw(2000), 20), text("C"), text("D")])
 }
 
+const ERP_MODULES: u8 = 10;
+
+/// Each name ends with the module's number, as in `LEDGER_01`.
+fn erp_module(number: u8) -> [Table; 5] {
+    let kinds = [
+        ("ORDERS", orders()),
+        ("INVOICES", orders()),
+        ("SHIPMENTS", orders()),
+        ("LEDGER", wide()),
+        ("CONTRACTS", long_rows("")),
+    ];
+    kinds.map(|(name, kind)| Table::new(&format!("{name}_{number:02}"), kind.columns))
+}
+
 fn scalar_types(release: Release) -> Table {
     let domains = [
         Number,
@@ -118,7 +132,11 @@ impl Database {
     pub fn workload_tables(&mut self) -> Vec<Arc<Table>> {
         let mut tables = Vec::new();
         let workload = self.settings.options.workload;
-        if !matches!(workload, Workload::Wide | Workload::Lobs) {
+        if workload == Workload::Erp {
+            for table in (1..=ERP_MODULES).flat_map(erp_module) {
+                tables.push(Table { indexes: (0..4).map(|_| self.new_object()).collect(), ..table });
+            }
+        } else if !matches!(workload, Workload::Wide | Workload::Lobs) {
             let extra_indexes =
                 if workload == Workload::Indexes { 4 } else { usize::from(self.has(Shape::IndexNoise)) };
             tables.push(Table { indexes: (0..extra_indexes).map(|_| self.new_object()).collect(), ..orders() });
