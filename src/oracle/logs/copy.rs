@@ -96,6 +96,9 @@ impl OpenCopy {
             let metadata = locations.storage.metadata(&source.path)?;
             if metadata.is_recent() { Stage::Fresh } else { Stage::Settled { changed: metadata.changed } }
         };
+        if log.header.end.is_some() {
+            log.read_ahead();
+        }
         Ok(Some(Self {
             source: source.clone(),
             stage,

@@ -64,6 +64,10 @@ impl LogFile {
         Ok(length == block.len() && block.iter().any(|byte| *byte != 0))
     }
 
+    pub fn read_ahead(&self) {
+        self.stored.read_ahead();
+    }
+
     pub fn length(&self) -> Result<u64> {
         self.stored.length()
     }

@@ -9,6 +9,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use rustix::fs::Advice;
+
 use super::Address;
 use crate::{
     error::{Class, Error, Reason, Result},
@@ -66,6 +68,9 @@ pub trait StoredLog: Send + Sync {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
 
     fn length(&self) -> Result<u64>;
+
+    /// Says that the log has ended and will be read to its end, so that reading ahead wastes nothing.
+    fn read_ahead(&self) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,6 +145,8 @@ impl LogStorage for FileSystem {
     fn open(&self, path: &Path) -> Result<Box<dyn StoredLog>> {
         self.allow(path)?;
         let file = File::open(path).map_err(|error| failure("open", path, &error))?;
+        // Beyond what is asked for, an online log holds old blocks, which the database's next writes replace.
+        advise(&file, Advice::Random);
         Ok(Box::new(OpenFile { file, path: path.to_owned() }))
     }
 }
@@ -158,6 +165,15 @@ impl StoredLog for OpenFile {
         let metadata = self.file.metadata().map_err(|error| failure("read", &self.path, &error))?;
         Ok(metadata.len())
     }
+
+    fn read_ahead(&self) {
+        advise(&self.file, Advice::Sequential);
+    }
+}
+
+/// A file system that takes no advice is read all the same.
+fn advise(file: &File, advice: Advice) {
+    let _ = rustix::fs::fadvise(file, 0, None, advice);
 }
 
 /// The names of logs and of dated folders have digits. A link with any other name hides no redo.
