@@ -10,6 +10,7 @@ use super::{Channel, Error, ErrorKind, error::root_cause};
 use crate::{
     lcr::{
         chunks::MAX_JOINED_BYTES,
+        decode::decode,
         field::{self, RUN_LCR},
         wire::{self, Content},
     },
@@ -108,7 +109,11 @@ pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, E
 
 /// Decodes the first LCR of `run` and moves past it.
 pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
-    decode_lcr(&split_lcr(run)?)
+    let (lcr, rest) = first_lcr(run)?;
+    let length = run.len() - rest.len();
+    let lcr = decode_lcr(lcr);
+    run.advance(length);
+    lcr
 }
 
 /// Takes the first LCR of `run`, still encoded.
@@ -130,7 +135,7 @@ pub(crate) fn first_lcr(run: &[u8]) -> Result<(&[u8], &[u8]), Error> {
 
 /// Fails at what this client does not know.
 pub(crate) fn decode_lcr(bytes: &[u8]) -> Result<Lcr, Error> {
-    let lcr = Lcr::decode(bytes).map_err(|_| malformed())?;
+    let lcr = decode(bytes).ok_or_else(malformed)?;
     match &lcr.kind {
         None => return Err(Error::unknown("a kind", &lcr.position)),
         Some(Kind::Row(row)) if row.command_type() == CommandType::Unspecified => {

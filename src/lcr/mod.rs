@@ -5,7 +5,9 @@
 //! LCRs, each as field 1 of an enclosing message, which is what a `SubscribeResponse` holds.
 
 pub mod chunks;
+pub mod decode;
 pub mod json;
+pub mod line;
 pub mod position;
 pub mod wire;
 
@@ -93,13 +95,15 @@ pub fn body(scn: Scn, kind: Kind) -> Vec<u8> {
     proto::Lcr { scn, kind: Some(kind), ..Default::default() }.encode_to_vec()
 }
 
-/// Whether a body is that of a row, from the key that follows its `scn`.
+/// Whether a body is known to be that of a row, from the key that follows an `scn` of up to 56 bits.
 #[inline(always)]
 pub fn is_row(body: &[u8]) -> bool {
-    const VARINT_GOES_ON: u8 = 0x80;
-    let [key, rest @ ..] = body else { return false };
-    let kind = rest.iter().skip_while(|byte| **byte >= VARINT_GOES_ON).nth(1);
-    *key == field::lcr::SCN << 3 && kind == Some(&wire::delimited_key(field::lcr::ROW))
+    const VARINTS_GO_ON: u64 = 0x8080_8080_8080_8080;
+    let Some((&[key, ref scn @ ..], _)) = body.split_first_chunk::<9>() else { return false };
+    let scn_bytes = (!u64::from_le_bytes(*scn) & VARINTS_GO_ON).trailing_zeros() as usize / 8 + 1;
+    key == field::lcr::SCN << 3
+        && scn_bytes <= 8
+        && body.get(1 + scn_bytes) == Some(&wire::delimited_key(field::lcr::ROW))
 }
 
 pub fn notice(kind: proto::NoticeKind, owner: &str, table: &str, message: impl Into<String>) -> Kind {

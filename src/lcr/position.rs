@@ -18,18 +18,21 @@ pub fn piece(old_value: bool, column_index: usize, number: u32) -> u64 {
     (u64::from(old_value) << 41) | ((column_index as u64 & 0x1FFF) << 28) | (u64::from(number) + 1)
 }
 
+/// The two digits in base 64 of each number of twelve bits.
+pub const fn digit_pairs(digits: &[u8; 64]) -> [[u8; 2]; 4096] {
+    let mut pairs = [[0; 2]; 4096];
+    let mut value = 0;
+    while value < pairs.len() {
+        pairs[value] = [digits[value >> 6], digits[value & 63]];
+        value += 1;
+    }
+    pairs
+}
+
 /// Fills `digits` with the low bits of `value`, six to a digit.
 #[inline(always)]
 pub fn write_digits(digits: &mut [u8], mut value: u64) {
-    static PAIRS: [[u8; 2]; 4096] = {
-        let mut pairs = [[0; 2]; 4096];
-        let mut value = 0;
-        while value < pairs.len() {
-            pairs[value] = [DIGITS[value >> 6], DIGITS[value & 63]];
-            value += 1;
-        }
-        pairs
-    };
+    static PAIRS: [[u8; 2]; 4096] = digit_pairs(DIGITS);
     let (first, pairs) = digits.as_rchunks_mut();
     for pair in pairs.iter_mut().rev() {
         *pair = PAIRS[(value & 4095) as usize];

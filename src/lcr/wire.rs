@@ -60,14 +60,14 @@ pub fn close(out: &mut Vec<u8>, start: usize) {
 }
 
 /// As [`open`], for content that usually has 128 bytes or more, which [`close`] would have to move.
-#[inline]
+#[inline(always)]
 #[must_use]
 pub fn open_wide(out: &mut Vec<u8>, field: u8) -> usize {
     out.extend_from_slice(&[delimited_key(field), 0, 0]);
     out.len()
 }
 
-#[inline]
+#[inline(always)]
 pub fn close_wide(out: &mut Vec<u8>, start: usize) {
     match out.len() - start {
         length @ 0x80..0x4000 => out[start - 2..start].copy_from_slice(&[length as u8 | 0x80, (length >> 7) as u8]),
@@ -75,13 +75,27 @@ pub fn close_wide(out: &mut Vec<u8>, start: usize) {
     }
 }
 
+/// As [`open`], for content of about `expected` bytes. Give both to [`close_for`].
+#[must_use]
+pub fn open_for(out: &mut Vec<u8>, field: u8, expected: usize) -> usize {
+    out.push(delimited_key(field));
+    put_varint(out, expected as u64);
+    out.len()
+}
+
+pub fn close_for(out: &mut Vec<u8>, start: usize, expected: usize) {
+    widen(out, start - prost::length_delimiter_len(expected)..start, out.len() - start);
+}
+
 #[inline(never)]
 fn widen(out: &mut Vec<u8>, room: std::ops::Range<usize>, length: usize) {
     let width = prost::length_delimiter_len(length);
-    let end = room.start + width + length;
-    out.resize(out.len().max(end), 0);
-    out.copy_within(room.end..room.end + length, room.start + width);
-    out.truncate(end);
+    if width != room.len() {
+        let end = room.start + width + length;
+        out.resize(out.len().max(end), 0);
+        out.copy_within(room.end..room.end + length, room.start + width);
+        out.truncate(end);
+    }
     for (index, byte) in out[room.start..room.start + width].iter_mut().enumerate() {
         *byte = ((length >> (7 * index)) as u8 & 0x7F) | if index + 1 < width { 0x80 } else { 0 };
     }

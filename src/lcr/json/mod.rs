@@ -2,28 +2,40 @@
 //!
 //! One pass, driven by the descriptor, writes fields in their wire order. Each value is followed by a comma, and the
 //! closing bracket replaces the last one. The two things that make up most of the output have shortcuts: the header
-//! that a transaction's LCRs share, and short columns.
+//! that a transaction's LCRs share, and short fields.
 
 mod columns;
+mod lines;
 mod shape;
+mod short;
 #[cfg(test)]
 mod tests;
 mod text;
 
-use std::{io::Write, ops::Range};
+use std::{cell::RefCell, io::Write, ops::Range};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 
-use self::shape::{Kind, Member, Shape};
+use self::{
+    columns::Heads,
+    lines::Lines,
+    shape::{Kind, Member, Shape},
+};
 use super::{
     field,
+    line::Window,
     wire::{self, Content, Malformed},
 };
 use crate::proto::Lcr;
 
 /// Appends one line for each LCR of `run`. After an error, `out` ends with the last whole line.
 pub fn write_lines(run: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
+    thread_local!(static HEADS: RefCell<Heads> = RefCell::default());
+    HEADS.with_borrow_mut(|heads| write_run(run, Writer { window: Window::new(run), heads, out: Lines::onto(out) }))
+}
+
+fn write_run(run: &[u8], mut writer: Writer<'_>) -> Result<(), Malformed> {
     let shape = shape::lcr().ok_or(Malformed)?;
     let mut header = Header::default();
     for entry in wire::fields(run) {
@@ -32,22 +44,15 @@ pub fn write_lines(run: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
             continue;
         }
         let Content::Delimited(lcr) = entry.content else { return Err(Malformed) };
-        let start = out.len();
-        if write_lcr(shape, lcr, &mut header, out).is_none() {
-            out.truncate(start);
+        let start = writer.out.end;
+        if writer.write_lcr(shape, lcr, &mut header).is_none() {
+            writer.out.end = start;
             header = Header::default();
-            write_irregular(shape, lcr, out).inspect_err(|_| out.truncate(start))?;
+            writer.write_irregular(shape, lcr).inspect_err(|_| writer.out.end = start)?;
         }
-        out.push(b'\n');
+        writer.out.push(b"\n");
     }
     Ok(())
-}
-
-/// Protobuf lets a field occur again, to replace or extend the earlier one. Decoding settles that.
-#[cold]
-fn write_irregular(shape: &Shape, lcr: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
-    let regular = Lcr::decode(lcr).map_err(|_| Malformed)?.encode_to_vec();
-    write_lcr(shape, &regular, &mut Header::default(), out).ok_or(Malformed)
 }
 
 /// The fields between the position and the SCN of the latest LCR, and where their text is in the output.
@@ -62,161 +67,150 @@ fn starts_with_header_field(bytes: &[u8]) -> bool {
     bytes.first().is_some_and(|key| (field::lcr::SOURCE_DATABASE..field::lcr::SCN).contains(&(key >> 3)))
 }
 
-/// Here and below, `None` means that the bytes are malformed or that a field occurs again.
-fn write_lcr<'a>(shape: &Shape, lcr: &'a [u8], header: &mut Header<'a>, out: &mut Vec<u8>) -> Option<()> {
-    out.push(b'{');
-    let mut rest = lcr;
-    let mut seen = 0;
-    if rest.first() == Some(&wire::delimited_key(field::lcr::POSITION)) {
-        rest = write_field(shape, rest, &mut seen, out)?;
+/// In its methods, `None` means that the bytes are malformed or that a field occurs again.
+struct Writer<'a> {
+    window: Window<'a>,
+    heads: &'a mut Heads,
+    out: Lines<'a>,
+}
+
+impl Writer<'_> {
+    /// Protobuf lets a field occur again, to replace or extend the earlier one. Decoding settles that.
+    #[cold]
+    fn write_irregular(&mut self, shape: &Shape, lcr: &[u8]) -> Result<(), Malformed> {
+        let regular = Lcr::decode(lcr).map_err(|_| Malformed)?.encode_to_vec();
+        self.write_lcr(shape, &regular, &mut Header::default()).ok_or(Malformed)
     }
-    match rest.strip_prefix(header.encoded).filter(|after| !starts_with_header_field(after)) {
-        Some(after) => {
-            if !header.text.is_empty() {
-                // The last comma may have become a bracket since.
-                out.extend_from_within(header.text.start..header.text.end - 1);
-                out.push(b',');
+
+    fn write_lcr<'a>(&mut self, shape: &Shape, lcr: &'a [u8], header: &mut Header<'a>) -> Option<()> {
+        self.out.push(b"{");
+        let mut rest = lcr;
+        let mut seen = 0;
+        if rest.first() == Some(&wire::delimited_key(field::lcr::POSITION)) {
+            rest = self.write_field(shape, rest, &mut seen)?;
+        }
+        match rest.strip_prefix(header.encoded).filter(|after| !starts_with_header_field(after)) {
+            Some(after) => {
+                if !header.text.is_empty() {
+                    // The last comma may have become a bracket since.
+                    self.out.repeat(header.text.start..header.text.end - 1);
+                    self.out.push(b",");
+                }
+                rest = after;
             }
-            rest = after;
-        }
-        None => {
-            let whole = rest;
-            let start = out.len();
-            header.seen = 0;
-            while starts_with_header_field(rest) {
-                rest = write_field(shape, rest, &mut header.seen, out)?;
+            None => {
+                let whole = rest;
+                let start = self.out.end;
+                header.seen = 0;
+                while starts_with_header_field(rest) {
+                    rest = self.write_field(shape, rest, &mut header.seen)?;
+                }
+                header.encoded = &whole[..whole.len() - rest.len()];
+                header.text = start..self.out.end;
             }
-            header.encoded = &whole[..whole.len() - rest.len()];
-            header.text = start..out.len();
+        }
+        self.finish_object(shape, rest, seen | header.seen)
+    }
+
+    fn finish_object(&mut self, shape: &Shape, mut rest: &[u8], mut seen: u64) -> Option<()> {
+        while !rest.is_empty() {
+            rest = self.write_field(shape, rest, &mut seen)?;
+        }
+        self.out.close(b'}');
+        Some(())
+    }
+
+    /// Writes the first field of `bytes`, with the elements that follow it if it is repeated, and returns the rest.
+    #[inline(always)]
+    fn write_field<'a>(&mut self, shape: &Shape, bytes: &'a [u8], seen: &mut u64) -> Option<&'a [u8]> {
+        if let Some((member, length, rest)) = short::fill_string(shape, bytes, self.window, *seen, self.out.slot()?) {
+            *seen |= member.slot;
+            self.out.end += length;
+            return Some(rest);
+        }
+        let mut fields = wire::fields(bytes);
+        let field = fields.next()?.ok()?;
+        let Some(member) = shape.member(field.number) else { return Some(fields.rest()) };
+        if *seen & member.slot != 0 {
+            return None;
+        }
+        *seen |= member.slot;
+        let start = self.out.end;
+        member.key.write(&mut self.out);
+        if member.repeated {
+            return self.write_list(member, field.number, bytes);
+        } else if self.write_value(&member.kind, field.content)? && !member.keeps_default {
+            self.out.end = start;
+        } else {
+            self.out.push(b",");
+        }
+        Some(fields.rest())
+    }
+
+    fn write_list<'a>(&mut self, member: &Member, number: u32, mut rest: &'a [u8]) -> Option<&'a [u8]> {
+        self.out.push(b"[");
+        loop {
+            if let Kind::Message(shape) = &member.kind
+                && shape.is_column
+                && number < 16
+            {
+                rest = self.heads.write(shape, wire::delimited_key(number as u8), rest, self.window, &mut self.out);
+            }
+            if rest.is_empty() {
+                break;
+            }
+            let mut fields = wire::fields(rest);
+            let element = fields.next()?.ok()?;
+            if element.number != number {
+                break;
+            }
+            self.write_value(&member.kind, element.content)?;
+            self.out.push(b",");
+            rest = fields.rest();
+        }
+        self.out.close(b']');
+        self.out.push(b",");
+        Some(rest)
+    }
+
+    /// Returns whether the value is its type's default.
+    #[inline(always)]
+    fn write_value(&mut self, kind: &Kind, content: Content<'_>) -> Option<bool> {
+        let out = &mut self.out;
+        match (kind, content) {
+            (Kind::Message(shape), Content::Delimited(bytes)) => {
+                out.push(b"{");
+                self.finish_object(shape, bytes, 0).map(|()| false)
+            }
+            (Kind::Uint64, Content::Varint(value)) => {
+                write_quoted(itoa::Buffer::new().format(value), out);
+                Some(value == 0)
+            }
+            (Kind::Enum(names), Content::Varint(value)) => {
+                let value = value as i32;
+                match names.iter().find(|(number, _)| *number == value) {
+                    Some((_, name)) => write_quoted(name, out),
+                    None => write!(out, "{value}").ok()?,
+                }
+                Some(value == 0)
+            }
+            _ => write_rare_value(kind, content, out),
         }
     }
-    finish_object(shape, rest, seen | header.seen, out)
 }
 
-fn finish_object(shape: &Shape, mut rest: &[u8], mut seen: u64, out: &mut Vec<u8>) -> Option<()> {
-    while !rest.is_empty() {
-        rest = write_field(shape, rest, &mut seen, out)?;
-    }
-    close(b'}', out);
-    Some(())
-}
-
-#[inline]
-fn close(bracket: u8, out: &mut Vec<u8>) {
-    match out.last_mut() {
-        Some(last @ b',') => *last = bracket,
-        _ => out.push(bracket),
-    }
-}
-
-/// Writes the first field of `bytes`, with the elements that follow it if it is repeated, and returns the rest.
-#[inline]
-fn write_field<'a>(shape: &Shape, bytes: &'a [u8], seen: &mut u64, out: &mut Vec<u8>) -> Option<&'a [u8]> {
-    let mut fields = wire::fields(bytes);
-    let field = fields.next()?.ok()?;
-    let Some(member) = shape.member(field.number) else { return Some(fields.rest()) };
-    if *seen & member.slot != 0 {
-        return None;
-    }
-    *seen |= member.slot;
-    if member.repeated {
-        return write_list(member, field.number, bytes, out);
-    }
-    if let (Kind::String, Content::Delimited(text @ [_, ..])) = (&member.kind, field.content)
-        && write_plain_member(member, &bytes[field.encoded.len() - text.len()..], text.len(), out)
-    {
-        return Some(fields.rest());
-    }
-    let start = out.len();
-    member.key.write(out);
-    if write_value(&member.kind, field.content, out)? && !member.keeps_default {
-        out.truncate(start);
-    } else {
-        out.push(b',');
-    }
-    Some(fields.rest())
-}
-
-/// Writes nothing unless the string is ASCII with nothing to escape. In its caller, the compiler would take these short
-/// copies for rare ones, and make each a call.
-#[inline(never)]
-fn write_plain_member(member: &Member, window: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
-    let start = out.len();
-    member.key.write(out);
-    out.push(b'"');
-    let is_plain = text::copy_plain(window, length, out);
-    out.extend_from_slice(b"\",");
-    if !is_plain {
-        out.truncate(start);
-    }
-    is_plain
-}
-
-fn write_list<'a>(member: &Member, number: u32, mut rest: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
-    member.key.write(out);
-    out.push(b'[');
-    let columns = match &member.kind {
-        Kind::Message(shape) if shape.is_column && number < 16 => Some((shape, wire::delimited_key(number as u8))),
-        _ => None,
-    };
-    loop {
-        if let Some((shape, key)) = columns {
-            rest = columns::write_short(shape, key, rest, out);
-        }
-        if rest.is_empty() {
-            break;
-        }
-        let mut fields = wire::fields(rest);
-        let element = fields.next()?.ok()?;
-        if element.number != number {
-            break;
-        }
-        write_value(&member.kind, element.content, out)?;
-        out.push(b',');
-        rest = fields.rest();
-    }
-    close(b']', out);
-    out.push(b',');
-    Some(rest)
-}
-
-/// Returns whether the value is its type's default.
-#[inline]
-fn write_value(kind: &Kind, content: Content<'_>, out: &mut Vec<u8>) -> Option<bool> {
-    let mut digits = itoa::Buffer::new();
+fn write_rare_value(kind: &Kind, content: Content<'_>, out: &mut Lines<'_>) -> Option<bool> {
     match (kind, content) {
         (Kind::String, Content::Delimited(bytes)) => text::write_string(bytes, out).map(|()| bytes.is_empty()),
-        (Kind::Message(shape), Content::Delimited(bytes)) => {
-            out.push(b'{');
-            finish_object(shape, bytes, 0, out).map(|()| false)
-        }
-        (Kind::Uint64, Content::Varint(value)) => {
-            write_quoted(digits.format(value), out);
-            Some(value == 0)
-        }
-        (Kind::Enum(names), Content::Varint(value)) => {
-            let value = value as i32;
-            match names.iter().find(|(number, _)| *number == value) {
-                Some((_, name)) => write_quoted(name, out),
-                None => out.extend_from_slice(digits.format(value).as_bytes()),
-            }
-            Some(value == 0)
-        }
-        _ => write_rare_value(kind, content, out),
-    }
-}
-
-fn write_rare_value(kind: &Kind, content: Content<'_>, out: &mut Vec<u8>) -> Option<bool> {
-    match (kind, content) {
         (Kind::Bool, Content::Varint(value)) => write!(out, "{}", value != 0).ok().map(|()| value == 0),
         (Kind::Uint32, Content::Varint(value)) => write!(out, "{}", value as u32).ok().map(|()| value as u32 == 0),
         (Kind::Int32, Content::Varint(value)) => write!(out, "{}", value as i32).ok().map(|()| value as i32 == 0),
         (Kind::Float, Content::Fixed32(bits)) => write_float(f32::from_bits(bits), out).map(|()| bits == 0),
         (Kind::Double, Content::Fixed64(bits)) => write_float(f64::from_bits(bits), out).map(|()| bits == 0),
         (Kind::Bytes, Content::Delimited(bytes)) => {
-            out.push(b'"');
+            out.push(b"\"");
             write_base64(bytes, out)?;
-            out.push(b'"');
+            out.push(b"\"");
             Some(bytes.is_empty())
         }
         (Kind::Timestamp, Content::Delimited(bytes)) => {
@@ -226,13 +220,13 @@ fn write_rare_value(kind: &Kind, content: Content<'_>, out: &mut Vec<u8>) -> Opt
     }
 }
 
-fn write_base64(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let start = out.len();
-    out.resize(start + base64::encoded_len(bytes.len(), true)?, 0);
-    BASE64_STANDARD.encode_slice(bytes, &mut out[start..]).ok().map(drop)
+fn write_base64(bytes: &[u8], out: &mut Lines<'_>) -> Option<()> {
+    let room = out.room(base64::encoded_len(bytes.len(), true)?);
+    out.end += BASE64_STANDARD.encode_slice(bytes, room).ok()?;
+    Some(())
 }
 
-fn write_float<F: Copy + Into<f64> + serde::Serialize>(value: F, out: &mut Vec<u8>) -> Option<()> {
+fn write_float<F: Copy + Into<f64> + serde::Serialize>(value: F, out: &mut Lines<'_>) -> Option<()> {
     match value.into() {
         f64::INFINITY => write_quoted("Infinity", out),
         f64::NEG_INFINITY => write_quoted("-Infinity", out),
@@ -242,9 +236,9 @@ fn write_float<F: Copy + Into<f64> + serde::Serialize>(value: F, out: &mut Vec<u
     Some(())
 }
 
-#[inline]
-fn write_quoted(plain: &str, out: &mut Vec<u8>) {
-    out.push(b'"');
-    out.extend_from_slice(plain.as_bytes());
-    out.push(b'"');
+#[inline(always)]
+fn write_quoted(plain: &str, out: &mut Lines<'_>) {
+    out.push(b"\"");
+    out.push(plain.as_bytes());
+    out.push(b"\"");
 }

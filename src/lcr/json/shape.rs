@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 
-use crate::proto::descriptor_pool;
+use super::lines::Lines;
+use crate::{lcr::wire, proto::descriptor_pool};
 
 /// `None` if an LCR has a kind of field that cannot be written, which the tests would show.
 pub fn lcr() -> Option<&'static Shape> {
@@ -25,6 +26,7 @@ pub struct Member {
     /// A bit of its own, which only the members of a oneof share.
     pub slot: u64,
     pub repeated: bool,
+    short_key: Option<u8>,
     /// It is written even when it has its type's default value.
     pub keeps_default: bool,
 }
@@ -46,7 +48,7 @@ pub enum Kind {
 /// `"name":`, padded so that it is copied by a few instructions and not by a call.
 pub struct Key {
     pub padded: [u8; 32],
-    pub length: usize,
+    pub length: u8,
 }
 
 impl Key {
@@ -54,14 +56,13 @@ impl Key {
         let text = format!("\"{name}\":");
         let mut padded = [0; 32];
         padded.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
-        Some(Self { padded, length: text.len() })
+        Some(Self { padded, length: text.len() as u8 })
     }
 
     #[inline(always)]
-    pub fn write(&self, out: &mut Vec<u8>) {
-        let end = out.len() + self.length;
-        out.extend_from_slice(&self.padded);
-        out.truncate(end);
+    pub fn write(&self, out: &mut Lines<'_>) {
+        out.room(self.padded.len()).copy_from_slice(&self.padded);
+        out.end += usize::from(self.length);
     }
 }
 
@@ -77,7 +78,13 @@ impl Shape {
         Some(Self { members, is_column: message.full_name() == "tailrace.v1.Column" })
     }
 
-    #[inline]
+    /// The member of this key, if that is the one-byte key of a string or of bytes that are not repeated.
+    #[inline(always)]
+    pub fn short_member(&self, key: u8) -> Option<&Member> {
+        self.member((key >> 3).into()).filter(|member| member.short_key == Some(key))
+    }
+
+    #[inline(always)]
     pub fn member(&self, number: u32) -> Option<&Member> {
         self.members.get(number as usize)?.as_ref()
     }
@@ -106,8 +113,10 @@ impl Member {
             _ => return None,
         };
         let first = field.containing_oneof().and_then(|oneof| oneof.fields().next());
+        let can_be_short = matches!(kind, Kind::String | Kind::Bytes) && !field.is_list() && field.number() < 16;
         Some(Self {
             key: Key::new(field.json_name())?,
+            short_key: can_be_short.then(|| wire::delimited_key(field.number() as u8)),
             kind,
             slot: 1_u64.checked_shl(first.as_ref().unwrap_or(field).number())?,
             repeated: field.is_list(),

@@ -157,3 +157,24 @@ fn damaged_bytes_give_an_error_or_valid_json() {
     }
     assert!(refused > 100);
 }
+
+/// Here, because these are the messages that it needs.
+#[test]
+fn any_bytes_decode_as_prost_decodes_them() {
+    let descriptor = descriptor();
+    let mut rows = 0;
+    for seed in 0..6000 {
+        let random = &mut Rng::with_seed(seed);
+        let mut bytes = any_message(random, &descriptor, seed % 3 == 1);
+        if seed % 3 == 2 {
+            let place = random.usize(..bytes.len());
+            bytes[place] ^= 1 << random.u32(..8);
+        }
+        let expected = Lcr::decode(&bytes[..]).ok();
+        rows += usize::from(matches!(expected, Some(Lcr { kind: Some(crate::proto::lcr::Kind::Row(_)), .. })));
+        // As bytes, since NaN equals nothing.
+        let encode = |lcr: Lcr| lcr.encode_to_vec();
+        assert_eq!(crate::lcr::decode::decode(&bytes).map(encode), expected.map(encode), "seed {seed}");
+    }
+    assert!(rows > 500, "{rows}");
+}

@@ -1,5 +1,10 @@
 //! JSON strings, scanned many bytes at a time.
 
+use wide::u8x16;
+
+use super::lines::Lines;
+use crate::lcr::line::{LINE_BYTES, Window, unmarked_length};
+
 const ONES: u64 = u64::from_ne_bytes([1; 8]);
 const HIGH_BITS: u64 = ONES * 0x80;
 
@@ -11,85 +16,68 @@ fn escapes(word: u64) -> u64 {
     (below(word, b' ') | equal(b'"') | equal(b'\\')) & HIGH_BITS
 }
 
-pub const LINE: usize = 32;
+type Room = [u8; 128];
 
-/// Whether the first `length` bytes are ASCII with nothing to escape. Written so that it compiles to vector instructions.
+/// Sets the high bit of each byte that must be escaped.
 #[inline(always)]
-fn is_plain(line: &[u8; LINE], length: usize) -> bool {
-    static MASKS: [[u8; LINE]; 2] = [[0xFF; LINE], [0; LINE]];
-    let mask = &MASKS.as_flattened()[LINE - length.min(LINE)..][..LINE];
-    let special =
-        |byte: u8| 0_u8.wrapping_sub(u8::from((byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\')));
-    let mut found = 0;
-    for index in 0..LINE {
-        found |= mask[index] & special(line[index]);
-    }
-    found == 0
+fn mark_escapes(bytes: u8x16) -> u8x16 {
+    let equals = |byte: u8| bytes.cmp_eq(u8x16::splat(byte));
+    bytes.cmp_eq(bytes.min(u8x16::splat(0x1F))) | equals(b'"') | equals(b'\\')
 }
 
-/// Appends the first `length` bytes of `window`, and says whether they are all ASCII with nothing to escape. If not,
-/// what was appended is to be cut off. Reading past `length` spares short strings a call to copy them.
+/// The same, and of each that is not ASCII. One flipped bit puts the quote right after the control characters.
 #[inline(always)]
-pub fn copy_plain(window: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
-    let Some(line) = window.first_chunk().filter(|_| length <= LINE) else {
-        return window.get(..length).is_some_and(|text| copy_all_plain(text, out));
-    };
-    let end = out.len() + length;
-    out.extend_from_slice(line);
-    out.truncate(end);
-    is_plain(line, length)
+fn mark_special(bytes: u8x16) -> u8x16 {
+    let flipped = bytes ^ u8x16::splat(b'"' ^ b' ');
+    bytes | (flipped - u8x16::splat(b' ' + 1)) | bytes.cmp_eq(u8x16::splat(b'\\'))
 }
 
-/// Copies the first `length` bytes of `window` to `room`, and returns `length`, if they are UTF-8 with nothing to escape.
-/// It may write past them.
+/// Copies `text` to `room` if it is UTF-8 with nothing to escape. It may write past it.
 #[inline(always)]
-pub fn copy_unescaped(window: &[u8], length: usize, room: &mut [u8]) -> Option<usize> {
-    match window.first_chunk() {
-        Some(line) if length <= LINE && is_plain(line, length) => *room.first_chunk_mut()? = *line,
-        _ => copy_padded(window.get(..length)?, room.first_chunk_mut()?)?,
-    }
-    Some(length)
-}
-
-/// A fixed size lets the search be vector instructions, and simdutf8 takes anything under 64 bytes one at a time.
-#[inline(never)]
-fn copy_padded(text: &[u8], room: &mut [u8; 128]) -> Option<()> {
-    room.fill(b' ');
-    room.get_mut(..text.len())?.copy_from_slice(text);
-    let mut escapes = 0;
-    let mut bits = 0;
-    for byte in *room {
-        escapes |= u8::from((byte < b' ') | (byte == b'"') | (byte == b'\\'));
-        bits |= byte;
-    }
-    (escapes == 0 && (bits.is_ascii() || simdutf8::basic::from_utf8(room).is_ok())).then_some(())
-}
-
-fn copy_all_plain(text: &[u8], out: &mut Vec<u8>) -> bool {
-    out.extend_from_slice(text);
-    match text.last_chunk() {
-        Some(last) => {
-            text.as_chunks().0.iter().fold(is_plain(last, LINE), |so_far, line| so_far & is_plain(line, LINE))
+pub fn copy_unescaped(text: &[u8], window: Window<'_>, room: &mut Room) -> Option<()> {
+    match window.line_at(text) {
+        Some(line) if text.len() <= unmarked_length(line, mark_special) => {
+            room[..LINE_BYTES].copy_from_slice(line);
+            Some(())
         }
-        None => text.is_ascii() && plain_length(text) == text.len(),
+        _ => copy_lines(text, window, room),
     }
+}
+
+#[inline(never)]
+fn copy_lines(text: &[u8], window: Window<'_>, room: &mut Room) -> Option<()> {
+    let mut is_plain = true;
+    let copies = room.as_chunks_mut().0.get_mut(..text.len().div_ceil(LINE_BYTES))?;
+    for (part, copy) in text.chunks(LINE_BYTES).zip(copies) {
+        *copy = *window.line_at(part)?;
+        if unmarked_length(copy, mark_special) < part.len() {
+            is_plain = false;
+            (unmarked_length(copy, mark_escapes) >= part.len()).then_some(())?;
+        }
+    }
+    if is_plain {
+        return Some(());
+    }
+    // simdutf8 takes anything under 64 bytes one at a time.
+    room[text.len()..].fill(b' ');
+    simdutf8::basic::from_utf8(room).ok().map(drop)
 }
 
 /// `None` if `text` is not UTF-8.
 #[inline]
-pub fn write_string(mut text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+pub fn write_string(mut text: &[u8], out: &mut Lines<'_>) -> Option<()> {
     if !text.is_ascii() {
         simdutf8::basic::from_utf8(text).ok()?;
     }
-    out.push(b'"');
+    out.push(b"\"");
     loop {
         let (plain, rest) = text.split_at(plain_length(text));
-        out.extend_from_slice(plain);
+        out.push(plain);
         let Some((byte, rest)) = rest.split_first() else { break };
         write_escape(*byte, out);
         text = rest;
     }
-    out.push(b'"');
+    out.push(b"\"");
     Some(())
 }
 
@@ -108,13 +96,13 @@ fn plain_length(text: &[u8]) -> usize {
     8 * words.len() + tail.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
 }
 
-fn write_escape(byte: u8, out: &mut Vec<u8>) {
+fn write_escape(byte: u8, out: &mut Lines<'_>) {
     let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit & 15)];
     match byte {
-        b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-        b'\n' => out.extend_from_slice(b"\\n"),
-        b'\r' => out.extend_from_slice(b"\\r"),
-        b'\t' => out.extend_from_slice(b"\\t"),
-        _ => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte)]),
+        b'"' | b'\\' => out.push(&[b'\\', byte]),
+        b'\n' => out.push(b"\\n"),
+        b'\r' => out.push(b"\\r"),
+        b'\t' => out.push(b"\\t"),
+        _ => out.push(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte)]),
     }
 }
