@@ -31,6 +31,11 @@ impl Budget {
         self.used.load(Relaxed) > self.limit
     }
 
+    /// Whether there is enough left for buffers that are only kept for reuse.
+    pub fn is_roomy(&self) -> bool {
+        self.used.load(Relaxed) < self.limit / 4
+    }
+
     /// Replaces a charge of `before` bytes with one of `after`.
     pub fn recharge(&self, before: usize, after: usize) {
         self.used.fetch_add(after.wrapping_sub(before), Relaxed);

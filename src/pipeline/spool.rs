@@ -3,11 +3,15 @@
 use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use super::Budget;
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 
 const BLOCK_BYTES: usize = 64 << 10;
-/// Emptied buffers up to this size are reused, which spares most transactions an allocation.
-const REUSED_BYTES: usize = 32 << 10;
+/// Emptied buffers up to this size are reused, which spares most transactions an allocation, and the copies as it grows.
+const REUSED_BYTES: usize = 1 << 20;
+/// A reused buffer counts against the budget at its whole size, so large ones are kept only while little is in use.
+const ALWAYS_REUSED_BYTES: usize = 32 << 10;
+/// A smaller buffer is copied.
+const ADOPTED_BYTES: usize = 1 << 10;
 const REUSED_BUFFERS: usize = 64;
 
 /// The memory and the one spill file behind a builder's spools. Blocks of the file are handed out and taken back,
@@ -22,17 +26,30 @@ pub struct Scratch {
     free_buffers: Vec<Vec<u8>>,
 }
 
-/// Its first `spilled` bytes are in `blocks`, and the rest in `tail`. Give it back with [`Scratch::release`].
+/// Its first `spilled` bytes are in `blocks`, and the rest in `tail` and `adopted`. Give it back with
+/// [`Scratch::release`].
 #[derive(Default)]
 pub struct Spool {
     blocks: Vec<u32>,
     spilled: u64,
     tail: Vec<u8>,
+    /// In order.
+    adopted: Vec<Adopted>,
+    adopted_bytes: usize,
+}
+
+/// Bytes that stay in the buffer that they came in, as if they stood in the tail.
+struct Adopted {
+    /// In the spool.
+    offset: u64,
+    /// Where the tail goes on after them.
+    tail_at: usize,
+    bytes: Vec<u8>,
 }
 
 impl Spool {
     pub fn len(&self) -> u64 {
-        self.spilled + self.tail.len() as u64
+        self.spilled + (self.tail.len() + self.adopted_bytes) as u64
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,13 +57,25 @@ impl Spool {
     }
 
     pub fn memory(&self) -> usize {
-        self.tail.capacity()
+        self.tail.capacity() + self.adopted_bytes
     }
 
-    /// Everything from `offset` on, if none of that is on disk.
+    /// What follows `offset`, if that is not on disk: at least the rest of what was added at once.
     #[inline]
     pub fn in_memory(&self, offset: u64) -> Option<&[u8]> {
-        self.tail.get(offset.checked_sub(self.spilled)? as usize..)
+        let in_tail = offset.checked_sub(self.spilled)? as usize;
+        if self.adopted.is_empty() { self.tail.get(in_tail..) } else { self.among_adopted(offset) }
+    }
+
+    fn among_adopted(&self, offset: u64) -> Option<&[u8]> {
+        let (earlier, later) = self.adopted.split_at(self.adopted.partition_point(|part| part.offset <= offset));
+        let tail = &self.tail[..later.first().map_or(self.tail.len(), |part| part.tail_at)];
+        let Some(part) = earlier.last() else { return tail.get((offset - self.spilled) as usize..) };
+        let within = (offset - part.offset) as usize;
+        match within.checked_sub(part.bytes.len()) {
+            None => part.bytes.get(within..),
+            Some(beyond) => tail.get(part.tail_at + beyond..),
+        }
     }
 }
 
@@ -64,24 +93,44 @@ impl Scratch {
         (u64::from(self.block_count) - self.free_blocks.len() as u64) * BLOCK_BYTES as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, spool: &mut Spool, bytes: &[u8]) -> Result<()> {
-        if spool.tail.capacity() - spool.tail.len() < bytes.len() {
-            self.make_room(spool, bytes.len())?;
-        }
+        self.reserve(spool, bytes.len())?;
         spool.tail.extend_from_slice(bytes);
         Ok(())
     }
 
+    /// Nothing is spilled while the next `bytes` are appended.
+    #[inline(always)]
+    pub fn reserve(&mut self, spool: &mut Spool, bytes: usize) -> Result<()> {
+        if spool.tail.capacity() - spool.tail.len() < bytes { self.make_room(spool, bytes) } else { Ok(()) }
+    }
+
+    #[inline(never)]
     fn make_room(&mut self, spool: &mut Spool, needed: usize) -> Result<()> {
         if spool.tail.capacity() == 0 {
             spool.tail = self.free_buffers.pop().unwrap_or_default();
-        } else if spool.tail.len() + needed > self.share {
+        } else if spool.tail.len() + spool.adopted_bytes + needed > self.share {
             self.write_tail(spool)?;
         }
         let before = spool.tail.capacity();
         spool.tail.reserve(needed);
         self.recharge(before, spool.tail.capacity());
+        Ok(())
+    }
+
+    /// As [`Self::append`], without a copy if that pays.
+    pub fn adopt(&mut self, spool: &mut Spool, bytes: Vec<u8>) -> Result<()> {
+        if bytes.len() < ADOPTED_BYTES {
+            return self.append(spool, &bytes);
+        }
+        if spool.tail.len() + spool.adopted_bytes + bytes.len() > self.share {
+            self.write_tail(spool)?;
+        }
+        self.recharge(0, bytes.len());
+        let offset = spool.len();
+        spool.adopted_bytes += bytes.len();
+        spool.adopted.push(Adopted { offset, tail_at: spool.tail.len(), bytes });
         Ok(())
     }
 
@@ -93,12 +142,26 @@ impl Scratch {
     }
 
     fn write_tail(&mut self, spool: &mut Spool) -> Result<()> {
+        let mut tail = std::mem::take(&mut spool.tail);
+        self.recharge(std::mem::take(&mut spool.adopted_bytes), 0);
+        let mut written = 0;
+        let result = std::mem::take(&mut spool.adopted).into_iter().try_for_each(|part| {
+            self.write(spool, &tail[std::mem::replace(&mut written, part.tail_at)..part.tail_at])?;
+            self.write(spool, &part.bytes)
+        });
+        let result = result.and_then(|()| self.write(spool, &tail[written..]));
+        tail.clear();
+        spool.tail = tail;
+        result
+    }
+
+    /// Adds to the part of a spool that is on disk.
+    fn write(&mut self, spool: &mut Spool, mut rest: &[u8]) -> Result<()> {
         let doing = || format!("spill an open transaction to {}", self.budget.spill_dir().display());
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(self.budget.spill_dir()).doing(doing)?),
         };
-        let mut rest = spool.tail.as_slice();
         while !rest.is_empty() {
             if spool.spilled.is_multiple_of(BLOCK_BYTES as u64) {
                 spool.blocks.push(self.free_blocks.pop().unwrap_or_else(|| {
@@ -112,8 +175,18 @@ impl Scratch {
             spool.spilled += part.len() as u64;
             rest = later;
         }
-        spool.tail.clear();
         Ok(())
+    }
+
+    /// Appends `length` bytes from `offset` on. The spool must be that long.
+    pub fn read_onto(&self, spool: &Spool, offset: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
+        if let Some(bytes) = spool.in_memory(offset).and_then(|rest| rest.get(..length)) {
+            out.extend_from_slice(bytes);
+            return Ok(());
+        }
+        let start = out.len();
+        out.resize(start + length, 0);
+        self.read(spool, offset, &mut out[start..])
     }
 
     /// Fills `buffer` from `offset` on. The spool must be that long.
@@ -125,14 +198,22 @@ impl Scratch {
             offset += part.len() as u64;
             buffer = later;
         }
-        if let Some(tail) = spool.in_memory(offset) {
-            buffer.copy_from_slice(&tail[..buffer.len()]);
+        while !buffer.is_empty() {
+            let held = spool.in_memory(offset).filter(|held| !held.is_empty());
+            let held = held.ok_or_else(|| Error::internal("a read past the end of a spool"))?;
+            let (part, later) = buffer.split_at_mut(buffer.len().min(held.len()));
+            part.copy_from_slice(&held[..part.len()]);
+            offset += part.len() as u64;
+            buffer = later;
         }
         Ok(())
     }
 
     pub fn truncate(&mut self, spool: &mut Spool, length: u64) {
-        spool.tail.truncate(length.saturating_sub(spool.spilled) as usize);
+        if !spool.adopted.is_empty() {
+            self.truncate_adopted(spool, length);
+        }
+        spool.tail.truncate(length.saturating_sub(spool.spilled + spool.adopted_bytes as u64) as usize);
         if length < spool.spilled {
             spool.spilled = length;
             self.free_blocks.extend(spool.blocks.drain(length.div_ceil(BLOCK_BYTES as u64) as usize..).rev());
@@ -145,12 +226,28 @@ impl Scratch {
         }
     }
 
+    fn truncate_adopted(&mut self, spool: &mut Spool, length: u64) {
+        let before = spool.adopted_bytes;
+        while let Some(part) = spool.adopted.pop_if(|part| part.offset >= length) {
+            spool.adopted_bytes -= part.bytes.len();
+        }
+        if let Some(last) = spool.adopted.last_mut() {
+            let kept = last.bytes.len().min((length - last.offset) as usize);
+            spool.adopted_bytes -= last.bytes.len() - kept;
+            last.bytes.truncate(kept);
+        }
+        self.recharge(before, spool.adopted_bytes);
+    }
+
     #[inline]
     pub fn release(&mut self, mut spool: Spool) {
         self.truncate(&mut spool, 0);
+        let reused_bytes = if self.budget.is_roomy() { REUSED_BYTES } else { ALWAYS_REUSED_BYTES };
         match spool.tail.capacity() {
             0 => {}
-            ..=REUSED_BYTES if self.free_buffers.len() < REUSED_BUFFERS => self.free_buffers.push(spool.tail),
+            capacity if capacity <= reused_bytes && self.free_buffers.len() < REUSED_BUFFERS => {
+                self.free_buffers.push(spool.tail);
+            }
             capacity => self.recharge(capacity, 0),
         }
     }
@@ -194,7 +291,8 @@ mod tests {
                 }
                 _ => {
                     let bytes = vec![step as u8; random.usize(..50_000)];
-                    scratch.append(spool, &bytes).unwrap();
+                    if random.bool() { scratch.append(spool, &bytes) } else { scratch.adopt(spool, bytes.clone()) }
+                        .unwrap();
                     model.extend(bytes);
                 }
             }
@@ -206,5 +304,6 @@ mod tests {
         assert!(scratch.spilled_bytes() > 0);
         pairs.into_iter().for_each(|(spool, _)| scratch.release(spool));
         assert!(scratch.file.is_none());
+        assert_eq!(scratch.charged, scratch.free_buffers.iter().map(Vec::capacity).sum::<usize>());
     }
 }
