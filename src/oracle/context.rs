@@ -63,6 +63,6 @@ impl Context {
             | (Object::LobIndex(a), Object::LobIndex(b)) => Arc::ptr_eq(a, b),
             _ => false,
         };
-        Arc::ptr_eq(&self.rules, &earlier.rules) && objects.iter().all(is_same)
+        std::ptr::eq(self, earlier) || (Arc::ptr_eq(&self.rules, &earlier.rules) && objects.iter().all(is_same))
     }
 }

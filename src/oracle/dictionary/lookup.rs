@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
 use super::{
     Dictionary, Object, Table,
     objects::{self, Part},
@@ -17,10 +20,26 @@ use crate::{
     rules::Catalog,
 };
 
+/// What [`Rows::home`] has said of the objects that were looked up, which takes it several searches.
+#[derive(Default)]
+pub(super) struct Homes(Mutex<FxHashMap<u32, (u32, Part)>>);
+
+/// A clone starts empty, since it may become another version.
+impl Clone for Homes {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl Dictionary {
     pub(super) fn new(settings: Settings, rows: Rows) -> Self {
         let tables = rows.subjects(Sys::Obj).filter(|id| rows.is_table(*id)).map(|id| (id, Arc::default()));
-        Self { settings: Arc::new(settings), tables: tables.collect::<Vec<(u32, super::Slot)>>().into(), rows }
+        Self {
+            settings: Arc::new(settings),
+            tables: tables.collect::<Vec<(u32, super::Slot)>>().into(),
+            rows,
+            homes: Homes::default(),
+        }
     }
 
     pub(super) fn built(&self, table: u32) -> Option<&Built> {
@@ -31,8 +50,13 @@ impl Dictionary {
         self.built(table)?.user()
     }
 
+    fn home(&self, object_id: u32) -> Option<(u32, Part)> {
+        let known = self.homes.0.lock().get(&object_id).copied();
+        known.or_else(|| self.rows.home(object_id).map(|home| *self.homes.0.lock().entry(object_id).or_insert(home)))
+    }
+
     pub fn object(&self, object_id: u32) -> Object<'_> {
-        let Some((table, part)) = self.rows.home(object_id) else {
+        let Some((table, part)) = self.home(object_id) else {
             return if self.rows.exists(object_id) { Object::Other } else { Object::Unknown };
         };
         let table = match (part, self.built(table)) {

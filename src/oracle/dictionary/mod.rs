@@ -73,6 +73,7 @@ pub struct Dictionary {
     rows: Rows,
     /// By object id, for every table in OBJ$.
     tables: imbl::OrdMap<u32, Slot>,
+    homes: lookup::Homes,
 }
 
 /// A table is built when it is first needed. Versions share a slot for as long as the table's rows are the same.
