@@ -28,6 +28,8 @@ mod header {
     /// It is one change with the entry before it.
     pub const CONTINUES: u8 = 0x01;
     pub const BARE: u8 = 0x02;
+    /// See [`super::Entry::is_joined`].
+    pub const JOINED: u8 = 0x04;
 }
 
 /// Offsets in a raw entry's payload.
@@ -137,9 +139,14 @@ pub fn open(out: &mut Vec<u8>, kind: Kind, continues: bool, target: Target, key:
 
 #[inline(always)]
 fn write_header(out: &mut Vec<u8>, kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) -> usize {
-    let start = out.len();
-    out.extend_from_slice(&[0; HEADER_BYTES]);
-    let bytes = &mut out[start..start + HEADER_BYTES];
+    out.extend_from_slice(&header(kind, flags, changes, target, key));
+    out.len() - HEADER_BYTES
+}
+
+/// Without the entry's length.
+#[inline(always)]
+fn header(kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) -> [u8; HEADER_BYTES] {
+    let mut bytes = [0; HEADER_BYTES];
     bytes[header::KIND] = kind as u8;
     bytes[header::FLAGS] = flags;
     bytes[header::SLOT..header::BLOCK].copy_from_slice(&target.address.1.to_ne_bytes());
@@ -147,14 +154,46 @@ fn write_header(out: &mut Vec<u8>, kind: Kind, flags: u8, changes: u16, target: 
     bytes[header::OBJECT..header::CHANGES].copy_from_slice(&target.object.to_ne_bytes());
     bytes[header::CHANGES..header::KEY].copy_from_slice(&changes.to_ne_bytes());
     bytes[header::KEY..].copy_from_slice(key);
-    start
+    bytes
 }
 
-#[inline]
+/// Adds an entry whose payload is `parts` straight to a spool.
+pub fn append(scratch: &mut Scratch, spool: &mut Spool, kind: Kind, key: &ChangeKey, parts: &[&[u8]]) -> Result<()> {
+    let payload_bytes: usize = parts.iter().map(|part| part.len()).sum();
+    let length = HEADER_BYTES + payload_bytes + TRAILER_BYTES;
+    let encoded_length = (length as u32).to_ne_bytes();
+    let mut header = header(kind, 0, 0, Target::default(), key);
+    header[..header::KIND].copy_from_slice(&encoded_length);
+    // An entry is all on disk or all in memory.
+    scratch.reserve(spool, length)?;
+    scratch.append(spool, &header)?;
+    parts.iter().try_for_each(|part| scratch.append(spool, part))?;
+    scratch.append(spool, &encoded_length)
+}
+
+#[inline(always)]
 pub fn close(out: &mut Vec<u8>, start: usize) {
     let length = ((out.len() + TRAILER_BYTES - start) as u32).to_ne_bytes();
     out[start..start + 4].copy_from_slice(&length);
     out.extend_from_slice(&length);
+}
+
+/// For the entry at `start`, which is a piece, or the row that a preparer has made of the pieces before it.
+pub fn mark_joined(out: &mut [u8], start: usize) {
+    let bytes = &mut out[start..start + HEADER_BYTES];
+    bytes[header::FLAGS] |= header::JOINED;
+    // The pieces keep their counts, since they can be undone one by one.
+    if bytes[header::KIND] != Kind::Piece as u8 {
+        bytes[header::CHANGES..header::KEY].fill(0);
+    }
+}
+
+/// As [`write_raw`], in a buffer of its own that a spool can adopt.
+pub fn raw_apart(raw: Raw, scn: Scn, key: &ChangeKey, first: &Vector<'_>, second: Option<&Vector<'_>>) -> Vec<u8> {
+    let vector_bytes = first.encoded.len() + second.map_or(0, |vector| vector.encoded.len());
+    let mut entry = Vec::with_capacity(HEADER_BYTES + raw::VECTORS + vector_bytes + TRAILER_BYTES);
+    write_raw(&mut entry, raw, scn, key, first, second);
+    entry
 }
 
 /// An entry that keeps vectors as they are, to be decoded at commit.
@@ -199,6 +238,14 @@ impl<'a> Entry<'a> {
         u16::from_ne_bytes(number(self.header, header::CHANGES)).into()
     }
 
+    /// A change that a preparer has joined is filed twice: as its pieces, and then as a `Ready` or, if the rules drop
+    /// it, a `Marker`. Only one of the two may be used.
+    #[inline]
+    pub fn is_joined(&self) -> bool {
+        self.has_flag(header::JOINED)
+    }
+
+    #[inline]
     fn has_flag(&self, flag: u8) -> bool {
         self.header[header::FLAGS] & flag != 0
     }
@@ -266,6 +313,12 @@ impl Walk {
         Ok(self.take(scratch, spool, 0)?.ok_or_else(damaged)?.1)
     }
 
+    /// The entry that starts at an offset beyond the last one.
+    pub fn skip_to<'a>(&'a mut self, scratch: &Scratch, spool: &'a Spool, offset: u64) -> Result<Entry<'a>> {
+        self.offset = offset;
+        Ok(self.next(scratch, spool)?.ok_or_else(damaged)?.1)
+    }
+
     /// Reads at least `ahead` bytes if it has to read at all.
     #[inline(always)]
     fn take<'a>(&'a mut self, scratch: &Scratch, spool: &'a Spool, ahead: u64) -> Result<Option<(u64, Entry<'a>)>> {
@@ -304,6 +357,8 @@ pub struct Undone {
     /// How long the stack is afterwards.
     pub length: u64,
     pub changes: u64,
+    /// What is left ends with some of the pieces of a joined change.
+    pub cuts_joined: bool,
 }
 
 /// `None` if the stack does not hold the change that is reversed. Oracle undoes newest first, so whatever lies above
@@ -318,7 +373,7 @@ pub fn find_undone(scratch: &Scratch, spool: &Spool, reversal: Reversal) -> Resu
         scratch.read(spool, start, &mut header)?;
         Ok((start, header))
     };
-    let mut undone = Undone { length: spool.len(), changes: 0 };
+    let mut undone = Undone { length: spool.len(), changes: 0, cuts_joined: false };
     let mut is_found = false;
     while undone.length > 0 {
         let (start, bytes) = below(undone.length)?;
@@ -326,6 +381,7 @@ pub fn find_undone(scratch: &Scratch, spool: &Spool, reversal: Reversal) -> Resu
         let kind = entry.kind();
         // The fragments of a split undo lie below its head, and go with it.
         if is_found && kind != Kind::Fragment {
+            undone.cuts_joined = kind == Kind::Piece && entry.is_joined();
             break;
         }
         let is_bare = entry.has_flag(header::BARE);
@@ -340,7 +396,8 @@ pub fn find_undone(scratch: &Scratch, spool: &Spool, reversal: Reversal) -> Resu
             }
             is_found = true;
         }
-        undone = Undone { length: start, changes: undone.changes + entry.changes() };
+        undone.length = start;
+        undone.changes += entry.changes();
     }
     Ok(is_found.then_some(undone))
 }

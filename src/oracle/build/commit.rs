@@ -140,7 +140,7 @@ impl Committer {
         }
         let disposition = self.open(members, commit, parts)?;
         match members {
-            [only] if only.contexts.is_empty() => {
+            [only] if !only.needs_decoding && only.has_joined_whole() => {
                 parts.versions.apply_stored(key);
                 if disposition == Disposition::Wanted {
                     send_ready(only, parts)?;
@@ -238,7 +238,7 @@ impl Committer {
         if disposition == Disposition::Wanted {
             let counted = parts.output.counters.outcomes;
             let staged = self.stage(members, key.scn, &mut survey, &before, &changes, parts);
-            let sent = staged.and_then(|()| self.staged.send(parts.output));
+            let sent = staged.and_then(|()| self.staged.send(parts.pending.spools_of(&members[0]), parts.output));
             self.staged.clear();
             sent.inspect_err(|_| parts.output.counters.outcomes = counted)?;
         } else {
@@ -287,6 +287,7 @@ impl Committer {
             &before.tolerance,
             &mut parts.output.counters,
         );
+        stage.has_children = members.len() > 1;
         for (id, flaw) in &survey.lob_flaws {
             let table = after.object(*id).owning_table().or_else(|| after.segment(*id).owning_table());
             if let Some(format) = table.and_then(|table| stage.format(table)).filter(|format| stage.decodes(format)) {
@@ -335,13 +336,20 @@ impl Committer {
 fn send_ready(transaction: &Transaction, parts: &mut Parts<'_>) -> Result<()> {
     let mut walk = Walk::default();
     let mut delivered = 0;
+    let mut filtered = 0;
     while let Some((_, entry)) = walk.next(&parts.pending.scratch, &transaction.spool)? {
         if entry.kind() == Kind::Ready {
             parts.output.change(entry.key(), 0, entry.payload)?;
             delivered += 1;
+        } else {
+            filtered += u64::from(entry.kind() == Kind::Marker && entry.is_joined());
         }
     }
-    Outcome::Delivered.count(delivered, outcomes(&mut parts.output.counters));
+    let outcomes = outcomes(&mut parts.output.counters);
+    Outcome::Delivered.count(delivered, outcomes);
+    Outcome::Filtered.count(filtered, outcomes);
+    // The further pieces of joined rows.
+    Outcome::NoValueChanged.count(transaction.changes - delivered - filtered, outcomes);
     Ok(())
 }
 

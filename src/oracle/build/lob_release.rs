@@ -14,30 +14,47 @@ use crate::{
         dictionary::{Dictionary, Object},
         entry::{Kind, Walk},
         lob::{Locator, possible_ids},
+        row,
     },
 };
 
 #[inline]
 pub fn release_lobs(transaction: &Transaction, pending: &mut Pending, now: &Dictionary) -> Result<()> {
     // Rows with LOBs are always kept raw.
-    if transaction.contexts.is_empty() { Ok(()) } else { release_named(transaction, pending, now) }
+    if transaction.needs_decoding { release_named(transaction, pending, now) } else { Ok(()) }
 }
 
 fn release_named(transaction: &Transaction, pending: &mut Pending, now: &Dictionary) -> Result<()> {
+    let Pending { loose_lobs: loose, scratch, .. } = pending;
+    let mut walk = Walk::default();
+    let mut has_split_values = false;
+    while !loose.0.is_empty()
+        && let Some((_, entry)) = walk.next(scratch, &transaction.spool)?
+    {
+        // The bare bytes serve for rows that cannot be decoded, too.
+        if matches!(entry.kind(), Kind::Piece | Kind::Image) {
+            possible_ids(entry.payload).for_each(|id| loose.release(scratch, id));
+        }
+        if entry.kind() == Kind::Piece
+            && let Ok((_, Some(redo))) = entry.vectors()
+        {
+            has_split_values |= row::splits_value(redo.fields());
+        }
+    }
+    if has_split_values { release_split(transaction, pending, now) } else { Ok(()) }
+}
+
+/// An id that is cut between two pieces shows only once they are joined.
+fn release_split(transaction: &Transaction, pending: &mut Pending, now: &Dictionary) -> Result<()> {
     let Pending { loose_lobs: loose, scratch, .. } = pending;
     let mut walk = Walk::default();
     let mut pieces = Pieces::default();
     while !loose.0.is_empty()
         && let Some((offset, entry)) = walk.next(scratch, &transaction.spool)?
     {
-        // The bare bytes serve for rows that cannot be decoded, too.
-        if matches!(entry.kind(), Kind::Piece | Kind::Image) {
-            possible_ids(entry.payload).for_each(|id| loose.release(scratch, id));
-        }
         if !matches!(entry.kind(), Kind::Piece | Kind::Fragment) {
             continue;
         }
-        // An id that is cut between two pieces shows only once they are joined.
         let object = entry.target().object;
         let then = transaction.context_at(offset).map(|context| context.dictionary.object(object));
         let table = match then.filter(|then| !matches!(then, Object::Unknown)) {

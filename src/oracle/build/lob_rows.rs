@@ -6,7 +6,7 @@ use super::{
     lob_values::{LobValues, Rest},
     pieces::Assembled,
     piecewise,
-    stage::{At, Stage, at_change},
+    stage::{At, RowBuffers, Stage, at_change},
     transaction::Transaction,
 };
 use crate::{
@@ -42,12 +42,11 @@ pub struct LobRows<'a> {
     spools: Spools<'a>,
     lobs: &'a mut LobIndex,
     waiting: Option<Waiting>,
-    row: Vec<u8>,
 }
 
 impl<'a> LobRows<'a> {
     pub fn new(spools: Spools<'a>, lobs: &'a mut LobIndex) -> Self {
-        Self { spools, lobs, waiting: None, row: Vec::new() }
+        Self { spools, lobs, waiting: None }
     }
 
     /// Counts the change's outcome, at once or when it is flushed.
@@ -128,21 +127,25 @@ impl<'a> LobRows<'a> {
         let spools = self.spools;
         let length = stage.length();
         let operations = piecewise::take(self.lobs, spools, format, change, &at.key, last_key)?;
-        let mut values = LobValues::new(spools, self.lobs, format, last_key);
-        self.row.clear();
-        let is_visible = format.write(change, &mut self.row, |value, out| values.write(change, &value, out))?;
-        let Rest { mut large, unavailable, unsupported } = values.rest;
-        if let Some(why) = &unsupported {
-            stage.tolerate(format, Reason::UnsupportedColumn, why)?;
-        }
-        let is_kept_as_it_is = format.plan.prefilter(change.operation, Some(stage.session)) == Truth::True;
-        if is_visible && is_kept_as_it_is && large.is_empty() && self.row.len() <= MAX_ROW_BYTES {
-            stage.add_kept_row(at, &self.row)?;
-        } else if is_visible {
-            let mut large: Vec<&mut dyn LargeValue> =
-                large.iter_mut().map(|value| value as &mut dyn LargeValue).collect();
-            stage.add_row(at, &self.row, &mut large, format)?;
-        }
+        let (is_visible, unavailable, unsupported) = stage.with_buffers(|stage, buffers| -> Result<_> {
+            let RowBuffers { stretch, row, value } = buffers;
+            let mut values = LobValues::new(spools, self.lobs, format, last_key, value);
+            row.clear();
+            let is_visible = format.write(change, stretch, row, |value, out| values.write(change, &value, out))?;
+            let Rest { mut large, unavailable, unsupported } = values.rest;
+            if let Some(why) = &unsupported {
+                stage.tolerate(format, Reason::UnsupportedColumn, why)?;
+            }
+            let is_kept_as_it_is = format.plan.prefilter(change.operation, Some(stage.session)) == Truth::True;
+            if is_visible && is_kept_as_it_is && large.is_empty() && row.len() <= MAX_ROW_BYTES {
+                stage.add_kept_row(at, row)?;
+            } else if is_visible {
+                let mut large: Vec<&mut dyn LargeValue> =
+                    large.iter_mut().map(|value| value as &mut dyn LargeValue).collect();
+                stage.add_row(at, row, &mut large, format)?;
+            }
+            Ok((is_visible, unavailable, unsupported))
+        })?;
         let changes_values = is_visible || !operations.is_empty();
         piecewise::stage(stage, at, format, change, operations, spools)?;
         let outcome = if stage.length() > length {

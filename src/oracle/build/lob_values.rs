@@ -39,6 +39,8 @@ pub struct LobValues<'r, 'a> {
     format: &'r Format,
     /// The data that was logged up to here counts.
     key: &'r ChangeKey,
+    /// Room for the stored bytes of a value.
+    stored: &'r mut Vec<u8>,
     pub rest: Rest<'a>,
 }
 
@@ -54,8 +56,14 @@ pub struct Rest<'a> {
 }
 
 impl<'r, 'a> LobValues<'r, 'a> {
-    pub fn new(spools: Spools<'a>, lobs: &'r mut LobIndex, format: &'r Format, key: &'r ChangeKey) -> Self {
-        Self { spools, lobs, format, key, rest: Rest::default() }
+    pub fn new(
+        spools: Spools<'a>,
+        lobs: &'r mut LobIndex,
+        format: &'r Format,
+        key: &'r ChangeKey,
+        stored: &'r mut Vec<u8>,
+    ) -> Self {
+        Self { spools, lobs, format, key, stored, rest: Rest::default() }
     }
 
     /// Appends the value field of a `Column`.
@@ -131,11 +139,17 @@ impl<'r, 'a> LobValues<'r, 'a> {
         out: &mut Vec<u8>,
     ) -> Written<'r> {
         let length = content.length();
+        let is_small = length <= PIECE_BYTES as u64;
         if document.is_some() && length > MAX_DOCUMENT_BYTES {
             return Ok(Err(Gap::Unreadable(DOCUMENT_TOO_LARGE)));
-        } else if document.is_some() || length <= PIECE_BYTES as u64 {
-            let data = self.spools.read_all(content)?.map_err(Gap::Unreadable);
-            return Ok(data.and_then(|data| put(out, &data, charset, document)));
+        } else if matches!(content, Content::Spans(..)) && (charset, document) == (None, None) && is_small {
+            out.push(wire::delimited_key(column::RAW));
+            wire::put_varint(out, length);
+            return Ok(self.spools.read_all(&content, out)?.map_err(Gap::Unreadable));
+        } else if document.is_some() || is_small {
+            self.stored.clear();
+            let read = self.spools.read_all(&content, self.stored)?.map_err(Gap::Unreadable);
+            return Ok(read.and_then(|()| put(out, self.stored, charset, document)));
         } else if value.is_old {
             return Ok(Err(Gap::NotLogged(OLD_TOO_LARGE)));
         }

@@ -88,6 +88,7 @@ impl LongPieces {
     pub fn finish<'a>(&self, column: u16, change: &mut RowChange<'a>, arena: &'a mut Vec<u8>) -> Parsed<()> {
         let old = self.old.in_order()?;
         let new = self.new.in_order()?;
+        change.is_plain = false;
         for image in [&mut change.old, &mut change.new] {
             image.cells.retain(|cell| cell.column != column);
         }

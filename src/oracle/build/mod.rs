@@ -54,7 +54,7 @@ use super::{
 use crate::{
     error::Result,
     lcr::Scn,
-    pipeline::{self, Output, Run},
+    pipeline::{self, Output, Run, Scratch, Spool},
 };
 
 /// Where a builder begins.
@@ -141,7 +141,12 @@ impl Builder {
         let mut agreed = Arc::clone(&self.versions.context);
         for event in events {
             match event {
-                Event::File(filing) => self.file(prepared, filing, output)?,
+                Event::File(filing) => {
+                    self.file(filing, output, |scratch, spool| scratch.append(spool, prepared.slice(&filing.entries)))?;
+                }
+                Event::FileLob { filing, entry } => {
+                    self.file(filing, output, |scratch, spool| scratch.adopt(spool, entry.take()))?;
+                }
                 Event::Begin(begin) => self.begin(begin)?,
                 Event::Session(session) => self.note_session(prepared, session)?,
                 Event::Reverse { slot, reversal, scope } => self.reverse(*slot, *reversal, *scope, output)?,
@@ -160,7 +165,7 @@ impl Builder {
                 }
                 Event::LooseLob { id, entry } => {
                     let Pending { loose_lobs, scratch, .. } = &mut self.pending;
-                    loose_lobs.add(scratch, *id, prepared.slice(entry), &self.position.restart)?;
+                    loose_lobs.add(scratch, *id, entry.take(), &self.position.restart)?;
                 }
                 Event::Fault(fault) => {
                     self.faults.add(fault, &prepared.batch, &mut self.versions, &self.position, output)?;
@@ -182,8 +187,14 @@ impl Builder {
         Ok(None)
     }
 
-    #[inline]
-    fn file(&mut self, prepared: &Prepared, filing: &Filing, output: &mut Output) -> Result<()> {
+    /// `add` puts the entries on their stack, if they count.
+    #[inline(always)]
+    fn file(
+        &mut self,
+        filing: &Filing,
+        output: &mut Output,
+        add: impl FnOnce(&mut Scratch, &mut Spool) -> Result<()>,
+    ) -> Result<()> {
         let transaction = self.pending.transactions.get(filing.xid)?;
         let changes = u64::from(filing.changes);
         self.filed_since_end += changes;
@@ -207,8 +218,8 @@ impl Builder {
             }
         }
         outcomes(&mut output.counters).open += changes;
-        let entries = prepared.slice(&filing.entries);
-        transaction.file(&mut self.pending.scratch, filing, entries, &self.versions.context, &self.position.restart)
+        transaction.note_filing(filing, &self.versions.context, &self.position.restart);
+        add(&mut self.pending.scratch, &mut transaction.spool)
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{long::LongPieces, stage::At};
 use crate::{
     error::Result,
-    lcr::Scn,
+    lcr::{Scn, line::Window},
     oracle::{
         dictionary::Table,
         entry::{Entry, Kind},
@@ -123,6 +123,7 @@ impl Pieces {
             if let Some(finished) = self.unfinished.take_if(|_| is_last) {
                 at.scn = finished.scn;
                 change.clear();
+                change.window = Window::new(&self.bytes);
                 for (range, layout) in &self.gathered {
                     parse(&self.bytes[range.clone()], *layout)?.add_to(&mut change, table.cluster_columns)?;
                 }
@@ -165,6 +166,14 @@ impl Pieces {
         receive(&at, Assembled::of_packed(row, &mut change))?;
         self.spare = change.recycle();
         self.bytes.truncate(start);
+        Ok(())
+    }
+
+    /// For a change that was joined elsewhere. As its first piece would, it ends the change in hand.
+    pub fn pass_joined(&mut self) -> Parsed<()> {
+        self.check_finished()?;
+        self.unfinished = None;
+        self.gathered.clear();
         Ok(())
     }
 

@@ -131,7 +131,7 @@ pub fn stage(
         |cell: &&row::Cell<'_>| row::stored(&format.table, cell.column).is_some_and(|it| it.value_type.is_scalar());
     let current = change.old.cells.iter().map(|old| change.new.get(old.column).unwrap_or(old));
     plain.old.cells.extend(current.filter(is_plain).filter(|cell| !cell.is_default));
-    format.write(&plain, &mut encoded, |_, _| Ok(()))?;
+    stage.with_buffers(|_, buffers| format.write(&plain, &mut buffers.stretch, &mut encoded, |_, _| Ok(())))?;
     stage.counters.evaluated += 1;
     let Some(treatment) = format.plan.evaluate(&encoded, stage.session)? else {
         stage.counters.discarded += 1;

@@ -38,13 +38,28 @@ pub fn stage_rows(
     // Consecutive entries are nearly always of one table, so its format, or why it has none, is kept.
     let mut latest_key = None;
     let mut latest_format = Err(Outcome::NotOurs);
+    // DDL decides anew with which definition a row is decoded.
+    let uses_joined = transaction.has_joined_whole() && effects.changes.is_empty();
+    let mut joined_pieces = 0;
     while let Some((offset, entry)) = walk.next(spools.scratch, spools.own)? {
         let context = match entry.kind() {
+            Kind::Piece if entry.is_joined() && uses_joined => {
+                joined_pieces += entry.changes();
+                continue;
+            }
+            Kind::Ready | Kind::Marker if entry.is_joined() => {
+                if uses_joined {
+                    pieces.pass_joined()?;
+                    rows.flush(stage)?;
+                    stage_joined(stage, &entry, offset, std::mem::take(&mut joined_pieces))?;
+                }
+                continue;
+            }
             Kind::Ready => {
                 let outcome = effects.outcome_of_ready(entry.target().object);
                 if outcome == Outcome::Delivered {
                     rows.flush(stage)?;
-                    stage.add(entry.key(), 0, entry.payload)?;
+                    stage.add_ready(&entry, offset)?;
                 }
                 stage.count(outcome, entry.changes());
                 continue;
@@ -84,6 +99,14 @@ pub fn stage_rows(
     rows.flush(stage)?;
     loads.check_finished(stage)?;
     rows.check_claims(stage, transaction, effects.after)
+}
+
+/// For the row that a preparer has made of so many pieces.
+fn stage_joined(stage: &mut Stage<'_>, entry: &Entry<'_>, offset: u64, pieces: u64) -> Result<()> {
+    let is_kept = entry.kind() == Kind::Ready;
+    stage.count(if is_kept { Outcome::Delivered } else { Outcome::Filtered }, 1);
+    stage.count(Outcome::NoValueChanged, pieces.saturating_sub(1));
+    if is_kept { stage.add_ready(entry, offset) } else { Ok(()) }
 }
 
 /// Counts each change of the entry, or has `rows` count it.

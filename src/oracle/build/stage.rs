@@ -11,15 +11,16 @@ use crate::{
     },
     oracle::{
         dictionary::Table,
-        entry::{self, Kind, Target, Walk},
+        entry::{self, Entry, Kind, Walk},
+        lob::Spools,
         outcome::{Outcome, outcomes},
         redo::{
             Flaw,
             key::{CHANGE_WIDTH, ChangeKey},
         },
-        row::{Format, Formats},
+        row::{Format, Formats, Stretch},
     },
-    pipeline::{LargeValue, Output, Scratch, Spool, Tolerance, deliver_row},
+    pipeline::{LargeValue, MAX_ROW_BYTES, Output, Scratch, Spool, Tolerance, deliver_row},
     proto::{Counters, NoticeKind},
     rules::Rules,
 };
@@ -39,6 +40,8 @@ pub struct Stage<'a> {
     pub session: &'a Session,
     pub tolerance: &'a Tolerance,
     pub counters: &'a mut Counters,
+    /// The transaction ran a parallel statement.
+    pub has_children: bool,
     formats: &'a mut Formats,
     staged: &'a mut Staged,
     /// One notice of a kind for a table is enough for a transaction.
@@ -50,39 +53,51 @@ pub struct Stage<'a> {
 /// The LCRs of the transaction in hand.
 pub struct Staged {
     scratch: Scratch,
-    /// In order of position.
+    /// In order of position. A `Ready` holds the number of its piece and its body, and a `Marker` the offset of a
+    /// finished entry in the transaction's own spool.
     spool: Spool,
     /// The same for each of the other transactions of a parallel statement.
     earlier_spools: Vec<Spool>,
-    buffer: Vec<u8>,
+    /// The start of the body in hand.
+    head: Vec<u8>,
+    buffers: Option<Box<RowBuffers>>,
+}
+
+/// For formatting a row. They outlast a transaction, since fresh memory costs more than filling it.
+#[derive(Default)]
+pub struct RowBuffers {
+    pub stretch: Stretch,
+    pub row: Vec<u8>,
+    /// The stored bytes of a LOB.
+    pub value: Vec<u8>,
 }
 
 impl Staged {
     pub fn new(scratch: Scratch) -> Self {
-        Self { scratch, spool: Spool::default(), earlier_spools: Vec::new(), buffer: Vec::new() }
+        Self { scratch, spool: Spool::default(), earlier_spools: Vec::new(), head: Vec::new(), buffers: None }
     }
 
     fn add(&mut self, key: &ChangeKey, piece: u64, body: &[u8]) -> Result<()> {
-        self.add_with(key, piece, |out| out.extend_from_slice(body))
+        self.add_parts(Kind::Ready, key, piece, [&[], body])
     }
 
-    fn add_with(&mut self, key: &ChangeKey, piece: u64, write_body: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
-        self.buffer.clear();
-        let start = entry::open(&mut self.buffer, Kind::Ready, false, Target::default(), key);
-        self.buffer.extend_from_slice(&piece.to_ne_bytes());
-        write_body(&mut self.buffer);
-        entry::close(&mut self.buffer, start);
-        self.scratch.append(&mut self.spool, &self.buffer)
+    fn add_parts(&mut self, kind: Kind, key: &ChangeKey, number: u64, parts: [&[u8]; 2]) -> Result<()> {
+        entry::append(&mut self.scratch, &mut self.spool, kind, key, &[&number.to_ne_bytes(), parts[0], parts[1]])
     }
 
-    pub fn send(&self, output: &mut Output) -> Result<()> {
+    /// `spools` are those of the transaction that committed.
+    pub fn send(&self, spools: Spools<'_>, output: &mut Output) -> Result<()> {
         if !self.earlier_spools.is_empty() {
             return self.send_merged(output);
         }
         let mut walk = Walk::default();
+        let mut own = Walk::default();
         while let Some((_, entry)) = walk.next(&self.scratch, &self.spool)? {
-            let (piece, body) = split_piece(entry.payload)?;
-            output.change(entry.key(), piece, body)?;
+            let (number, body) = split_number(entry.payload)?;
+            match entry.kind() {
+                Kind::Ready => output.change(entry.key(), number, body)?,
+                _ => output.change(entry.key(), 0, own.skip_to(spools.scratch, spools.own, number)?.payload)?,
+            }
         }
         Ok(())
     }
@@ -92,7 +107,7 @@ impl Staged {
         let mut walks: Vec<Walk> = spools.iter().map(|_| Walk::default()).collect();
         let mut next_of = |index: usize| -> Result<_> {
             let Some((_, entry)) = walks[index].next(&self.scratch, spools[index])? else { return Ok(None) };
-            let (piece, body) = split_piece(entry.payload)?;
+            let (piece, body) = split_number(entry.payload)?;
             Ok(Some(Reverse((*entry.key(), piece, index, body.to_vec()))))
         };
         let mut heads = BinaryHeap::new();
@@ -112,9 +127,9 @@ impl Staged {
     }
 }
 
-fn split_piece(payload: &[u8]) -> Result<(u64, &[u8])> {
-    let (piece, body) = payload.split_first_chunk().ok_or_else(|| Error::internal("a staged LCR has no piece"))?;
-    Ok((u64::from_ne_bytes(*piece), body))
+fn split_number(payload: &[u8]) -> Result<(u64, &[u8])> {
+    let (number, body) = payload.split_first_chunk().ok_or_else(|| Error::internal("a staged LCR has no number"))?;
+    Ok((u64::from_ne_bytes(*number), body))
 }
 
 impl<'a> Stage<'a> {
@@ -126,7 +141,17 @@ impl<'a> Stage<'a> {
         tolerance: &'a Tolerance,
         counters: &'a mut Counters,
     ) -> Self {
-        Self { rules, session, tolerance, counters, formats, staged, noticed: Vec::new(), last_places: 0 }
+        Self {
+            rules,
+            session,
+            tolerance,
+            counters,
+            has_children: false,
+            formats,
+            staged,
+            noticed: Vec::new(),
+            last_places: 0,
+        }
     }
 
     /// What is added from now on may sort before what was added so far.
@@ -171,10 +196,33 @@ impl<'a> Stage<'a> {
     /// For a small row that the prefilter keeps.
     pub fn add_kept_row(&mut self, At { scn, key }: &At, row: &[u8]) -> Result<()> {
         self.counters.formatted += 1;
-        self.staged.add_with(key, 0, |out| {
-            wire::put_uint(out, field::lcr::SCN, *scn);
-            wire::put_bytes(out, field::lcr::ROW, row);
-        })
+        let mut head = std::mem::take(&mut self.staged.head);
+        head.clear();
+        wire::put_uint(&mut head, field::lcr::SCN, *scn);
+        head.push(wire::delimited_key(field::lcr::ROW));
+        wire::put_varint(&mut head, row.len() as u64);
+        let added = self.staged.add_parts(Kind::Ready, key, 0, [&head, row]);
+        self.staged.head = head;
+        added
+    }
+
+    /// For an entry that a preparer has finished, at this offset of its transaction's spool.
+    pub fn add_ready(&mut self, entry: &Entry<'_>, offset: u64) -> Result<()> {
+        if self.has_children {
+            self.staged.add(entry.key(), 0, entry.payload)
+        } else {
+            self.staged.add_parts(Kind::Marker, entry.key(), offset, [&[], &[]])
+        }
+    }
+
+    /// Lends the buffers to `work`.
+    pub fn with_buffers<T>(&mut self, work: impl FnOnce(&mut Self, &mut RowBuffers) -> T) -> T {
+        let mut buffers = self.staged.buffers.take().unwrap_or_default();
+        let result = work(self, &mut buffers);
+        if buffers.row.capacity().max(buffers.value.capacity()) <= MAX_ROW_BYTES {
+            self.staged.buffers = Some(buffers);
+        }
+        result
     }
 
     pub fn add_row(

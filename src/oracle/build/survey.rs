@@ -121,7 +121,8 @@ impl Survey {
                 Some(ValueType::Lob(_)) if !cell.value.is_empty() => {
                     match lobs.content(spools, cell.value, table.lob_block_size(cell.column), &at.key) {
                         Ok(Some(content)) if content.length() <= MAX_DEFAULT_BYTES => {
-                            spools.read_all(content)?.unwrap_or_default()
+                            let mut value = Vec::new();
+                            spools.read_all(&content, &mut value)?.map(|()| value).unwrap_or_default()
                         }
                         // The default is then not known, and rows that have it are refused.
                         _ => Vec::new(),

@@ -56,6 +56,12 @@ pub struct Transaction {
     pub restart: Option<Arc<Restart>>,
     /// The context of the raw entries from each offset on.
     pub contexts: Vec<(u64, Arc<Context>)>,
+    /// It has raw entries that no finished one stands for.
+    pub needs_decoding: bool,
+    /// Its stack ends with some of the pieces of a joined change, because the others are undone.
+    pub ends_inside_joined: bool,
+    /// More has been filed on top of such pieces.
+    pub has_cut_joined: bool,
     pub has_lob_data: bool,
     pub has_index_rows: bool,
     /// It has DDL, or changes to the tables that the dictionary follows.
@@ -81,6 +87,9 @@ impl Transaction {
             changes: 0,
             restart: None,
             contexts: Vec::new(),
+            needs_decoding: false,
+            ends_inside_joined: false,
+            has_cut_joined: false,
             has_lob_data: false,
             has_index_rows: false,
             has_system_changes: false,
@@ -102,19 +111,21 @@ impl Transaction {
         !self.spool.is_empty() || self.failure.is_some()
     }
 
+    /// Whether each joined piece still has the row that was made of it.
     #[inline]
-    pub fn file(
-        &mut self,
-        scratch: &mut Scratch,
-        filing: &Filing,
-        entries: &[u8],
-        context: &Arc<Context>,
-        restart: &Arc<Restart>,
-    ) -> Result<()> {
+    pub fn has_joined_whole(&self) -> bool {
+        !self.has_cut_joined && !self.ends_inside_joined
+    }
+
+    /// For entries that are about to be added to the spool.
+    #[inline(always)]
+    pub fn note_filing(&mut self, filing: &Filing, context: &Arc<Context>, restart: &Arc<Restart>) {
         if self.restart.is_none() {
             self.restart = Some(Arc::clone(restart));
         }
+        self.has_cut_joined |= self.ends_inside_joined;
         if filing.kind != Kind::Ready {
+            self.needs_decoding |= !filing.is_joined;
             self.has_lob_data |= matches!(filing.kind, Kind::LobChange | Kind::LobData);
             self.has_index_rows |= filing.kind == Kind::IndexRow;
             if self.contexts.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, context)) {
@@ -122,7 +133,6 @@ impl Transaction {
             }
         }
         self.changes += u64::from(filing.changes);
-        scratch.append(&mut self.spool, entries)
     }
 
     pub fn note_unlisted(&mut self, object: ObjectKey) {
@@ -143,6 +153,7 @@ impl Transaction {
         scratch.truncate(&mut self.spool, undone.length);
         self.contexts.retain(|(offset, _)| *offset < undone.length);
         self.changes -= undone.changes;
+        self.ends_inside_joined = undone.cuts_joined;
         Ok(Some(undone.changes))
     }
 

@@ -15,7 +15,7 @@ pub const VALUE_ID_PREFIX: &[u8] = &[0, 0, 0, 1];
 
 /// Whatever in these bytes could be a LOB's id.
 pub fn possible_ids(bytes: &[u8]) -> impl Iterator<Item = &LobId> {
-    bytes.array_windows().filter(|id: &&LobId| id.starts_with(VALUE_ID_PREFIX))
+    memchr::memmem::find_iter(bytes, VALUE_ID_PREFIX).filter_map(|at| bytes[at..].first_chunk())
 }
 
 /// Offsets that every locator has.

@@ -91,11 +91,9 @@ pub struct Spools<'a> {
 }
 
 impl Spools<'_> {
-    /// For a value that is known to be small. The inner error says why it cannot be inflated.
-    pub fn read_all(self, content: Content) -> Result<Parsed<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        let read = self.read(&content, &mut Cursor::default(), usize::MAX, &mut bytes)?;
-        Ok(read.map(|_| bytes))
+    /// Appends a value that is known to be small. The inner error says why it cannot be inflated.
+    pub fn read_all(self, content: &Content, out: &mut Vec<u8>) -> Result<Parsed<()>> {
+        Ok(self.read(content, &mut Cursor::default(), usize::MAX, out)?.map(drop))
     }
 
     /// Appends from `cursor` until `out` has `length` bytes. Returns true at the end.
@@ -132,16 +130,14 @@ impl Spools<'_> {
         out: &mut Vec<u8>,
     ) -> Result<bool> {
         while let Some(span) = spans.get(cursor.span).filter(|_| out.len() < length) {
-            let start = out.len();
-            let taken = ((span.length - cursor.offset) as usize).min(length - start);
-            out.resize(start + taken, 0);
+            let taken = ((span.length - cursor.offset) as usize).min(length - out.len());
             match span.part(cursor.offset, 0).place {
-                Place::Own(offset) => self.scratch.read(self.own, offset, &mut out[start..])?,
+                Place::Own(offset) => self.scratch.read_onto(self.own, offset, taken, out)?,
                 Place::Loose(offset) => {
                     let loose = self.loose.0.get(id).ok_or_else(|| Error::internal("a LOB's pages have gone"))?;
-                    self.scratch.read(&loose.spool, offset, &mut out[start..])?;
+                    self.scratch.read_onto(&loose.spool, offset, taken, out)?;
                 }
-                Place::Zeros => {}
+                Place::Zeros => out.resize(out.len() + taken, 0),
             }
             cursor.offset += taken as u32;
             if cursor.offset == span.length {

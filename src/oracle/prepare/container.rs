@@ -90,7 +90,7 @@ impl ContainerFilter {
 
     fn pluggable_in(&mut self, key: RecordKey, vectors: &Vectors<'_>) -> Option<u16> {
         if self.searched.is_none_or(|(searched, _)| searched != key) {
-            let mut vectors = vectors.clone();
+            let mut vectors = *vectors;
             let mut ids = std::iter::from_fn(|| vectors.take().ok()?).map(|vector| vector.container());
             self.searched = Some((key, ids.find(|id| *id > ROOT)));
         }

@@ -1,6 +1,6 @@
 //! What a preparer hands the builder.
 
-use std::{ops::Range, sync::Arc};
+use std::{cell::Cell, ops::Range, sync::Arc};
 
 use crossbeam_channel::{Receiver, Sender};
 
@@ -26,6 +26,11 @@ pub enum Event {
     Begin(Begin),
     Session(SessionEvent),
     File(Filing),
+    /// LOB data, whose entry the builder takes, so as not to copy it.
+    FileLob {
+        filing: Filing,
+        entry: Cell<Vec<u8>>,
+    },
     Reverse {
         slot: Slot,
         reversal: Reversal,
@@ -36,7 +41,7 @@ pub enum Event {
     /// LOB data that names no transaction.
     LooseLob {
         id: LobId,
-        entry: Range<u32>,
+        entry: Cell<Vec<u8>>,
     },
     Fault(Box<Fault>),
     /// A record in which the source's container id, or its UID, stands with this other.
@@ -85,6 +90,8 @@ pub struct Filing {
     /// How many of the changes that were found they stand for.
     pub changes: u16,
     pub scope: Scope,
+    /// They are a piece of a change that a later entry has finished.
+    pub is_joined: bool,
 }
 
 /// What only the builder can decide about a change.
@@ -147,6 +154,13 @@ impl Prepared {
             failure: None,
             recycle: spares.0.clone(),
         }
+    }
+
+    /// Files the finished entries from `start` on. By itself, it builds the event in place.
+    #[inline(never)]
+    pub fn file_ready(&mut self, xid: Xid, start: usize, changes: u16, scope: Scope) {
+        let entries = self.since(start);
+        self.events.push(Event::File(Filing { xid, entries, kind: Kind::Ready, changes, scope, is_joined: false }));
     }
 
     /// From `start` to the end of the bytes.

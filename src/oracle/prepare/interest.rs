@@ -37,7 +37,7 @@ pub struct Interest {
     pub scope: Scope,
     /// Its index, and not a table segment, holds its rows.
     pub is_index_organized: bool,
-    /// Set if a preparer can finish its single-piece changes.
+    /// Set if a preparer can finish its changes.
     pub direct: Option<Direct>,
 }
 
@@ -58,7 +58,9 @@ pub struct Interests {
     context: Option<Arc<Context>>,
     formats: Formats,
     /// With the number of the batch that last asked.
-    known: FxHashMap<ObjectKey, (u64, Result<Interest, Unwanted>)>,
+    known: Vec<(u64, Result<Interest, Unwanted>)>,
+    /// Places in `known`.
+    places: FxHashMap<ObjectKey, usize>,
     batch: u64,
     seen: Vec<ObjectKey>,
 }
@@ -70,6 +72,7 @@ impl Interests {
             self.context.replace(Arc::clone(context)).filter(|earlier| !Arc::ptr_eq(earlier, context))
         {
             self.known.clear();
+            self.places.clear();
             self.formats.sweep(&context.dictionary);
             if !Arc::ptr_eq(&earlier.rules, &context.rules) {
                 self.formats.clear();
@@ -83,17 +86,27 @@ impl Interests {
 
     #[inline(always)]
     pub fn get(&mut self, key: ObjectKey) -> Result<&Interest, Unwanted> {
-        let context = self.context.as_deref().ok_or(Unwanted::NotOurs)?;
-        let (batch, interest) = self.known.entry(key).or_insert_with(|| (0, work_out(context, key, &mut self.formats)));
+        let place = match self.places.get(&key) {
+            Some(place) => *place,
+            None => self.learn(key).ok_or(Unwanted::NotOurs)?,
+        };
+        let (batch, interest) = &mut self.known[place];
         if *batch != self.batch {
             *batch = self.batch;
             self.seen.push(key);
         }
         interest.as_ref().map_err(|unwanted| *unwanted)
     }
+
+    #[cold]
+    fn learn(&mut self, key: ObjectKey) -> Option<usize> {
+        let interest = work_out(self.context.as_deref()?, key, &mut self.formats);
+        self.places.insert(key, self.known.len());
+        self.known.push((0, interest));
+        Some(self.known.len() - 1)
+    }
 }
 
-#[cold]
 fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Result<Interest, Unwanted> {
     let deferred = |part, scope| Ok(Interest { part, scope, is_index_organized: false, direct: None });
     let (part, table): (Part, &Arc<Table>) = match key.look_up(&context.dictionary) {

@@ -3,27 +3,27 @@
 mod container;
 mod event;
 mod interest;
+mod join;
 mod record;
 mod row;
 
 use std::sync::Arc;
 
 pub use self::event::{Begin, EndEvent, Event, Filing, Prepared, Scope, SessionEvent};
-use self::{interest::Interests, record::RecordWalk};
+use self::{interest::Interests, record::RecordWalk, row::RowWriter};
 use super::{
     context::{Context, SharedContext},
     logs::{Batch, Group},
     redo::group::Records,
-    row::RowChange,
 };
-use crate::{error::Result, pipeline};
+use crate::{error::Result, lcr::line::Window, pipeline};
 
 pub struct Preparer {
     shared: SharedContext,
     interests: Interests,
     records: Records,
-    change: RowChange<'static>,
-    row: Vec<u8>,
+    /// Between groups, for its buffers.
+    rows: Option<RowWriter<'static>>,
     spare: event::Spares,
 }
 
@@ -46,8 +46,13 @@ impl pipeline::Preparer<Batch> for Preparer {
 
 impl Preparer {
     pub fn new(shared: SharedContext) -> Self {
-        let (interests, records, change, row, spare) = Default::default();
-        Self { shared, interests, records, change, row, spare }
+        Self {
+            shared,
+            interests: Interests::default(),
+            records: Records::default(),
+            rows: None,
+            spare: event::Spares::default(),
+        }
     }
 
     /// For a batch that was prepared ahead of a change to the dictionary or the rules.
@@ -94,8 +99,8 @@ impl Preparer {
         }
         self.records.sort();
 
-        let change = std::mem::take(&mut self.change).recycle();
-        let mut walk = RecordWalk::new(prepared, &mut self.interests, change, &mut self.row);
+        let rows = self.rows.take().unwrap_or_default().recycle(Window::new(self.records.payload()));
+        let mut walk = RecordWalk::new(prepared, &mut self.interests, rows);
         for record in &self.records.list {
             if let Err(flaw) = walk.record(record, self.records.vectors(record)) {
                 let is_its_log = |group: &&Group| {
@@ -105,7 +110,7 @@ impl Preparer {
                 return Err(log.damaged((record.key.block, flaw)));
             }
         }
-        self.change = walk.finish().recycle();
+        self.rows = Some(walk.finish().recycle(Window::EMPTY));
         Ok(())
     }
 }

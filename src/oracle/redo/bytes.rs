@@ -1,6 +1,6 @@
 //! Checked reads of integers in a file's byte order.
 
-use super::{Flaw, Parsed};
+use super::{Flaw, Parsed, or_flaw};
 use crate::lcr::Scn;
 
 pub const TOO_SHORT: Flaw = Flaw("a field is shorter than its layout");
@@ -64,17 +64,17 @@ impl Order {
 impl<'a> Bytes<'a> {
     #[inline(always)]
     pub fn array<const N: usize>(self, at: usize) -> Parsed<[u8; N]> {
-        self.data.get(at..).and_then(|rest| rest.first_chunk().copied()).ok_or(TOO_SHORT)
+        or_flaw(self.data.get(at..).and_then(|rest| rest.first_chunk().copied()), TOO_SHORT)
     }
 
     #[inline(always)]
     pub fn slice(self, at: usize, length: usize) -> Parsed<&'a [u8]> {
-        self.data.get(at..).and_then(|rest| rest.get(..length)).ok_or(TOO_SHORT)
+        or_flaw(self.data.get(at..).and_then(|rest| rest.get(..length)), TOO_SHORT)
     }
 
     #[inline(always)]
     pub fn u8(self, at: usize) -> Parsed<u8> {
-        self.data.get(at).copied().ok_or(TOO_SHORT)
+        or_flaw(self.data.get(at).copied(), TOO_SHORT)
     }
 
     #[inline(always)]

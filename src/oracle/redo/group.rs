@@ -177,6 +177,11 @@ impl Records {
         }
     }
 
+    /// The bytes that all vectors lie among.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
     #[inline]
     pub fn vectors(&self, record: &Record) -> Vectors<'_> {
         Vectors::new(&self.payload[record.start..record.end], record.layout)

@@ -21,6 +21,16 @@ pub struct Flaw(pub &'static str);
 
 pub type Parsed<T> = Result<T, Flaw>;
 
+/// As `ok_or`. Told that a flaw is rare, the compiler keeps its registers and its inlining for the other way.
+#[inline(always)]
+pub fn or_flaw<T>(found: Option<T>, flaw: Flaw) -> Parsed<T> {
+    let Some(found) = found else {
+        std::hint::cold_path();
+        return Err(flaw);
+    };
+    Ok(found)
+}
+
 impl From<Flaw> for Error {
     fn from(flaw: Flaw) -> Self {
         Self::new(Class::FailedPrecondition, Reason::UndecodableChange, flaw.0).remedy(WAYS_OUT)

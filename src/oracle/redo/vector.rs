@@ -4,6 +4,7 @@ use super::{
     Flaw, Parsed,
     bytes::{Bytes, Layout, Order},
     opcode::Opcode,
+    or_flaw,
 };
 
 /// Offsets in a vector's header, which starts with its opcode. The lengths of the fields follow it, then the fields.
@@ -39,15 +40,12 @@ impl<'a> Vector<'a> {
         const OVERRUN: Flaw = Flaw("a change vector runs past the end of its record");
         let order = layout.order;
         let header_bytes = header_bytes(layout);
-        let header = bytes.first_chunk().ok_or(OVERRUN)?;
+        let header = or_flaw(bytes.first_chunk(), OVERRUN)?;
         let list_bytes = usize::from(order.of(bytes).u16(header_bytes).map_err(|_| OVERRUN)?);
-        let lengths = bytes.get(header_bytes + 2..header_bytes + list_bytes).ok_or(OVERRUN)?.as_chunks().0;
+        let lengths = or_flaw(bytes.get(header_bytes + 2..header_bytes + list_bytes), OVERRUN)?.as_chunks().0;
         let start = header_bytes + padded(list_bytes);
-        let total =
-            |read: fn([u8; 2]) -> u16| lengths.iter().map(|length| (u32::from(read(*length)) + 3) & !3).sum::<u32>();
-        let end =
-            start + if order == Order::Little { total(u16::from_le_bytes) } else { total(u16::from_be_bytes) } as usize;
-        let encoded = bytes.get(..end).ok_or(OVERRUN)?;
+        let end = start + padded_total(lengths, order);
+        let encoded = or_flaw(bytes.get(..end), OVERRUN)?;
         Ok(Self { encoded, layout, header, fields: Fields { lengths, data: &encoded[start..], order } })
     }
 
@@ -130,6 +128,13 @@ fn padded(length: usize) -> usize {
     (length + 3) & !3
 }
 
+#[inline(always)]
+fn padded_total(lengths: &[[u8; 2]], order: Order) -> usize {
+    let total =
+        |read: fn([u8; 2]) -> u16| lengths.iter().map(|length| (u32::from(read(*length)) + 3) & !3).sum::<u32>();
+    (if order == Order::Little { total(u16::from_le_bytes) } else { total(u16::from_be_bytes) }) as usize
+}
+
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
     lengths: &'a [[u8; 2]],
@@ -140,7 +145,7 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     #[inline(always)]
     pub fn required(&mut self) -> Parsed<Bytes<'a>> {
-        self.next().ok_or(MISSING_FIELD)
+        or_flaw(self.next(), MISSING_FIELD)
     }
 
     #[inline(always)]
@@ -148,20 +153,33 @@ impl<'a> Fields<'a> {
         self.lengths.first().map(|length| self.order.u16(*length).into())
     }
 
-    /// Takes the next `count` fields at once, if there are that many.
+    /// The lengths of the next `count` fields as they are stored, if there are that many.
     #[inline(always)]
-    pub fn take_many(&mut self, count: usize) -> Option<impl ExactSizeIterator<Item = &'a [u8]>> {
-        let (taken, later) = self.lengths.split_at_checked(count)?;
-        let turn = if self.order == Order::Little { 0 } else { 8 };
+    pub fn next_lengths(&self, count: usize) -> Option<&'a [[u8; 2]]> {
+        self.lengths.get(..count)
+    }
+
+    /// Takes up to `count` fields at once.
+    #[inline(always)]
+    pub fn take_many(&mut self, count: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
+        let Self { lengths, mut data, order } = *self;
+        let (taken, later) = lengths.split_at(count.min(lengths.len()));
         self.lengths = later;
-        let data = &mut self.data;
-        Some(taken.iter().map(move |length| {
+        // The lengths were added up when the vector was parsed.
+        self.data = &data[data.len() - padded_total(later, order)..];
+        let turn = if order == Order::Little { 0 } else { 8 };
+        taken.iter().map(move |length| {
             let length = usize::from(u16::from_le_bytes(*length).rotate_left(turn));
-            // The lengths were added up when the vector was parsed.
-            let (field, rest) = data.split_at(padded(length));
-            *data = rest;
+            let field;
+            (field, data) = data.split_at(padded(length));
             &field[..length]
-        }))
+        })
+    }
+
+    /// The same fields, for a caller that knows their byte order and wants the compiler to know it too.
+    #[inline(always)]
+    pub fn known_as(self, order: Order) -> Self {
+        Self { order, ..self }
     }
 
     #[inline(always)]
@@ -186,7 +204,7 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 /// The vectors of a record.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Vectors<'a> {
     rest: &'a [u8],
     layout: Layout,
@@ -195,6 +213,12 @@ pub struct Vectors<'a> {
 impl<'a> Vectors<'a> {
     pub fn new(bytes: &'a [u8], layout: Layout) -> Self {
         Self { rest: bytes, layout }
+    }
+
+    /// See [`Fields::known_as`].
+    #[inline(always)]
+    pub fn known_as(self, order: Order) -> Self {
+        Self { layout: Layout { order, ..self.layout }, ..self }
     }
 
     #[inline(always)]

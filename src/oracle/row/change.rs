@@ -2,7 +2,7 @@
 
 use super::flag::{CONTINUED, CONTINUES};
 use crate::{
-    lcr::Operation,
+    lcr::{Operation, line::Window},
     oracle::{
         dictionary::{StoredColumn, Table},
         redo::{Flaw, Parsed},
@@ -71,8 +71,12 @@ pub struct RowChange<'a> {
     pub old: Image<'a>,
     pub new: Image<'a>,
     pub long: LargeLong,
+    /// Bytes that its values lie among, if they are known. That makes short ones quicker to write.
+    pub window: Window<'a>,
     pub(super) supplemental: Vec<Cell<'a>>,
     pub(super) pieces: u32,
+    /// Its cells are known to be whole values of rising columns.
+    pub is_plain: bool,
 }
 
 impl Default for RowChange<'_> {
@@ -83,8 +87,10 @@ impl Default for RowChange<'_> {
             old: Image::default(),
             new: Image::default(),
             long: LargeLong::default(),
+            window: Window::EMPTY,
             supplemental: Vec::new(),
             pieces: 0,
+            is_plain: false,
         }
     }
 }
@@ -95,7 +101,7 @@ pub const COMPRESSED: Flaw = Flaw(
 );
 
 impl<'a> RowChange<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
         for image in [&mut self.old, &mut self.new] {
             image.cells.clear();
@@ -103,6 +109,7 @@ impl<'a> RowChange<'a> {
         }
         self.supplemental.clear();
         self.pieces = 0;
+        self.is_plain = false;
     }
 
     pub fn has_supplemental(&self) -> bool {
@@ -124,12 +131,14 @@ impl<'a> RowChange<'a> {
     /// Leaves one cell for each column that several pieces log, and joins split values in `arena`.
     pub fn join(&mut self, arena: &'a mut Vec<u8>) -> Parsed<()> {
         let mut joined = Vec::new();
+        self.is_plain = true;
         let lists = [&mut self.old.cells, &mut self.supplemental, &mut self.new.cells];
         for (list, cells) in lists.into_iter().enumerate() {
-            cells.sort_by_key(|cell| cell.column);
-            if is_plain(cells) {
+            if make_plain(cells) {
                 continue;
             }
+            self.is_plain = false;
+            cells.sort_by_key(|cell| cell.column);
             let mut kept = Vec::with_capacity(cells.len());
             for same in cells.chunk_by(|a, b| a.column == b.column) {
                 // A piece may be rewritten twice: the first undo has the old state, and the last redo the new.
@@ -155,11 +164,13 @@ impl<'a> RowChange<'a> {
 
     /// Completes the images with the supplemental columns and with what the row does not store, and sorts them.
     /// Returns false if nothing changed. A change of several pieces must be joined first.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&mut self, table: &Table, has_defaults: bool) -> Parsed<bool> {
         let Self { old, new, supplemental, operation, .. } = self;
         for cells in [&mut old.cells, &mut new.cells, &mut *supplemental] {
-            sort(cells)?;
+            if !self.is_plain && !is_plain(cells) {
+                sort(cells)?;
+            }
         }
         let column_count = table.columns.len() as u16;
         match operation {
@@ -180,7 +191,9 @@ impl<'a> RowChange<'a> {
                 if old.compressed && old.cells.is_empty() && supplemental.is_empty() {
                     return Err(COMPRESSED);
                 }
-                old.apply_defaults(table, has_defaults);
+                if has_defaults {
+                    old.apply_defaults(table);
+                }
                 old.prefer_logged(supplemental, has_defaults);
                 merge(&mut old.cells, supplemental);
                 old.complete(column_count, table, has_defaults);
@@ -189,8 +202,10 @@ impl<'a> RowChange<'a> {
                 // A row that grows or shrinks logs, on its shorter side, nothing for the columns that it lacks.
                 old.add_unstored(&new.cells);
                 new.add_unstored(&old.cells);
-                old.apply_defaults(table, has_defaults);
-                new.apply_defaults(table, has_defaults);
+                if has_defaults {
+                    old.apply_defaults(table);
+                    new.apply_defaults(table);
+                }
                 old.prefer_logged(supplemental, has_defaults);
                 merge(&mut old.cells, supplemental);
                 if [&old, &new].iter().any(|image| image.compressed && !image.has_every_column(table)) {
@@ -209,21 +224,25 @@ impl<'a> Image<'a> {
     }
 
     /// Adds the trailing columns.
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, column_count: u16, table: &Table, has_defaults: bool) {
         match self.end {
             Some(end) if self.cells.last().is_none_or(|last| last.column < end) => {
-                self.cells.extend((end..=column_count).map(|column| Cell::new(column, &[])));
+                for before in end.wrapping_sub(1)..column_count {
+                    self.cells.push(Cell::new(before + 1, &[]));
+                }
             }
             Some(end) => {
                 merge(&mut self.cells, &(end..=column_count).map(|column| Cell::new(column, &[])).collect::<Vec<_>>())
             }
             None => {}
         }
-        self.apply_defaults(table, has_defaults);
+        if has_defaults {
+            self.apply_defaults(table);
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_unstored(&mut self, others: &[Cell<'_>]) {
         if let Some(end) = self.end.filter(|end| others.last().is_some_and(|last| last.column >= *end)) {
             let unstored = others.iter().filter(|cell| cell.column >= end).map(|cell| Cell::new(cell.column, &[]));
@@ -252,9 +271,8 @@ impl<'a> Image<'a> {
 
     /// A NULL in a column that was added with a default means that default, unless the column's guard bit says that
     /// the row has its own value. An update that does not log the guard found it set.
-    #[inline]
-    fn apply_defaults(&mut self, table: &Table, has_defaults: bool) {
-        for index in 0..if has_defaults { self.cells.len() } else { 0 } {
+    fn apply_defaults(&mut self, table: &Table) {
+        for index in 0..self.cells.len() {
             let Cell { column, value, .. } = self.cells[index];
             let Some(default) = stored(table, column).and_then(|column| column.added_default.as_ref()) else {
                 continue;
@@ -269,12 +287,15 @@ impl<'a> Image<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_every_column(&self, table: &Table) -> bool {
         let count = table.columns.len();
         let is_dense = count > 0 && self.cells.get(count - 1).is_some_and(|last| usize::from(last.column) == count);
-        is_dense
-            || (1..).zip(&table.columns).all(|(number, column)| column.place.is_none() || self.get(number).is_some())
+        is_dense || self.has_every_visible_column(table)
+    }
+
+    fn has_every_visible_column(&self, table: &Table) -> bool {
+        (1..).zip(&table.columns).all(|(number, column)| column.place.is_none() || self.get(number).is_some())
     }
 }
 
@@ -284,35 +305,53 @@ pub fn stored(table: &Table, column: u16) -> Option<&StoredColumn> {
 }
 
 /// Whether the cells are whole values of rising columns.
-#[inline]
+#[inline(always)]
 fn is_plain(cells: &[Cell<'_>]) -> bool {
-    let mut previous = 0;
-    let mut is_plain = true;
-    for cell in cells {
-        is_plain &= cell.column > previous && cell.split == 0;
-        previous = cell.column;
-    }
-    is_plain
+    plain_length(cells) == cells.len()
 }
 
-#[inline]
-fn sort(cells: &mut Vec<Cell<'_>>) -> Parsed<()> {
-    if !is_plain(cells) {
-        if cells.iter().any(|cell| cell.split != 0 || cell.column == 0) {
-            return Err(PARTLY_LOGGED);
-        }
-        cells.sort_by_key(|cell| cell.column);
-        cells.dedup_by_key(|cell| cell.column);
+#[inline(always)]
+fn plain_length(cells: &[Cell<'_>]) -> usize {
+    let mut previous = 0;
+    let is_odd = |cell: &Cell<'_>| std::mem::replace(&mut previous, cell.column) >= cell.column || cell.split != 0;
+    cells.iter().position(is_odd).unwrap_or(cells.len())
+}
+
+/// Whether the cells are plain, or have been made so by putting two plain runs in order. Oracle inserts a row's last
+/// piece first, and this is quicker than sorting.
+fn make_plain(cells: &mut [Cell<'_>]) -> bool {
+    let turn = plain_length(cells);
+    let (first, second) = cells.split_at(turn);
+    let can_turn = match (first.first(), second.last()) {
+        (_, None) => return true,
+        (Some(lowest), Some(last)) => last.column < lowest.column && is_plain(second),
+        (None, _) => false,
+    };
+    if can_turn {
+        cells.rotate_left(turn);
     }
+    can_turn
+}
+
+#[cold]
+fn sort(cells: &mut Vec<Cell<'_>>) -> Parsed<()> {
+    if cells.iter().any(|cell| cell.split != 0 || cell.column == 0) {
+        return Err(PARTLY_LOGGED);
+    }
+    cells.sort_by_key(|cell| cell.column);
+    cells.dedup_by_key(|cell| cell.column);
     Ok(())
 }
 
 /// Adds the cells of `more` whose columns `cells` lacks. Both are sorted.
-#[inline]
+#[inline(always)]
 fn merge<'a>(cells: &mut Vec<Cell<'a>>, more: &[Cell<'a>]) {
-    if more.is_empty() {
-        return;
+    if !more.is_empty() {
+        merge_some(cells, more);
     }
+}
+
+fn merge_some<'a>(cells: &mut Vec<Cell<'a>>, more: &[Cell<'a>]) {
     // From the back, in place. Each duplicate leaves one slot unused, and those are closed at the end.
     let mut own = cells.len();
     cells.extend_from_slice(more);

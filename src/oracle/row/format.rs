@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::change::{Cell, RowChange, stored};
+use super::{
+    change::{Cell, RowChange, stored},
+    template::{Stretch, Template},
+};
 use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{
@@ -15,24 +18,10 @@ use crate::{
     oracle::{
         dictionary::{Dictionary, Object, StoredColumn, Table},
         redo::WAYS_OUT,
-        value::{ROOM, RowId, Short, ValueType},
+        value::{RowId, ValueType},
     },
     rules::{Rules, TablePlan},
 };
-
-/// Room for a column's key, length and name. Copying a fixed size needs no call.
-const HEAD_BYTES: usize = 48;
-/// Room for a head and a short value.
-const SLOT_BYTES: usize = HEAD_BYTES + ROOM;
-/// The output grows once for this many columns.
-const SLOTS: usize = 12;
-
-/// The start of a column's field.
-struct Template {
-    head: [u8; HEAD_BYTES],
-    value_at: u8,
-    short: Short,
-}
 
 /// All that can be worked out once for a version of a table and a version of the rules.
 pub struct Format {
@@ -44,8 +33,8 @@ pub struct Format {
     has_row_id: bool,
     /// The fields before the columns, with blanks for the operation and the row id.
     head: Vec<u8>,
-    /// For each stored column, unless it is hidden, has a long name or needs more than its stored bytes.
-    templates: Vec<Option<Template>>,
+    /// For each stored column.
+    templates: Vec<Template>,
 }
 
 /// A value that its stored bytes alone do not give.
@@ -68,23 +57,13 @@ impl Format {
         if has_row_id {
             wire::put_bytes(&mut head, row::ROW_ID, &RowId::default().text());
         }
-        let template = |stored: &StoredColumn| {
-            let mut head = vec![0, 0];
-            wire::put_bytes(&mut head, column::NAME, stored.name.as_bytes());
-            let value_at = head.len();
-            head.resize(value_at.max(HEAD_BYTES), 0);
-            let is_plain =
-                stored.place.is_some() && stored.added_default.is_none() && stored.value_type != ValueType::Unsupported;
-            let head = head.try_into().ok().filter(|_| is_plain)?;
-            Some(Template { head, value_at: value_at as u8, short: stored.value_type.short() })
-        };
         Self {
             plan: rules.plan(&table.definition),
             has_defaults: table.columns.iter().any(|column| column.added_default.is_some()),
             has_lobs: table.columns.iter().any(|column| column.value_type.has_locator()),
             has_row_id,
             head,
-            templates: table.columns.iter().map(template).collect(),
+            templates: table.columns.iter().map(Template::new).collect(),
             table: Arc::clone(table),
         }
     }
@@ -100,10 +79,11 @@ impl Format {
 
     /// `special` appends the value field of what needs more than its stored bytes. Returns false if the change
     /// touches only hidden columns.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &self,
         change: &RowChange<'_>,
+        stretch: &mut Stretch,
         out: &mut Vec<u8>,
         mut special: impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<bool> {
@@ -115,48 +95,19 @@ impl Format {
         {
             change.row_id.spell(row_id);
         }
-        self.write_cells(&change.old.cells, row::OLD_VALUES, out, &mut special)?;
-        let length = out.len();
-        self.write_cells(&change.new.cells, row::NEW_VALUES, out, &mut special)?;
-        Ok(change.operation != Operation::Update || out.len() > length)
-    }
-
-    #[inline]
-    fn write_cells(
-        &self,
-        cells: &[Cell<'_>],
-        field: u8,
-        out: &mut Vec<u8>,
-        special: &mut impl FnMut(Special<'_>, &mut Vec<u8>) -> Result<()>,
-    ) -> Result<()> {
-        let mut place = 0;
-        while place < cells.len() {
-            let start = out.len();
-            let next = &cells[place..cells.len().min(place + SLOTS)];
-            out.resize(start + next.len() * SLOT_BYTES, 0);
-            let (count, length) = self.write_short_cells(next, field, &mut out[start..]);
-            out.truncate(start + length);
-            place += count;
-            if count < next.len() {
-                self.write_cell(cells, place, field, out, special)?;
-                place += 1;
+        let mut new_start = 0;
+        for (cells, field) in [(&change.old.cells, row::OLD_VALUES), (&change.new.cells, row::NEW_VALUES)] {
+            new_start = out.len();
+            let mut place = 0;
+            while place < cells.len() {
+                place += stretch.write(&self.templates, &cells[place..], change.window, field, out);
+                if place < cells.len() {
+                    self.write_cell(cells, place, field, out, &mut special)?;
+                    place += 1;
+                }
             }
         }
-        Ok(())
-    }
-
-    /// Stops at the first cell that is not a short one. Returns how many cells and bytes it has written.
-    #[inline(never)]
-    fn write_short_cells(&self, cells: &[Cell<'_>], field: u8, room: &mut [u8]) -> (usize, usize) {
-        let mut length = 0;
-        for (count, cell) in cells.iter().enumerate() {
-            let template = self.templates.get(usize::from(cell.column).wrapping_sub(1));
-            let slot = room.get_mut(length..).and_then(|rest| rest.first_chunk_mut());
-            let (Some(Some(template)), Some(slot)) = (template, slot) else { return (count, length) };
-            let Some(filled) = template.fill(slot, field, cell.value) else { return (count, length) };
-            length += filled;
-        }
-        (cells.len(), length)
+        Ok(change.operation != Operation::Update || out.len() > new_start)
     }
 
     #[inline(never)]
@@ -177,7 +128,8 @@ impl Format {
         {
             return Ok(());
         }
-        let start = wire::open(out, field);
+        let expected = column.name.len() + cell.value.len();
+        let start = wire::open_for(out, field, expected);
         wire::put_bytes(out, column::NAME, column.name.as_bytes());
         let stored = if cell.is_default {
             column.added_default.as_ref().and_then(|it| it.stored.as_deref())
@@ -191,7 +143,7 @@ impl Format {
             }
             _ => special(Special { column, number: cell.column, is_old: field == row::OLD_VALUES, stored }, out)?,
         }
-        wire::close(out, start);
+        wire::close_for(out, start, expected);
         Ok(())
     }
 
@@ -208,25 +160,6 @@ impl Format {
         let cause = format!("the row has a column {number}, and the dictionary knows of {}", self.table.columns.len());
         Error::new(Class::FailedPrecondition, Reason::StaleDictionary, cause)
             .remedy("Load a fresh dictionary snapshot and move the start SCN to it, or skip the table")
-    }
-}
-
-impl Template {
-    /// Returns the length of the field; `None` if the value is not a short one.
-    #[inline(always)]
-    fn fill(&self, slot: &mut [u8; SLOT_BYTES], field: u8, value: &[u8]) -> Option<usize> {
-        slot[..HEAD_BYTES].copy_from_slice(&self.head);
-        let value_at = usize::from(self.value_at);
-        let room = slot.get_mut(value_at..)?.first_chunk_mut::<ROOM>()?;
-        let length = value_at
-            + if value.is_empty() {
-                room[..2].copy_from_slice(&[column::NULL << 3, 1]);
-                2
-            } else {
-                self.short.write(value, room)?
-            };
-        (slot[0], slot[1]) = (wire::delimited_key(field), length as u8 - 2);
-        Some(length)
     }
 }
 

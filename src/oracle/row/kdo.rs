@@ -148,15 +148,38 @@ impl<'a> Kdo<'a> {
     #[inline(always)]
     pub fn read_columns(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
         match self.code() {
-            row::INSERT | row::OVERWRITE => self.read_whole(image),
-            row::UPDATE => self.read_listed(image),
+            row::INSERT | row::OVERWRITE => self.read_whole(image, 0),
+            row::UPDATE => self.read_listed(image, 0),
             row::DELETE | row::LOCK | row::FORWARD | row::SUPPLEMENT => Ok(Columns::default()),
             _ => Err(Flaw("its row operation is not one that Tailrace knows")),
         }
     }
 
+    /// As [`Self::read_columns`] and [`Self::place`] for an insert, if its piece is a whole row and is not compressed.
     #[inline(always)]
-    fn read_whole(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
+    pub fn read_plain_whole(&mut self, image: &mut Image<'a>) -> Option<()> {
+        self.check_whole_row()?;
+        image.end = Some(self.read_whole(image, 1).ok()?.stored? + 1);
+        Some(())
+    }
+
+    /// The same for an update. Returns the SEGCOL# of the first column that it lists.
+    #[inline(always)]
+    pub fn read_plain_listed(&mut self, image: &mut Image<'a>) -> Option<u16> {
+        self.check_whole_row()?;
+        let columns = self.read_listed(image, 1).ok()?;
+        image.end = Some(columns.stored? + 1);
+        columns.first?.checked_add(1)
+    }
+
+    #[inline(always)]
+    fn check_whole_row(&self) -> Option<()> {
+        (self.bytes.u8(common::PIECE_FLAGS) == Ok(flag::WHOLE)).then_some(())
+    }
+
+    /// Here and below, the piece's first column gets the number `base`.
+    #[inline(always)]
+    fn read_whole(&mut self, image: &mut Image<'a>, base: u16) -> Parsed<Columns> {
         let count = self.bytes.u8(whole::COLUMN_COUNT)?;
         let size = usize::from(self.bytes.u16(whole::STORED_SIZE)?);
         // No column is as long as the piece that stores it, so such a field is the image of a compressed piece.
@@ -168,13 +191,19 @@ impl<'a> Kdo<'a> {
             }
         }
         let nulls = self.bytes.slice(whole::NULLS, usize::from(count).div_ceil(8))?;
-        let columns = (0..u16::from(count)).map(|index| (index, is_set(nulls, index.into())));
-        take_cells(&mut self.data, columns, &mut image.cells)?;
+        let is_regular = marks_only_empty(nulls, &self.data, count.into());
+        take_cells(
+            &mut self.data,
+            base..base + u16::from(count),
+            is_regular,
+            |place| is_set(nulls, place),
+            &mut image.cells,
+        )?;
         Ok(Columns { first: Some(0), stored: Some(count.into()), compressed: false })
     }
 
     #[inline(always)]
-    fn read_listed(&mut self, image: &mut Image<'a>) -> Parsed<Columns> {
+    fn read_listed(&mut self, image: &mut Image<'a>, base: u16) -> Parsed<Columns> {
         let stored = Some(self.bytes.u8(listed::STORED_COUNT)?.into());
         let count = usize::from(self.bytes.u8(listed::LISTED_COUNT)?);
         if count == 0 && self.data.next_length().is_none_or(|length| length >= SUPPLEMENT_BYTES) {
@@ -185,7 +214,7 @@ impl<'a> Kdo<'a> {
             let first = list.u16(0)?;
             let mut packed = self.data.required()?;
             for index in 0..count as u16 {
-                image.cells.push(Cell::new(first.saturating_add(index), take_column(&mut packed)?));
+                image.cells.push(Cell::new(first.saturating_add(base + index), take_column(&mut packed)?));
             }
             return Ok(Columns { first: Some(first), stored, compressed: false });
         }
@@ -195,9 +224,10 @@ impl<'a> Kdo<'a> {
         if indexes.len() < count {
             return Err(Flaw("an update lists fewer columns than it counts"));
         }
-        let column =
-            |(place, index): (usize, &[u8; 2])| (list.order.u16(*index), (place >= count) | is_set(nulls, place));
-        take_cells(&mut self.data, indexes.iter().enumerate().map(column), &mut image.cells)?;
+        let columns = indexes.iter().map(move |index| list.order.u16(*index).saturating_add(base));
+        let is_regular = indexes.len() == count && marks_only_empty(nulls, &self.data, count);
+        let is_null = |place| place >= count || is_set(nulls, place);
+        take_cells(&mut self.data, columns, is_regular, is_null, &mut image.cells)?;
         Ok(Columns { first: list.u16(0).ok(), stored, compressed: false })
     }
 
@@ -248,30 +278,39 @@ fn is_set(bitmap: &[u8], bit: usize) -> bool {
     bitmap.get(bit / 8).is_some_and(|byte| byte & (1 << (bit % 8)) != 0)
 }
 
-/// Adds a cell for each column, given as its number and whether it is NULL.
+/// Whether there are `count` fields, and those that the bitmap marks are empty.
+#[inline(always)]
+fn marks_only_empty(bitmap: &[u8], fields: &Fields<'_>, count: usize) -> bool {
+    let Some(lengths) = fields.next_lengths(count) else { return false };
+    for (first, byte) in (0..count).step_by(8).zip(bitmap) {
+        let mut bits = u32::from(*byte) & ((1 << (count - first).min(8)) - 1);
+        while bits != 0 {
+            if lengths.get(first + bits.trailing_zeros() as usize) != Some(&[0, 0]) {
+                return false;
+            }
+            bits &= bits - 1;
+        }
+    }
+    true
+}
+
+/// Adds a cell for each of `columns`. A NULL usually has an empty field. If each has, the fields are `is_regular`, and
+/// there is no need to ask `is_null`, whose answers cannot be predicted.
 #[inline(always)]
 pub fn take_cells<'a>(
     fields: &mut Fields<'a>,
-    columns: impl ExactSizeIterator<Item = (u16, bool)> + Clone,
+    columns: impl ExactSizeIterator<Item = u16>,
+    is_regular: bool,
+    is_null: impl Fn(usize) -> bool,
     cells: &mut Vec<Cell<'a>>,
 ) -> Parsed<()> {
-    // A NULL usually has an empty field. Assuming so spares a branch that cannot be predicted.
-    let mut rest = *fields;
-    let from = cells.len();
-    let mut null_bytes = 0;
-    if let Some(values) = rest.take_many(columns.len()) {
-        cells.extend(values.zip(columns.clone()).map(|(value, (column, is_null))| {
-            null_bytes |= usize::from(is_null) * value.len();
-            Cell::new(column, value)
-        }));
-    }
-    if null_bytes == 0 && cells.len() == from + columns.len() {
-        *fields = rest;
+    if is_regular {
+        let values = fields.take_many(columns.len());
+        cells.extend(values.zip(columns).map(|(value, column)| Cell::new(column, value)));
         return Ok(());
     }
-    cells.truncate(from);
-    for (column, is_null) in columns {
-        let has_no_field = is_null && fields.next_length() != Some(0);
+    for (place, column) in columns.enumerate() {
+        let has_no_field = is_null(place) && fields.next_length() != Some(0);
         cells.push(Cell::new(column, if has_no_field { &[] } else { fields.required()?.data }));
     }
     Ok(())
@@ -281,6 +320,11 @@ pub fn take_cells<'a>(
 #[inline(always)]
 pub fn address(fields: Fields<'_>) -> Option<(u32, u16)> {
     Kdo::parse(fields).and_then(|kdo| kdo.address()).ok()
+}
+
+/// Whether a row vector has a part of a value that goes on in another piece.
+pub fn splits_value(fields: Fields<'_>) -> bool {
+    Kdo::parse(fields).is_ok_and(|kdo| kdo.flags() & (flag::CONTINUED | flag::CONTINUES) != 0)
 }
 
 /// How many rows an array insert or delete has.

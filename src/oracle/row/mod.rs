@@ -9,13 +9,17 @@ mod index;
 mod kdo;
 mod packed;
 mod piece;
+mod plain;
+mod template;
 
 pub use self::{
     chain::{Chain, StoredPiece},
     change::{COMPRESSED, Cell, Image, LargeLong, RowChange, stored},
     format::{Format, Formats, Special},
     index::{LONGEST_KEY_COLUMN, PIECE_IN_INDEX, is_table_row, read_index_row},
-    kdo::{Address, Link, address, array_rows},
+    kdo::{Address, Link, address, array_rows, splits_value},
     packed::{COMPRESSED_BLOCK, PackedRow, PackedRows},
     piece::{Piece, Role},
+    plain::read_plain,
+    template::Stretch,
 };

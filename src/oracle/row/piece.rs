@@ -46,6 +46,11 @@ pub(super) mod supplement {
 
     /// The length of a supplemental column that is NULL, if it is not 0.
     pub const NULL: u16 = 0xFFFF;
+
+    #[inline(always)]
+    pub fn head_address(header: super::Bytes<'_>) -> Option<(u32, u16)> {
+        header.u32(BLOCK).ok().zip(header.u16(SLOT).ok())
+    }
 }
 
 const NO_SUPPLEMENT: Flaw = Flaw(
@@ -137,7 +142,7 @@ impl<'a> Piece<'a> {
     }
 
     /// The rows of an array insert or delete.
-    #[inline]
+    #[inline(always)]
     pub fn array(&self) -> Parsed<Option<PackedRows<'a>>> {
         let (operation, mut kdo) = match (self.undo.code(), self.redo) {
             (row::ARRAY_DELETE, Some(redo)) if redo.code() == row::ARRAY_INSERT => (Operation::Insert, redo),
@@ -208,7 +213,6 @@ impl<'a> Piece<'a> {
     }
 
     /// Adds what the piece logs to `change`.
-    #[inline]
     pub fn add_to(&self, change: &mut RowChange<'a>, cluster_columns: u16) -> Parsed<Role> {
         let undo = self.undo;
         let redo_flags = self.redo.map_or(0, |redo| redo.flags());
@@ -247,13 +251,14 @@ impl<'a> Piece<'a> {
             redo.address()?
         } else if change.pieces > 0 {
             (change.row_id.block, change.row_id.slot)
-        } else if header.data.len() >= supplement::SLOT + 2 {
-            (header.u32(supplement::BLOCK)?, header.u16(supplement::SLOT)?)
+        } else if let Some(address) = supplement::head_address(header) {
+            address
         } else {
             undo.address()?
         };
         change.row_id = RowId { data_object: self.data_object, block, slot };
         change.operation = operation;
+        change.is_plain = false;
         change.pieces += 1;
         Ok(supplement.role())
     }
@@ -272,12 +277,17 @@ pub(super) fn read_supplemental<'a>(
     let numbers = fields.required()?;
     let lengths = fields.required()?;
     let from = cells.len();
-    let list = |field: Bytes<'a>| field.slice(0, 2 * usize::from(count)).map(|list| list.as_chunks().0.iter());
-    let columns = list(numbers)?.zip(list(lengths)?);
-    let columns = columns.map(|(number, length)| {
-        (numbers.order.u16(*number), matches!(u16::from_ne_bytes(*length), 0 | supplement::NULL))
+    let list = |field: Bytes<'a>| field.slice(0, 2 * usize::from(count)).map(|list| list.as_chunks::<2>().0);
+    let columns = list(numbers)?.iter().map(move |number| numbers.order.u16(*number));
+    let lengths = list(lengths)?;
+    let is_null = |length: &[u8; 2]| matches!(u16::from_ne_bytes(*length), 0 | supplement::NULL);
+    let is_regular = fields.next_lengths(count.into()).is_some_and(|stored| {
+        stored
+            .iter()
+            .zip(lengths)
+            .fold(true, |so_far, (stored, listed)| so_far & ((*stored == [0, 0]) | !is_null(listed)))
     });
-    take_cells(&mut fields, columns, cells)?;
+    take_cells(&mut fields, columns, is_regular, |place| is_null(&lengths[place]), cells)?;
     if flags & (flag::CONTINUED | flag::CONTINUES) != 0 {
         cells[from].split |= flags & flag::CONTINUED;
         cells[from + usize::from(count) - 1].split |= flags & flag::CONTINUES;

@@ -3,6 +3,7 @@
 mod capture;
 mod containers;
 mod dictionary;
+mod finished;
 mod index_organized;
 mod loads;
 mod outcomes;

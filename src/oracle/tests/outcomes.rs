@@ -15,7 +15,7 @@ use crate::{
     simulator::{Live, Options},
 };
 
-struct Auditor;
+pub struct Auditor;
 
 impl Supervisor for Auditor {
     fn between_batches(&mut self, _: &mut dyn Progress, output: &mut Output) -> Result<()> {

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{self as web, Encoding};
 
+use super::utf16;
 use crate::{
     error::{Error, Result},
     lcr::{field::column, wire},
@@ -138,8 +139,15 @@ impl Charset {
         matches!(self.scheme, Scheme::Utf8)
     }
 
+    /// Whether bytes below 0x80 are ASCII, if there are no others.
+    pub fn has_ascii(self) -> bool {
+        !self.is_utf16() && self.scheme != Scheme::Unknown
+    }
+
     fn write_converted(self, bytes: &[u8], out: &mut Vec<u8>) {
-        if let Some(text) = self.convert(bytes) {
+        if self.is_utf16() && utf16::write(bytes, self.scheme == Scheme::Utf16BigEndian, out) {
+            return;
+        } else if let Some(text) = self.convert(bytes) {
             return wire::put_bytes(out, column::TEXT, text.as_bytes());
         }
         let name = match self.scheme {

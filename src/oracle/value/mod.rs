@@ -10,6 +10,7 @@ mod short;
 #[cfg(test)]
 mod tests;
 mod time;
+mod utf16;
 mod vector;
 mod zone;
 
@@ -18,7 +19,7 @@ pub use self::{
     document::{DOCUMENT_TOO_LARGE, Document, MAX_DOCUMENT_BYTES},
     number::integer,
     row_id::RowId,
-    short::{ROOM, Short},
+    short::{Room, Short},
     zone::DatabaseZone,
 };
 use crate::{
@@ -76,7 +77,8 @@ impl ValueType {
     pub fn short(&self) -> Short {
         match self {
             Self::Number => Short::Number,
-            Self::Text(charset) if charset.is_utf8() => Short::Text,
+            Self::Text(charset) if charset.is_utf8() => Short::Utf8,
+            Self::Text(charset) if charset.has_ascii() => Short::Ascii,
             Self::Raw => Short::Raw,
             Self::Date | Self::Timestamp => Short::Time,
             _ => Short::Never,

@@ -4,6 +4,8 @@ use std::fmt;
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 
+use crate::lcr::position::digit_pairs;
+
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 /// The low bits of a block address are the block's number in its file.
 const BLOCK_BITS: u32 = 22;
@@ -23,17 +25,16 @@ impl RowId {
         text
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn spell(self, text: &mut [u8; 18]) {
-        let mut spell = |start: usize, width: usize, value: u32| {
-            for index in 0..width {
-                text[start + index] = DIGITS[(value >> (6 * (width - 1 - index))) as usize & 63];
-            }
-        };
-        spell(0, 6, self.data_object);
-        spell(6, 3, self.block >> BLOCK_BITS);
-        spell(9, 6, self.block & ((1 << BLOCK_BITS) - 1));
-        spell(15, 3, self.slot.into());
+        static PAIRS: [[u8; 2]; 4096] = digit_pairs(DIGITS);
+        // Six digits of object, three of file, six of block and three of slot.
+        let block = u64::from(self.block & ((1 << BLOCK_BITS) - 1));
+        let file = u64::from(self.block >> BLOCK_BITS);
+        let thirds = [self.data_object.into(), (file << 18) | (block >> 18), (block << 18) | u64::from(self.slot)];
+        for (index, pair) in text.as_chunks_mut().0.iter_mut().enumerate() {
+            *pair = PAIRS[(thirds[index / 3] >> (24 - 12 * (index % 3))) as usize & 4095];
+        }
     }
 
     pub fn parse(text: &[u8]) -> Option<Self> {

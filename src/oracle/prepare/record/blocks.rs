@@ -67,11 +67,9 @@ impl<'a> RecordWalk<'_, 'a> {
         if (interest.part == part || is_new)
             && let Some(id) = lob::id_of_loose(vector)
         {
-            let start = self.prepared.bytes.len();
             let raw = Raw::new(Kind::LobData, Target::default(), 0);
-            let key = self.key.change_key(self.number);
-            entry::write_raw(&mut self.prepared.bytes, raw, self.key.scn, &key, vector, None);
-            self.prepared.events.push(Event::LooseLob { id, entry: self.prepared.since(start) });
+            let entry = entry::raw_apart(raw, self.key.scn, &self.key.change_key(self.number), vector, None).into();
+            self.prepared.events.push(Event::LooseLob { id, entry });
         }
     }
 

@@ -1,12 +1,12 @@
 //! Changes that have undo, and their reversals.
 
-use super::{RecordWalk, count_unwanted};
+use super::{RecordWalk, count_unwanted, file_raw};
 use crate::oracle::{
     context::ObjectKey,
     entry::{self, Kind, Raw, Reversal, Target},
     fault::FaultKind,
     prepare::{
-        event::{Event, Filing, Scope},
+        event::{Event, Scope},
         interest::{Part, Unwanted},
         row::RowVectors,
     },
@@ -20,7 +20,7 @@ use crate::oracle::{
 };
 
 impl<'a> RecordWalk<'_, 'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn undo(&mut self, vector: &Vector<'a>, rest: &mut Vectors<'a>) -> Parsed<()> {
         // A row vector that follows an unreadable undo is then one without undo.
         let Ok(undo) = Undo::parse(vector) else { return Ok(()) };
@@ -61,21 +61,21 @@ impl<'a> RecordWalk<'_, 'a> {
         let scope = interest.scope;
         let mut raw = Raw::new(Kind::Piece, Target::object(subject.object), changes);
         let start = self.prepared.bytes.len();
+        let key = &self.key.change_key(self.number);
+        let vectors = |target| RowVectors { undo, redo, target, scn: self.key.scn, key };
+        let direct = interest.direct.as_ref().filter(|_| !subject.is_split_head());
         let ready = match code {
             opcode::row::SUPPLEMENT if !redo.is_encrypted() => {
                 raw.is_bare = true;
+                if let Some(direct) = direct {
+                    self.rows.gather(self.prepared, direct, &vectors(raw.target));
+                }
                 None
             }
             // The builder has to drop the fragments of a split one.
             _ if opcode::row::is_upkeep(code) && subject.is_split_head() => None,
             _ if opcode::row::is_upkeep(code) || (redo.is_encrypted() && opcode::row::has_no_columns(code)) => {
-                entry::open(
-                    &mut self.prepared.bytes,
-                    Kind::Marker,
-                    false,
-                    raw.target,
-                    &self.key.change_key(self.number),
-                );
+                entry::open(&mut self.prepared.bytes, Kind::Marker, false, raw.target, key);
                 entry::close(&mut self.prepared.bytes, start);
                 self.prepared.found.no_value_changed += 1;
                 Some(0)
@@ -86,20 +86,21 @@ impl<'a> RecordWalk<'_, 'a> {
             }
             _ => {
                 raw.target.address = row::address(redo.fields()).unwrap_or_default();
-                match &interest.direct {
-                    Some(direct) if !subject.is_split_head() => {
-                        let key = &self.key.change_key(self.number);
-                        let vectors = RowVectors { undo, redo, target: raw.target, scn: self.key.scn, key };
-                        self.rows.write(self.prepared, direct, &vectors)
-                    }
-                    _ => None,
+                match direct {
+                    Some(direct) => self.rows.write(self.prepared, direct, &vectors(raw.target)),
+                    None => None,
                 }
             }
         };
-        let Some(ready) = ready else { return self.file_raw(xid, raw, scope, vector, Some(redo)) };
+        let Some(ready) = ready else {
+            file_raw(self.prepared, (self.key.scn, key), xid, raw, scope, vector, Some(redo));
+            if let Some(direct) = direct {
+                self.rows.finish_joined(self.prepared, direct, &vectors(raw.target));
+            }
+            return;
+        };
         self.prepared.found.changes += u32::from(changes);
-        let entries = self.prepared.since(start);
-        self.prepared.events.push(Event::File(Filing { xid, entries, kind: Kind::Ready, changes: ready, scope }));
+        self.prepared.file_ready(xid, start, ready, scope);
     }
 
     /// A fragment, the undo of redo that stood earlier in the record, or an undo that has none.
@@ -232,8 +233,9 @@ impl<'a> RecordWalk<'_, 'a> {
     }
 
     /// Only the header of an encrypted vector can be read.
-    #[cold]
+    #[inline(always)]
     pub(super) fn encrypted(&mut self, vector: &Vector<'a>, rest: &mut Vectors<'a>) -> Parsed<()> {
+        std::hint::cold_path();
         if !matches!(vector.opcode().0, layer::INDEX | layer::ROW | layer::DIRECT_PATH | layer::SECUREFILE) {
             return Ok(());
         }

@@ -12,26 +12,28 @@ use super::{
     interest::{Interests, Unwanted},
     row::RowWriter,
 };
+use crate::lcr::Scn;
 use crate::oracle::{
     context::ObjectKey,
     entry::{self, Kind, Raw, Target},
     fault::{Fault, FaultKind},
     outcome::Found,
     redo::{
-        Parsed, ddl,
+        Parsed,
+        bytes::Order,
+        ddl,
         group::Record,
-        key::RecordKey,
+        key::{ChangeKey, RecordKey},
         opcode::{self, layer},
         transaction::{self, Attributes, End, ParallelStep, Xid},
         vector::{Vector, Vectors},
     },
-    row::RowChange,
 };
 
 pub struct RecordWalk<'w, 'a> {
     prepared: &'w mut Prepared,
     interests: &'w mut Interests,
-    rows: RowWriter<'w, 'a>,
+    rows: RowWriter<'a>,
     containers: ContainerFilter,
     key: RecordKey,
     /// The number of the vector in hand, within its record.
@@ -52,17 +54,12 @@ struct Apart {
 }
 
 impl<'w, 'a> RecordWalk<'w, 'a> {
-    pub fn new(
-        prepared: &'w mut Prepared,
-        interests: &'w mut Interests,
-        change: RowChange<'a>,
-        row: &'w mut Vec<u8>,
-    ) -> Self {
+    pub fn new(prepared: &'w mut Prepared, interests: &'w mut Interests, rows: RowWriter<'a>) -> Self {
         Self {
             containers: ContainerFilter::new(prepared.context.container),
             prepared,
             interests,
-            rows: RowWriter { change, row },
+            rows,
             key: RecordKey::default(),
             number: 0,
             latest: None,
@@ -70,20 +67,29 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
         }
     }
 
-    pub fn finish(self) -> RowChange<'a> {
-        self.rows.change
+    pub fn finish(self) -> RowWriter<'a> {
+        self.rows
     }
 
     /// An error means that the record's own structure is broken.
-    #[inline]
-    pub fn record(&mut self, record: &Record, mut vectors: Vectors<'a>) -> Parsed<()> {
+    #[inline(always)]
+    pub fn record(&mut self, record: &Record, vectors: Vectors<'a>) -> Parsed<()> {
+        // Each byte order gets code of its own, in which no read has to ask.
+        match record.layout.order {
+            Order::Little => self.walk(record, vectors.known_as(Order::Little)),
+            Order::Big => self.walk(record, vectors.known_as(Order::Big)),
+        }
+    }
+
+    #[inline(always)]
+    fn walk(&mut self, record: &Record, mut vectors: Vectors<'a>) -> Parsed<()> {
         self.key = record.key;
         self.number = 0;
-        let whole = vectors.clone();
+        let whole = vectors;
         while let Some(vector) = vectors.take()? {
             self.number = self.number.wrapping_add(1);
             if !self.containers.is_plainly_source(&vector, record.container_uid)
-                && !self.is_source(&vector, record.container_uid, &whole, &vectors)?
+                && !self.is_source(&vector, record.container_uid, whole, vectors)?
             {
                 continue;
             }
@@ -91,7 +97,7 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
                 _ if vector.is_encrypted() => self.encrypted(&vector, &mut vectors)?,
                 opcode::UNDO => self.undo(&vector, &mut vectors)?,
                 opcode::BEGIN => self.begin(&vector),
-                opcode::END => self.end(&vector, vectors.clone(), false)?,
+                opcode::END => self.end(&vector, vectors, false)?,
                 opcode::SESSION | opcode::SHORT_SESSION => self.session(&vector),
                 opcode::STATE => self.prepared.events.extend(ParallelStep::parse(&vector).map(Event::Parallel)),
                 opcode::REVERSAL | opcode::LAST_REVERSAL_IN_BLOCK => self.reversal(&vector, None),
@@ -105,7 +111,7 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
                 (layer::INDEX, code) if opcode::index::changes_entry(code) => self.unpaired_index_entry(&vector),
                 opcode::NEW_INDEX_LEAF => self.new_index_leaf(&vector, vector.data_object()),
                 opcode::SECUREFILE_BLOCK | opcode::SECUREFILE_CHANGE => self.securefile_block(&vector),
-                opcode::BLOCK_IMAGE => self.image(&vector, whole.clone())?,
+                opcode::BLOCK_IMAGE => self.image(&vector, whole)?,
                 opcode::NOLOGGING_BLOCKS | opcode::NOLOGGING_SECUREFILE_BLOCKS => {
                     self.fault(FaultKind::Nologging, vector.data_object());
                 }
@@ -124,9 +130,9 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
     }
 
     /// For a vector that does not plainly name the source's container. `rest` is what follows it in its `record`.
-    fn is_source(&mut self, vector: &Vector<'a>, uid: u32, record: &Vectors<'a>, rest: &Vectors<'a>) -> Parsed<bool> {
+    fn is_source(&mut self, vector: &Vector<'a>, uid: u32, record: Vectors<'a>, rest: Vectors<'a>) -> Parsed<bool> {
         let sighting = Event::Container { id: vector.container(), uid, key: self.key };
-        match self.containers.owner(vector, uid, self.key, record) {
+        match self.containers.owner(vector, uid, self.key, &record) {
             Owner::Source => return Ok(true),
             Owner::SourceById => {
                 self.prepared.events.push(sighting);
@@ -134,7 +140,7 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
             }
             Owner::Impostor => self.prepared.events.push(sighting),
             Owner::UnknownEnd if !vector.is_encrypted() && End::parse(vector).is_ok() => {
-                self.end(vector, rest.clone(), true)?;
+                self.end(vector, rest, true)?;
             }
             Owner::UnknownEnd | Owner::Other => {}
         }
@@ -229,15 +235,33 @@ impl<'w, 'a> RecordWalk<'w, 'a> {
         }
     }
 
-    /// Keeps vectors as they are, to be decoded if their transaction commits.
     fn file_raw(&mut self, xid: Xid, raw: Raw, scope: Scope, first: &Vector<'a>, second: Option<&Vector<'a>>) {
-        let start = self.prepared.bytes.len();
         let key = self.key.change_key(self.number);
-        entry::write_raw(&mut self.prepared.bytes, raw, self.key.scn, &key, first, second);
-        self.prepared.found.changes += u32::from(raw.changes);
-        let entries = self.prepared.since(start);
-        self.prepared.events.push(Event::File(Filing { xid, entries, kind: raw.kind, changes: raw.changes, scope }));
+        file_raw(self.prepared, (self.key.scn, &key), xid, raw, scope, first, second);
     }
+}
+
+/// Keeps vectors as they are, to be decoded if their transaction commits.
+#[inline(never)]
+fn file_raw(
+    prepared: &mut Prepared,
+    (scn, key): (Scn, &ChangeKey),
+    xid: Xid,
+    raw: Raw,
+    scope: Scope,
+    first: &Vector<'_>,
+    second: Option<&Vector<'_>>,
+) {
+    prepared.found.changes += u32::from(raw.changes);
+    let filing = |entries| Filing { xid, entries, kind: raw.kind, changes: raw.changes, scope, is_joined: false };
+    let event = if matches!(raw.kind, Kind::LobData | Kind::LobChange) {
+        Event::FileLob { filing: filing(0..0), entry: entry::raw_apart(raw, scn, key, first, second).into() }
+    } else {
+        let start = prepared.bytes.len();
+        entry::write_raw(&mut prepared.bytes, raw, scn, key, first, second);
+        Event::File(filing(prepared.since(start)))
+    };
+    prepared.events.push(event);
 }
 
 #[inline]
