@@ -94,9 +94,11 @@ impl Installation {
 
     fn start_subscribers(&mut self, program: &str) {
         let brokers = &Broker::shared().address;
+        let oracle_url = self.destination.url_for("postgres", "oracle");
         let commands: [&[&str]; 4] = [
             &["apply", &self.postgres, "--to", &self.destination.url()],
-            &["apply", &self.oracle, "--to", &self.destination.url_for("postgres", "oracle")],
+            // Rows that leave with a partition are not in the redo. They stay in the replica, and in its truth.
+            &["apply", &self.oracle, "--to", &oracle_url, "--ignore-notice", "table-rewritten"],
             &["kafka", &self.postgres, "--brokers", brokers],
             &["kafka", &self.oracle, "--brokers", brokers, "--format", "lcr", "--partitions", "2"],
         ];
