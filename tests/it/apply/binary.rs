@@ -236,6 +236,23 @@ fn a_copy_is_binary_only_where_that_stores_the_same_values() {
 }
 
 #[test]
+fn the_first_table_of_every_job_is_binary_in_an_empty_destination() {
+    // In capitals, which a job that took the source for Oracle would fold.
+    const NAMES: [&str; 4] = ["A", "B", "C", "D"];
+    let server = Server::start();
+    let source = Cluster::start();
+    let cluster = Cluster::start_with(&[LOG_STATEMENTS]);
+    for name in NAMES {
+        source.sql(&large("t", "n int", "(DEFAULT, 1)"));
+        source.sql(&format!("ALTER TABLE t RENAME TO \"{name}\"; DROP SEQUENCE t_id_seq CASCADE"));
+    }
+    capture(&server, "shop", &source.url());
+    run(&mut server.command(&["apply", "shop", "--to", &cluster.url(), "--idle-exit", "0"])).succeeded();
+    assert_eq!(loaded_in_binary(&cluster), NAMES);
+    assert_eq!(contents(&cluster.session()), contents(&source.session()));
+}
+
+#[test]
 fn rules_and_generated_columns_hold_for_a_large_table() {
     let setup = Replication::start(
         &[

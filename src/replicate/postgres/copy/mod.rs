@@ -95,7 +95,10 @@ impl Loader for Applier<'_> {
         let mut database = workers::open(&mut self.database, self.options).await?;
         let mut state = State::load(&mut database, &self.options.stream, false).await?;
         state.is_worker = true;
-        Self::with(self.options, database, state).await.map(Some)
+        let mut worker = Self::with(self.options, database, state).await?;
+        // It looks its first table up before any definition has told it of the source.
+        worker.source = self.source;
+        Ok(Some(worker))
     }
 
     async fn rejoin(&mut self) -> Result<()> {
