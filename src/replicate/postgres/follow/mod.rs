@@ -75,6 +75,8 @@ pub struct Follower {
     reached_scn: Scn,
     /// Where the next unsettled table can be finished.
     awaited_scn: Option<Scn>,
+    /// An awaited SCN that the source itself had not reached, and may never reach.
+    future_scn: Option<Scn>,
     /// It has made a table await a copy.
     pub wants_copy: bool,
 }
@@ -97,8 +99,8 @@ impl Follower {
             || self.retry_time.is_some_and(|time| time <= Instant::now());
         match (is_due, self.awaited_scn) {
             (true, _) => Chores::Due,
-            (false, Some(_)) => Chores::Waiting,
-            (false, None) => Chores::None,
+            (false, Some(scn)) if self.future_scn != Some(scn) => Chores::Waiting,
+            (false, _) => Chores::None,
         }
     }
 

@@ -165,7 +165,23 @@ impl Applier<'_> {
         if unsettled.is_empty() {
             self.follower.statements.clear();
         }
+        self.note_future_scn();
         Ok(())
+    }
+
+    /// Only `--instantiation-scn` can name an SCN that is above every description and copy.
+    fn note_future_scn(&mut self) {
+        let described = self.follower.descriptions.values().map(|description| description.overview.end_scn);
+        let copied = self.state.tables().values().map(|table| table.copy_scn);
+        let source_scn = described.chain(copied).max().unwrap_or_default();
+        let Some(scn) = self.follower.awaited_scn.filter(|scn| *scn > source_scn) else { return };
+        if self.follower.future_scn.replace(scn) != Some(scn) {
+            tracing::warn!(
+                "--instantiation-scn {scn} is above the source's SCN, {source_scn}. Until the source gets there, the \
+                 changes of its tables are skipped and their schema is not completed. If it is wrong, give the right \
+                 one, or --start-over if changes have been skipped"
+            );
+        }
     }
 
     /// True if it has foreign keys to add.

@@ -57,6 +57,24 @@ fn without_a_copy_a_new_table_is_created_with_its_partitions() {
 }
 
 #[test]
+fn an_instantiation_scn_above_the_source_is_named_and_does_not_hold_up_an_idle_exit() {
+    let setup =
+        Migration::start("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY REFERENCES a)");
+    setup.dump_schema();
+    let apply =
+        |flags: &[&str]| crate::support::run(setup.command().args(["--idle-exit", "0"]).args(flags)).succeeded().stderr;
+    setup.source.sql("INSERT INTO a VALUES (1); CREATE INDEX ON b (id)");
+    // The second run has it from the stored state.
+    for flags in [&["--instantiation-scn", "99999999999"][..], &[]] {
+        let log = apply(flags);
+        assert_eq!(log.matches("--instantiation-scn 99999999999 is above the source's SCN").count(), 1, "{log}");
+    }
+    let log = apply(&["--start-over"]);
+    assert!(!log.contains("is above"), "{log}");
+    assert_eq!(setup.destination.sql("TABLE a"), ["1"]);
+}
+
+#[test]
 fn what_names_a_removed_column_is_withheld_and_the_rest_moves_to_the_new_schema() {
     let schema = "CREATE SCHEMA app; CREATE TABLE app.a (id serial PRIMARY KEY);
         CREATE TABLE app.b (id int PRIMARY KEY REFERENCES app.a, pin int DEFAULT 4711 CHECK (pin <> 4712))";
