@@ -218,20 +218,54 @@ impl<'de> Visitor<'de> for Element {
         let layout = self.0.layout();
         let mut row = Row::new(RowId::default());
         let mut row_id = None;
-        while let Some(key) = map.next_key::<String>()? {
-            let place = layout.numbers.iter().position(|number| !key.is_empty() && number.checkpoint_key == key);
-            match (&*key, place) {
-                (_, Some(place)) => row.set(place, Some(map.next_value::<Integer>()?.0)),
-                ("row-id", _) => row_id = RowId::parse(map.next_value::<String>()?.as_bytes()),
-                ("name", _) if layout.bytes == Some(NAME) => {
-                    row.bytes = Some(map.next_value::<String>()?.into_bytes().into());
-                }
-                _ => drop(map.next_value::<IgnoredAny>()?),
+        while let Some(key) = map.next_key_seed(KeyOf(self.0))? {
+            match key {
+                Key::Number(place) => row.set(place, Some(map.next_value::<Integer>()?.0)),
+                Key::RowId => row_id = RowId::parse(map.next_value::<String>()?.as_bytes()),
+                Key::Name => row.bytes = Some(map.next_value::<String>()?.into_bytes().into()),
+                Key::Other => drop(map.next_value::<IgnoredAny>()?),
             }
         }
         row.row_id =
             row_id.ok_or_else(|| de::Error::custom(format!("a row of {} has no valid row-id", layout.name)))?;
         Ok(row)
+    }
+}
+
+enum Key {
+    Number(usize),
+    RowId,
+    Name,
+    Other,
+}
+
+/// Tells the keys of a SYS table's rows apart, without a string for each.
+struct KeyOf(Sys);
+
+impl<'de> DeserializeSeed<'de> for KeyOf {
+    type Value = Key;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Key, D::Error> {
+        deserializer.deserialize_bytes(self)
+    }
+}
+
+impl Visitor<'_> for KeyOf {
+    type Value = Key;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a key")
+    }
+
+    fn visit_bytes<E>(self, key: &[u8]) -> Result<Key, E> {
+        let layout = self.0.layout();
+        let place = layout.numbers.iter().position(|number| !key.is_empty() && number.checkpoint_key.as_bytes() == key);
+        Ok(match (key, place) {
+            (_, Some(place)) => Key::Number(place),
+            (b"row-id", _) => Key::RowId,
+            (b"name", _) if layout.bytes == Some(NAME) => Key::Name,
+            _ => Key::Other,
+        })
     }
 }
 
