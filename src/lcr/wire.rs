@@ -25,6 +25,22 @@ pub fn put_uint(out: &mut Vec<u8>, field: u8, value: u64) {
     put_varint(out, value);
 }
 
+/// As [`put_uint`], for a value of several bytes, such as an SCN. All its groups of seven bits are spread at once.
+#[inline(always)]
+pub fn put_large_uint(out: &mut Vec<u8>, field: u8, value: u64) {
+    if value >> 49 != 0 {
+        std::hint::cold_path();
+        return put_uint(out, field, value);
+    }
+    let spread = |bits: u64, low: u64, shift: u32| (bits & low) | ((bits & !low) << shift);
+    let groups = spread(spread(spread(value, 0xFFF_FFFF, 4), 0x3FFF_0000_3FFF, 2), 0x007F_007F_007F_007F, 1);
+    let further = (groups | 1).ilog2() as usize / 8;
+    let varint = groups | (0x8080_8080_8080_8080 & ((1 << (8 * further)) - 1));
+    let end = out.len() + further + 2;
+    out.extend_from_slice(&((varint << 8) | u64::from(field << 3)).to_le_bytes());
+    out.truncate(end);
+}
+
 #[inline]
 pub fn put_bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
     out.push(delimited_key(field));
@@ -213,6 +229,17 @@ mod tests {
             close_wide(&mut wide, wide_start);
             assert!(narrow == expected && wide == expected, "{length}");
             assert_eq!(fields(&expected[1..]).next().unwrap().unwrap().content, Content::Delimited(&content));
+        }
+    }
+
+    #[test]
+    fn a_large_number_is_written_as_any_other() {
+        for value in (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 0xA5C3_96E1_7B2D_F048 >> bit]) {
+            let mut expected = Vec::new();
+            let mut found = Vec::new();
+            put_uint(&mut expected, 9, value);
+            put_large_uint(&mut found, 9, value);
+            assert_eq!(found, expected, "{value}");
         }
     }
 

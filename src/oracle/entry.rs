@@ -220,8 +220,9 @@ fn number<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 }
 
 impl<'a> Entry<'a> {
+    /// The entry that `bytes` start with, and its length.
     #[inline]
-    fn first(bytes: &'a [u8]) -> Option<(Self, usize)> {
+    pub fn first(bytes: &'a [u8]) -> Option<(Self, usize)> {
         let length = u32::from_ne_bytes(*bytes.first_chunk()?) as usize;
         let (header, rest) = bytes.get(..length)?.split_first_chunk()?;
         Some((Self { header, payload: rest.split_last_chunk::<TRAILER_BYTES>()?.0 }, length))

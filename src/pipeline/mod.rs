@@ -24,6 +24,6 @@ pub use self::{
         RetainedLog, Run, Slots, SnapshotLoader, Source, SourceState, StateWrite, Supervisor, TableSize, Tolerance,
         UsedSequence,
     },
-    spool::{Scratch, Spool},
+    spool::{Parcel, Scratch, Spool},
     stages::{Builder, Cut, MAX_PARALLELISM, Preparer, Reader, run_stages},
 };

@@ -174,11 +174,11 @@ impl Output {
         commit_key.copy_from_slice(header.commit_key);
         rest.fill(position::LOWEST_DIGIT);
         wire::put_bytes(prefix, field::TRANSACTION_ID, header.transaction_id.as_bytes());
-        wire::put_uint(prefix, field::COMMIT_SCN, header.commit_scn);
+        wire::put_large_uint(prefix, field::COMMIT_SCN, header.commit_scn);
         if let Some(time) = header.commit_time {
             let start = wire::open(prefix, field::COMMIT_TIME);
             if time.seconds != 0 {
-                wire::put_uint(prefix, TIMESTAMP_SECONDS, time.seconds as u64);
+                wire::put_large_uint(prefix, TIMESTAMP_SECONDS, time.seconds as u64);
             }
             if time.nanos != 0 {
                 wire::put_uint(prefix, TIMESTAMP_NANOS, time.nanos as u64);
@@ -237,7 +237,7 @@ impl Output {
         piece.fill(position::LOWEST_DIGIT);
         self.sealed_position.clear();
         self.sealed_position.extend_from_slice(position);
-        wire::put_uint(&mut self.prefix, field::SCN, open.commit_scn);
+        wire::put_large_uint(&mut self.prefix, field::SCN, open.commit_scn);
         wire::put_bytes(&mut self.prefix, field::COMMIT, &[]);
         wire::put_bytes(&mut self.run, RUN_LCR, &self.prefix);
         self.sealed_length = self.run.len();

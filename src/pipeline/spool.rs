@@ -36,6 +36,7 @@ pub struct Spool {
     /// In order.
     adopted: Vec<Adopted>,
     adopted_bytes: usize,
+    note_bytes: usize,
 }
 
 /// Bytes that stay in the buffer that they came in, as if they stood in the tail.
@@ -45,6 +46,15 @@ struct Adopted {
     /// Where the tail goes on after them.
     tail_at: usize,
     bytes: Vec<u8>,
+    note: Vec<u8>,
+}
+
+/// What a spool can take without a copy.
+#[derive(Default)]
+pub struct Parcel {
+    pub bytes: Vec<u8>,
+    /// Work that has been done on the bytes ahead of need. It is no part of the spool, and may be dropped.
+    pub note: Vec<u8>,
 }
 
 impl Spool {
@@ -57,7 +67,12 @@ impl Spool {
     }
 
     pub fn memory(&self) -> usize {
-        self.tail.capacity() + self.adopted_bytes
+        self.tail.capacity() + self.adopted_bytes + self.note_bytes
+    }
+
+    /// As [`Self::memory`], without the room that is still free.
+    fn held(&self) -> usize {
+        self.tail.len() + self.adopted_bytes + self.note_bytes
     }
 
     /// What follows `offset`, if that is not on disk: at least the rest of what was added at once.
@@ -65,6 +80,13 @@ impl Spool {
     pub fn in_memory(&self, offset: u64) -> Option<&[u8]> {
         let in_tail = offset.checked_sub(self.spilled)? as usize;
         if self.adopted.is_empty() { self.tail.get(in_tail..) } else { self.among_adopted(offset) }
+    }
+
+    /// The note of the parcel that `offset` is in, and how far in that is.
+    pub fn note_at(&self, offset: u64) -> Option<(&[u8], usize)> {
+        let part = self.adopted[..self.adopted.partition_point(|part| part.offset <= offset)].last()?;
+        let within = (offset - part.offset) as usize;
+        (within < part.bytes.len()).then_some((&part.note, within))
     }
 
     fn among_adopted(&self, offset: u64) -> Option<&[u8]> {
@@ -110,7 +132,7 @@ impl Scratch {
     fn make_room(&mut self, spool: &mut Spool, needed: usize) -> Result<()> {
         if spool.tail.capacity() == 0 {
             spool.tail = self.free_buffers.pop().unwrap_or_default();
-        } else if spool.tail.len() + spool.adopted_bytes + needed > self.share {
+        } else if spool.held() + needed > self.share {
             self.write_tail(spool)?;
         }
         let before = spool.tail.capacity();
@@ -120,17 +142,18 @@ impl Scratch {
     }
 
     /// As [`Self::append`], without a copy if that pays.
-    pub fn adopt(&mut self, spool: &mut Spool, bytes: Vec<u8>) -> Result<()> {
+    pub fn adopt(&mut self, spool: &mut Spool, Parcel { bytes, note }: Parcel) -> Result<()> {
         if bytes.len() < ADOPTED_BYTES {
             return self.append(spool, &bytes);
         }
-        if spool.tail.len() + spool.adopted_bytes + bytes.len() > self.share {
+        if spool.held() + bytes.len() > self.share {
             self.write_tail(spool)?;
         }
-        self.recharge(0, bytes.len());
+        self.recharge(0, bytes.len() + note.capacity());
+        spool.note_bytes += note.capacity();
         let offset = spool.len();
         spool.adopted_bytes += bytes.len();
-        spool.adopted.push(Adopted { offset, tail_at: spool.tail.len(), bytes });
+        spool.adopted.push(Adopted { offset, tail_at: spool.tail.len(), bytes, note });
         Ok(())
     }
 
@@ -143,7 +166,7 @@ impl Scratch {
 
     fn write_tail(&mut self, spool: &mut Spool) -> Result<()> {
         let mut tail = std::mem::take(&mut spool.tail);
-        self.recharge(std::mem::take(&mut spool.adopted_bytes), 0);
+        self.recharge(std::mem::take(&mut spool.adopted_bytes) + std::mem::take(&mut spool.note_bytes), 0);
         let mut written = 0;
         let result = std::mem::take(&mut spool.adopted).into_iter().try_for_each(|part| {
             self.write(spool, &tail[std::mem::replace(&mut written, part.tail_at)..part.tail_at])?;
@@ -227,16 +250,17 @@ impl Scratch {
     }
 
     fn truncate_adopted(&mut self, spool: &mut Spool, length: u64) {
-        let before = spool.adopted_bytes;
+        let before = spool.memory();
         while let Some(part) = spool.adopted.pop_if(|part| part.offset >= length) {
             spool.adopted_bytes -= part.bytes.len();
+            spool.note_bytes -= part.note.capacity();
         }
         if let Some(last) = spool.adopted.last_mut() {
             let kept = last.bytes.len().min((length - last.offset) as usize);
             spool.adopted_bytes -= last.bytes.len() - kept;
             last.bytes.truncate(kept);
         }
-        self.recharge(before, spool.adopted_bytes);
+        self.recharge(before, spool.memory());
     }
 
     #[inline]
@@ -291,8 +315,12 @@ mod tests {
                 }
                 _ => {
                     let bytes = vec![step as u8; random.usize(..50_000)];
-                    if random.bool() { scratch.append(spool, &bytes) } else { scratch.adopt(spool, bytes.clone()) }
-                        .unwrap();
+                    if random.bool() {
+                        scratch.append(spool, &bytes)
+                    } else {
+                        scratch.adopt(spool, Parcel { bytes: bytes.clone(), note: vec![0; step] })
+                    }
+                    .unwrap();
                     model.extend(bytes);
                 }
             }

@@ -100,7 +100,7 @@ fn erp_module(number: u8) -> [Table; 5] {
         ("LEDGER", wide()),
         ("CONTRACTS", long_rows("")),
     ];
-    kinds.map(|(name, kind)| Table::new(&format!("{name}_{number:02}"), kind.columns))
+    kinds.map(|(name, kind)| Table::new(format!("{name}_{number:02}"), kind.columns))
 }
 
 fn scalar_types(release: Release) -> Table {

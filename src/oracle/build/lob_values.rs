@@ -146,6 +146,8 @@ impl<'r, 'a> LobValues<'r, 'a> {
             out.push(wire::delimited_key(column::RAW));
             wire::put_varint(out, length);
             return Ok(self.spools.read_all(&content, out)?.map_err(Gap::Unreadable));
+        } else if is_small && charset == Some(Charset::UTF16) && self.spools.write_text(&content, out) {
+            return Ok(Ok(()));
         } else if document.is_some() || is_small {
             self.stored.clear();
             let read = self.spools.read_all(&content, self.stored)?.map_err(Gap::Unreadable);

@@ -169,12 +169,10 @@ impl Pieces {
         Ok(())
     }
 
-    /// For a change that was joined elsewhere. As its first piece would, it ends the change in hand.
-    pub fn pass_joined(&mut self) -> Parsed<()> {
-        self.check_finished()?;
+    /// For a change that was joined elsewhere. As its first piece would, it ends a lock that was in hand.
+    pub fn pass_joined(&mut self) {
         self.unfinished = None;
         self.gathered.clear();
-        Ok(())
     }
 
     /// Appends a piece's vectors, with a split undo joined.

@@ -43,13 +43,14 @@ pub fn stage_rows(
     let mut joined_pieces = 0;
     while let Some((offset, entry)) = walk.next(spools.scratch, spools.own)? {
         let context = match entry.kind() {
-            Kind::Piece if entry.is_joined() && uses_joined => {
+            // After an unfinished change it is decoded, so that the error names its table.
+            Kind::Piece if entry.is_joined() && uses_joined && pieces.check_finished().is_ok() => {
                 joined_pieces += entry.changes();
                 continue;
             }
             Kind::Ready | Kind::Marker if entry.is_joined() => {
                 if uses_joined {
-                    pieces.pass_joined()?;
+                    pieces.pass_joined();
                     rows.flush(stage)?;
                     stage_joined(stage, &entry, offset, std::mem::take(&mut joined_pieces))?;
                 }

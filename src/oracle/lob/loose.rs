@@ -9,7 +9,7 @@ use crate::{
     error::Result,
     lcr::Scn,
     oracle::checkpoint::Restart,
-    pipeline::{Scratch, Spool},
+    pipeline::{Parcel, Scratch, Spool},
 };
 
 pub struct Loose {
@@ -25,7 +25,7 @@ pub struct Loose {
 pub struct LooseLobs(pub FxHashMap<LobId, Loose>);
 
 impl LooseLobs {
-    pub fn add(&mut self, scratch: &mut Scratch, id: LobId, entry: Vec<u8>, restart: &Arc<Restart>) -> Result<()> {
+    pub fn add(&mut self, scratch: &mut Scratch, id: LobId, entry: Parcel, restart: &Arc<Restart>) -> Result<()> {
         let new = || Loose { spool: Spool::default(), restart: Arc::clone(restart), switches: 0, owner_scn: Scn::MAX };
         let loose = self.0.entry(id).or_insert_with(new);
         (loose.switches, loose.owner_scn) = (0, Scn::MAX);

@@ -4,6 +4,7 @@ mod index;
 mod inflate;
 mod locator;
 mod loose;
+mod text;
 mod value;
 mod vectors;
 
@@ -13,6 +14,7 @@ pub use self::{
     index::{LobIndex, Piecewise},
     locator::{LobId, Locator, Storage, possible_ids},
     loose::LooseLobs,
+    text::parcel,
     value::{Content, LobValue, Span, Spools},
     vectors::{LobOperation, id_of_loose, owner_of_block, owner_of_marker},
 };

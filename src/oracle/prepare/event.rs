@@ -19,6 +19,7 @@ use crate::{
             transaction::{End, ParallelStep, Slot, Xid},
         },
     },
+    pipeline::Parcel,
     proto::Counters,
 };
 
@@ -29,7 +30,7 @@ pub enum Event {
     /// LOB data, whose entry the builder takes, so as not to copy it.
     FileLob {
         filing: Filing,
-        entry: Cell<Vec<u8>>,
+        entry: Cell<Parcel>,
     },
     Reverse {
         slot: Slot,
@@ -41,7 +42,7 @@ pub enum Event {
     /// LOB data that names no transaction.
     LooseLob {
         id: LobId,
-        entry: Cell<Vec<u8>>,
+        entry: Cell<Parcel>,
     },
     Fault(Box<Fault>),
     /// A record in which the source's container id, or its UID, stands with this other.

@@ -220,7 +220,7 @@ impl Buffers {
         }
         if verdict == Truth::True {
             let start = entry::open(out, Kind::Ready, continues, target, key);
-            wire::put_uint(out, field::lcr::SCN, scn);
+            wire::put_large_uint(out, field::lcr::SCN, scn);
             let row = wire::open_wide(out, field::lcr::ROW);
             if !format.write(change, &mut self.stretch, out, wait_for_commit)? {
                 out.truncate(start);

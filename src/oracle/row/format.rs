@@ -97,16 +97,15 @@ impl Format {
         }
         let mut new_start = 0;
         for (cells, field) in [(&change.old.cells, row::OLD_VALUES), (&change.new.cells, row::NEW_VALUES)] {
-            new_start = out.len();
-            let mut place = 0;
-            while place < cells.len() {
-                place += stretch.write(&self.templates, &cells[place..], change.window, field, out);
-                if place < cells.len() {
-                    self.write_cell(cells, place, field, out, &mut special)?;
-                    place += 1;
-                }
+            new_start = out.len() + stretch.length();
+            let mut rest = stretch.add(&self.templates, cells, change.window, field);
+            while let [_, later @ ..] = rest {
+                stretch.move_to(out);
+                self.write_cell(cells, cells.len() - rest.len(), field, out, &mut special)?;
+                rest = stretch.add(&self.templates, later, change.window, field);
             }
         }
+        stretch.move_to(out);
         Ok(change.operation != Operation::Update || out.len() > new_start)
     }
 

@@ -15,11 +15,14 @@ const SLOT_BYTES: usize = 256 + size_of::<Room>();
 const STRETCH_BYTES: usize = 8 << 10;
 
 /// Columns are put together here and then copied, since a vector cannot lend its room without clearing it.
-pub struct Stretch([u8; STRETCH_BYTES + SLOT_BYTES]);
+pub struct Stretch {
+    bytes: [u8; STRETCH_BYTES + SLOT_BYTES],
+    length: usize,
+}
 
 impl Default for Stretch {
     fn default() -> Self {
-        Self([0; _])
+        Self { bytes: [0; _], length: 0 }
     }
 }
 
@@ -77,45 +80,45 @@ impl Template {
 }
 
 impl Stretch {
-    /// Appends the first cells as far as they are short ones, and returns their number.
-    #[inline(never)]
-    pub fn write(
+    /// Adds the first cells as far as they are short ones, and returns the others.
+    #[inline(always)]
+    pub fn add<'c, 'a>(
         &mut self,
         templates: &[Template],
-        cells: &[Cell<'_>],
+        mut cells: &'c [Cell<'a>],
         window: Window<'_>,
         field: u8,
-        out: &mut Vec<u8>,
-    ) -> usize {
+    ) -> &'c [Cell<'a>] {
         let key = wire::delimited_key(field);
-        let mut rest = cells;
-        let mut length = 0;
-        while !rest.is_empty() {
-            (rest, length) = self.fill_from_lines(templates, rest, window, key, length);
-            let [cell, later @ ..] = rest else { break };
-            let filled = self.slot(templates, cell, length).and_then(|(template, slot)| {
-                template.fill(slot, key, cell.value, |short, room| short.write(cell.value, room))
-            });
-            // A longer column needs two bytes for its length.
-            let Some(filled @ ..0x82) = filled else { break };
-            length += filled;
-            rest = later;
+        while !cells.is_empty() {
+            cells = self.add_from_lines(templates, cells, window, key);
+            match cells {
+                [cell, later @ ..] if self.add_alone(templates, cell, key).is_some() => cells = later,
+                _ => break,
+            }
         }
-        out.extend_from_slice(&self.0[..length]);
-        cells.len() - rest.len()
+        cells
     }
 
-    /// Goes on at `length`. Returns the cells that are left, and the new length. It makes no call, and so has all
-    /// registers to itself.
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub fn move_to(&mut self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.bytes[..std::mem::take(&mut self.length)]);
+    }
+
+    /// It makes no call, and so has all registers to itself.
     #[inline(never)]
-    fn fill_from_lines<'c, 'a>(
+    fn add_from_lines<'c, 'a>(
         &mut self,
         templates: &[Template],
         mut cells: &'c [Cell<'a>],
         window: Window<'_>,
         key: u8,
-        mut length: usize,
-    ) -> (&'c [Cell<'a>], usize) {
+    ) -> &'c [Cell<'a>] {
+        let mut length = self.length;
         while let [cell, later @ ..] = cells {
             let write =
                 |short: Short, room: &mut Room| short.write_line(window.line_at(cell.value)?, cell.value.len(), room);
@@ -124,7 +127,16 @@ impl Stretch {
             length += filled;
             cells = later;
         }
-        (cells, length)
+        self.length = length;
+        cells
+    }
+
+    #[inline(never)]
+    fn add_alone(&mut self, templates: &[Template], cell: &Cell<'_>, key: u8) -> Option<()> {
+        let (template, slot) = self.slot(templates, cell, self.length)?;
+        let filled = template.fill(slot, key, cell.value, |short, room| short.write(cell.value, room))?;
+        // A longer column needs two bytes for its length.
+        (filled - 2 < 0x80).then(|| self.length += filled)
     }
 
     #[inline(always)]
@@ -137,6 +149,6 @@ impl Stretch {
         if length > STRETCH_BYTES {
             return None;
         }
-        Some((templates.get(usize::from(cell.column).wrapping_sub(1))?, self.0[length..].first_chunk_mut()?))
+        Some((templates.get(usize::from(cell.column).wrapping_sub(1))?, self.bytes[length..].first_chunk_mut()?))
     }
 }

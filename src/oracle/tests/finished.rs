@@ -88,6 +88,7 @@ fn a_joined_row_is_undone_piece_by_piece() {
     let made_again = in_one_record(&[&tail.made, &head.made, &head.undone, &other_head.made]);
     assert_stream(&made_again, &["Insert T 7,2,3", "Commit 1.1.1"]);
     assert_abort(&in_one_record(&[&tail.made, &head.made, &head.undone]), false, &[], "lacks its last one");
+    assert_abort(&in_one_record(&[&tail.made, &tail.made, &head.made]), false, &[], "a change to APP.T at SCN");
 }
 
 /// The work of one transaction, a piece or a reversal at a time.

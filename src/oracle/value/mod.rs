@@ -10,7 +10,7 @@ mod short;
 #[cfg(test)]
 mod tests;
 mod time;
-mod utf16;
+pub mod utf16;
 mod vector;
 mod zone;
 

@@ -9,17 +9,22 @@ const LINE_UNITS: usize = 16;
 
 /// Appends the `text` field. Returns false, with `out` as it was, if `bytes` are not valid.
 pub fn write(bytes: &[u8], is_big_endian: bool, out: &mut Vec<u8>) -> bool {
-    let (units, []) = bytes.as_chunks() else { return false };
     let field_start = out.len();
     // A unit gives at least a byte, which nearly always settles how wide the length is.
-    let start = wire::open_for(out, column::TEXT, units.len());
-    let written =
-        if is_big_endian { convert(units, u16::from_be_bytes, out) } else { convert(units, u16::from_le_bytes, out) };
+    let expected = bytes.len() / 2;
+    let start = wire::open_for(out, column::TEXT, expected);
+    let written = append(bytes, is_big_endian, out);
     match written {
-        Some(()) => wire::close_for(out, start, units.len()),
+        Some(()) => wire::close_for(out, start, expected),
         None => out.truncate(field_start),
     }
     written.is_some()
+}
+
+/// Appends the text as UTF-8. `None`, after a part of it, if `bytes` are not valid.
+pub fn append(bytes: &[u8], is_big_endian: bool, out: &mut Vec<u8>) -> Option<()> {
+    let (units, []) = bytes.as_chunks() else { return None };
+    if is_big_endian { convert(units, u16::from_be_bytes, out) } else { convert(units, u16::from_le_bytes, out) }
 }
 
 #[inline(always)]

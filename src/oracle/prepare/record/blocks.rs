@@ -68,7 +68,8 @@ impl<'a> RecordWalk<'_, 'a> {
             && let Some(id) = lob::id_of_loose(vector)
         {
             let raw = Raw::new(Kind::LobData, Target::default(), 0);
-            let entry = entry::raw_apart(raw, self.key.scn, &self.key.change_key(self.number), vector, None).into();
+            let bytes = entry::raw_apart(raw, self.key.scn, &self.key.change_key(self.number), vector, None);
+            let entry = lob::parcel(bytes).into();
             self.prepared.events.push(Event::LooseLob { id, entry });
         }
     }

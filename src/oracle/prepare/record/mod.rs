@@ -17,6 +17,7 @@ use crate::oracle::{
     context::ObjectKey,
     entry::{self, Kind, Raw, Target},
     fault::{Fault, FaultKind},
+    lob,
     outcome::Found,
     redo::{
         Parsed,
@@ -255,7 +256,10 @@ fn file_raw(
     prepared.found.changes += u32::from(raw.changes);
     let filing = |entries| Filing { xid, entries, kind: raw.kind, changes: raw.changes, scope, is_joined: false };
     let event = if matches!(raw.kind, Kind::LobData | Kind::LobChange) {
-        Event::FileLob { filing: filing(0..0), entry: entry::raw_apart(raw, scn, key, first, second).into() }
+        Event::FileLob {
+            filing: filing(0..0),
+            entry: lob::parcel(entry::raw_apart(raw, scn, key, first, second)).into(),
+        }
     } else {
         let start = prepared.bytes.len();
         entry::write_raw(&mut prepared.bytes, raw, scn, key, first, second);
