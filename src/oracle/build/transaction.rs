@@ -152,6 +152,7 @@ impl Transaction {
         }
         scratch.truncate(&mut self.spool, undone.length);
         self.contexts.retain(|(offset, _)| *offset < undone.length);
+        self.needs_decoding &= !self.contexts.is_empty();
         self.changes -= undone.changes;
         self.ends_inside_joined = undone.cuts_joined;
         Ok(Some(undone.changes))
