@@ -53,6 +53,17 @@ impl Direct {
     }
 }
 
+const RECENT: usize = 1024;
+
+/// Some of the places, by the low bits of their ids. Every change vector asks, and this is quicker than hashing.
+struct Recent(Box<[Option<(ObjectKey, u32)>; RECENT]>);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self(Box::new([None; RECENT]))
+    }
+}
+
 #[derive(Default)]
 pub struct Interests {
     context: Option<Arc<Context>>,
@@ -61,6 +72,7 @@ pub struct Interests {
     known: Vec<(u64, Result<Interest, Unwanted>)>,
     /// Places in `known`.
     places: FxHashMap<ObjectKey, usize>,
+    recent: Recent,
     batch: u64,
     seen: Vec<ObjectKey>,
 }
@@ -73,6 +85,7 @@ impl Interests {
         {
             self.known.clear();
             self.places.clear();
+            self.recent.0.fill(None);
             self.formats.sweep(&context.dictionary);
             if !Arc::ptr_eq(&earlier.rules, &context.rules) {
                 self.formats.clear();
@@ -86,9 +99,10 @@ impl Interests {
 
     #[inline(always)]
     pub fn get(&mut self, key: ObjectKey) -> Result<&Interest, Unwanted> {
-        let place = match self.places.get(&key) {
-            Some(place) => *place,
-            None => self.learn(key).ok_or(Unwanted::NotOurs)?,
+        let (ObjectKey::Object(id) | ObjectKey::Segment(id)) = key;
+        let place = match self.recent.0[id as usize % RECENT] {
+            Some((recent, place)) if recent == key => place as usize,
+            _ => self.find(key, id).ok_or(Unwanted::NotOurs)?,
         };
         let (batch, interest) = &mut self.known[place];
         if *batch != self.batch {
@@ -98,15 +112,19 @@ impl Interests {
         interest.as_ref().map_err(|unwanted| *unwanted)
     }
 
-    #[cold]
-    fn learn(&mut self, key: ObjectKey) -> Option<usize> {
-        let interest = work_out(self.context.as_deref()?, key, &mut self.formats);
-        self.places.insert(key, self.known.len());
-        self.known.push((0, interest));
-        Some(self.known.len() - 1)
+    #[inline(never)]
+    fn find(&mut self, key: ObjectKey, id: u32) -> Option<usize> {
+        let context = self.context.as_deref()?;
+        let place = *self.places.entry(key).or_insert(self.known.len());
+        if place == self.known.len() {
+            self.known.push((0, work_out(context, key, &mut self.formats)));
+        }
+        self.recent.0[id as usize % RECENT] = Some((key, place as u32));
+        Some(place)
     }
 }
 
+#[cold]
 fn work_out(context: &Context, key: ObjectKey, formats: &mut Formats) -> Result<Interest, Unwanted> {
     let deferred = |part, scope| Ok(Interest { part, scope, is_index_organized: false, direct: None });
     let (part, table): (Part, &Arc<Table>) = match key.look_up(&context.dictionary) {

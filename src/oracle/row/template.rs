@@ -26,7 +26,7 @@ impl Default for Stretch {
     }
 }
 
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Template {
     head: [u8; HEAD_BYTES],
     /// Where the key of the value is.

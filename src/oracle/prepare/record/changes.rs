@@ -36,6 +36,8 @@ impl<'a> RecordWalk<'_, 'a> {
         match &redo {
             Some(redo) if subject.opcode == Subject::ROW => self.row_change(vector, &undo, redo),
             None if subject.opcode == Subject::ROW => self.row_undo_alone(vector, &undo),
+            // Most index changes end here, without a call.
+            _ if self.interests.get(object_of(subject)).is_err() => {}
             _ => self.index_or_lob_change(vector, &undo, redo.as_ref()),
         }
         Ok(())
