@@ -72,6 +72,8 @@ enum Measure {
     Json,
     /// Through the synced queue and gRPC to the crate's client, which decodes each LCR, against the peer's unsynced file
     Grpc,
+    /// The same, where the subscriber drops each LCR instead of recycling it
+    GrpcUnrecycled,
     /// The same, to a subscriber that only counts
     GrpcUndecoded,
     /// A filter that matches nothing, against the peer's
@@ -231,7 +233,11 @@ impl Bench {
             Measure::Json => {
                 (Box::new(|| tailrace.mine_json(workload)), "peer, file", peer(peer::Output::File, workload))
             }
-            Measure::Grpc => (grpc(Subscriber::Decoding), "peer, file", peer(peer::Output::File, workload)),
+            Measure::Grpc | Measure::GrpcUnrecycled => (
+                grpc(Subscriber::Decoding { recycles: measure == Measure::Grpc }),
+                "peer, file",
+                peer(peer::Output::File, workload),
+            ),
             Measure::GrpcUndecoded => (grpc(Subscriber::Counting), "peer, file", peer(peer::Output::File, workload)),
             Measure::NoMatch => (no_match, "peer, no match", peer(peer::Output::Discard, idle)),
             Measure::Cat => (no_match, "cat", Some(cat)),
@@ -244,7 +250,7 @@ impl Bench {
         };
         let (mut our_samples, mut their_samples) = (Vec::new(), Vec::new());
         let set_cache = || match measure {
-            Measure::Json | Measure::Grpc | Measure::GrpcUndecoded => {
+            Measure::Json | Measure::Grpc | Measure::GrpcUnrecycled | Measure::GrpcUndecoded => {
                 page_cache::warm(&workload.dir.join("redo"), &tailrace.scratch)
             }
             Measure::Cold => page_cache::evict(&workload.logs),

@@ -97,7 +97,7 @@ impl TableCopy {
                 CopyFrame::Complete(completion) => return Ok(CopyEvent::Complete(completion)),
             }
         }
-        take_lcr(&mut self.run).map(CopyEvent::Lcr)
+        take_lcr(&mut self.run, &mut Default::default()).map(CopyEvent::Lcr)
     }
 
     /// As [`Self::next`], without decoding.

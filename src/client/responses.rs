@@ -10,7 +10,7 @@ use super::{Channel, Error, ErrorKind, error::root_cause};
 use crate::{
     lcr::{
         chunks::MAX_JOINED_BYTES,
-        decode::decode,
+        decode::Decoder,
         field::{self, RUN_LCR},
         wire::{self, Content},
     },
@@ -108,10 +108,10 @@ pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, E
 }
 
 /// Decodes the first LCR of `run` and moves past it.
-pub(super) fn take_lcr(run: &mut Bytes) -> Result<Lcr, Error> {
+pub(super) fn take_lcr(run: &mut Bytes, decoder: &mut Decoder) -> Result<Lcr, Error> {
     let (lcr, rest) = first_lcr(run)?;
     let length = run.len() - rest.len();
-    let lcr = decode_lcr(lcr);
+    let lcr = decode_with(lcr, decoder);
     run.advance(length);
     lcr
 }
@@ -133,9 +133,13 @@ pub(crate) fn first_lcr(run: &[u8]) -> Result<(&[u8], &[u8]), Error> {
     }
 }
 
-/// Fails at what this client does not know.
 pub(crate) fn decode_lcr(bytes: &[u8]) -> Result<Lcr, Error> {
-    let lcr = decode(bytes).ok_or_else(malformed)?;
+    decode_with(bytes, &mut Decoder::default())
+}
+
+/// Fails at what this client does not know.
+fn decode_with(bytes: &[u8], decoder: &mut Decoder) -> Result<Lcr, Error> {
+    let lcr = decoder.decode(bytes).ok_or_else(malformed)?;
     match &lcr.kind {
         None => return Err(Error::unknown("a kind", &lcr.position)),
         Some(Kind::Row(row)) if row.command_type() == CommandType::Unspecified => {

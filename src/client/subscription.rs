@@ -15,6 +15,7 @@ use super::{
     responses::take_lcr,
     transaction::Assembler,
 };
+use crate::lcr::decode::Decoder;
 use crate::proto::{AcknowledgeRequest, Heartbeat, Lcr, SubscribeRequest};
 
 /// Responses read ahead of the subscriber, each of at most 4 MiB.
@@ -45,6 +46,7 @@ pub struct Subscription {
     frames: mpsc::Receiver<Result<Frame, Error>>,
     /// What is left of the latest frame.
     run: Bytes,
+    decoder: Decoder,
     failure: Option<Error>,
     assembler: Assembler,
     wanted: watch::Sender<String>,
@@ -76,6 +78,7 @@ impl Connection {
             start,
             frames,
             run: Bytes::new(),
+            decoder: Decoder::default(),
             failure: None,
             assembler,
             wanted,
@@ -102,7 +105,7 @@ impl Subscription {
                 Frame::Disconnected(error) => return Ok(Event::Disconnected(error)),
             }
         }
-        take_lcr(&mut self.run).map(Event::Lcr).map_err(|error| self.fail(error))
+        take_lcr(&mut self.run, &mut self.decoder).map(Event::Lcr).map_err(|error| self.fail(error))
     }
 
     /// Waits for the next whole transaction, with chunked values and long DDL text put together again.
@@ -120,6 +123,13 @@ impl Subscription {
                 return Ok(transaction);
             }
         }
+    }
+
+    /// Takes back an LCR that you are done with, so that later ones reuse its memory.
+    ///
+    /// This is only for speed: allocating and freeing take about half the time of a subscriber that does little else.
+    pub fn recycle(&mut self, lcr: Lcr) {
+        self.decoder.recycle(lcr);
     }
 
     /// Lets the service forget everything up to a position, so call it only when that is safe on your side.

@@ -163,6 +163,7 @@ fn damaged_bytes_give_an_error_or_valid_json() {
 fn any_bytes_decode_as_prost_decodes_them() {
     let descriptor = descriptor();
     let mut rows = 0;
+    let mut decoder = crate::lcr::decode::Decoder::default();
     for seed in 0..6000 {
         let random = &mut Rng::with_seed(seed);
         let mut bytes = any_message(random, &descriptor, seed % 3 == 1);
@@ -173,8 +174,9 @@ fn any_bytes_decode_as_prost_decodes_them() {
         let expected = Lcr::decode(&bytes[..]).ok();
         rows += usize::from(matches!(expected, Some(Lcr { kind: Some(crate::proto::lcr::Kind::Row(_)), .. })));
         // As bytes, since NaN equals nothing.
-        let encode = |lcr: Lcr| lcr.encode_to_vec();
-        assert_eq!(crate::lcr::decode::decode(&bytes).map(encode), expected.map(encode), "seed {seed}");
+        let found = decoder.decode(&bytes);
+        assert_eq!(found.as_ref().map(Lcr::encode_to_vec), expected.as_ref().map(Lcr::encode_to_vec), "seed {seed}");
+        found.into_iter().filter(|_| random.bool()).for_each(|lcr| decoder.recycle(lcr));
     }
     assert!(rows > 500, "{rows}");
 }
