@@ -103,17 +103,15 @@ BEGIN
 END $$;
 
 -- PostgreSQL refuses SET UNLOGGED for a published table before any trigger learns which table is meant.
-CREATE OR REPLACE FUNCTION tailrace.before_alter_table(path text, stack text) RETURNS void LANGUAGE plpgsql {search path} AS $$
+CREATE OR REPLACE FUNCTION tailrace.before_alter_table(path text, stack text, conforms text) RETURNS void
+LANGUAGE plpgsql {search path} AS $$
 DECLARE
-  name_part CONSTANT text := '(?:"(?:[^"]|"")+"|[^\s".;()*]+)';
   written text;
   parts text[];
   relid oid;
   publication text;
 BEGIN
-  FOREACH written IN ARRAY tailrace.search(stack, 'tailrace.unlogged', 'unlogged',
-    'alter\s+table\s+(?:if\s+exists\s+)?(?:only\M[\s(]*)?((?:' || name_part || '\s*\.\s*)*' || name_part || ')[^;]*\mset\s+unlogged')
-  LOOP
+  FOREACH written IN ARRAY tailrace.set_unlogged(stack, conforms = 'off') LOOP
     parts := parse_ident(written, false);
     SELECT named INTO relid FROM unnest(
       CASE WHEN cardinality(parts) > 1 THEN ARRAY[parts[cardinality(parts) - 1]] ELSE 'pg_temp'::text || tailrace.schemas_of(path) END

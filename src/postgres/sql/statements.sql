@@ -47,6 +47,82 @@ BEGIN
   RETURN substr(set_config(memo, call || kept, true), length(call) + 1);
 END $$;
 
+-- The text with a space for each comment and string. `has_escapes` is for standard_conforming_strings = off.
+CREATE OR REPLACE FUNCTION tailrace.code_of(query text, has_escapes boolean) RETURNS text LANGUAGE plpgsql AS $body$
+DECLARE
+  letter CONSTANT text := '(?:[A-Za-z0-9_]|[^\x01-\x7f])';
+  token text;
+  following text;
+  previous text := '';
+  opening text;
+  depth int := 0;
+  is_escaping boolean;
+  is_spent boolean := false;
+  code text[] := '{}';
+BEGIN
+  -- A token is a dollar quote without its second $, a run of characters that mean nothing here, or one that may.
+  FOR token, following IN
+    SELECT m[1], lead(m[1], 1, '') OVER ()
+    FROM regexp_matches(query COLLATE "C", '\$' || letter || '*(?=\$)|[^-/*''"\\$\n\r]+|.', 'g') m
+  LOOP
+    IF is_spent THEN
+      is_spent := false;
+    ELSIF opening IS NULL THEN
+      IF token IN ('"', '''') THEN
+        opening := token;
+        is_escaping := has_escapes OR right(previous, 2) ~ ('(?<!' || letter || ')[eE]$');
+      ELSIF token || following IN ('--', '/*') THEN
+        opening := token || following;
+        depth := 1;
+        is_spent := true;
+      ELSIF starts_with(token, '$') AND starts_with(following, '$') AND right(previous, 1) !~ (letter || '|\$') THEN
+        opening := token;
+        is_spent := true;
+      END IF;
+      code := array_append(code, CASE WHEN opening <> '"' THEN ' ' ELSE token END);
+    ELSIF opening = '"' THEN
+      code := array_append(code, token);
+      opening := nullif(opening, token);
+    ELSIF opening = '''' THEN
+      is_spent := token = '\' AND is_escaping OR token = opening AND following = opening;
+      IF NOT is_spent THEN opening := nullif(opening, token); END IF;
+    ELSIF opening = '--' THEN
+      IF token IN (E'\n', E'\r') THEN opening := NULL; END IF;
+    ELSIF opening = '/*' THEN
+      is_spent := token || following IN ('/*', '*/');
+      IF is_spent THEN depth := depth + CASE token WHEN '/' THEN 1 ELSE -1 END; END IF;
+      IF depth = 0 THEN opening := NULL; END IF;
+    ELSIF token = opening AND starts_with(following, '$') THEN
+      opening := NULL;
+      is_spent := true;
+    END IF;
+    previous := token;
+  END LOOP;
+  RETURN array_to_string(code, '');
+END $body$;
+
+-- The tables that the text sets UNLOGGED, as it writes them. They are kept in a setting, as by tailrace.search.
+CREATE OR REPLACE FUNCTION tailrace.set_unlogged(stack text, has_escapes boolean) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+  name_part CONSTANT text := '(?:(?:u&)?"(?:[^"]|"")+"|[^\s".;()*]+)';
+  call text := tailrace.call_id(stack) || ':';
+  kept text := current_setting('tailrace.unlogged', true);
+  query text COLLATE "C";
+BEGIN
+  IF starts_with(kept, call) THEN RETURN substr(kept, length(call) + 1); END IF;
+  query := tailrace.query(stack);
+  kept := '{}';
+  -- A script that only creates unlogged tables is not worth reading closely.
+  IF strpos(lower(query), 'unlogged') > 0 AND query ~* '(set|\*/|\n|\r)\s*unlogged' THEN
+    kept := ARRAY(
+      SELECT DISTINCT CASE WHEN m[1] ~* 'u&"' THEN unistr(regexp_replace(m[1], 'u&"', '"', 'gi')) ELSE m[1] END
+      FROM regexp_matches(tailrace.code_of(query, has_escapes),
+        '\malter\s+table\M\s*(?:if\s+exists\M\s*)?(?:only\M[\s(]*)?((?:' || name_part || '\s*\.\s*)*' || name_part || ')'
+        || '(?:[^;"]|"[^"]*")*\mset\s+unlogged\M', 'gi') m);
+  END IF;
+  RETURN substr(set_config('tailrace.unlogged', call || kept, true), length(call) + 1);
+END $$;
+
 -- False only if the statement is sure not to have this word.
 CREATE OR REPLACE FUNCTION tailrace.may_have(stack text, word text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE memo text := 'tailrace.has_' || word; call text := tailrace.call_id(stack); has boolean;

@@ -276,7 +276,7 @@ DECLARE
   stack pg_catalog.text;
 BEGIN
   GET DIAGNOSTICS stack = PG_CONTEXT;
-  -- Only SET UNLOGGED needs anything at its start. A long text is left to tailrace.search, which reads it only once.
+  -- Only SET UNLOGGED needs anything at its start. A long text is left to tailrace.set_unlogged, which reads it only once.
   IF is_start THEN
     IF pg_catalog.int4eq(pg_catalog.strpos(stack, E'\n'), 0)
       AND pg_catalog.texteq(coalesce(pg_catalog.current_setting('tailrace.unlogged', true), ''), '')
@@ -293,7 +293,8 @@ BEGIN
     END IF;
     IF pg_catalog.textlike(TG_TAG, '% PUBLICATION') THEN PERFORM tailrace.tampered(TG_EVENT); END IF;
     IF is_start THEN
-      PERFORM tailrace.before_alter_table(pg_catalog.current_setting('search_path'), stack);
+      PERFORM tailrace.before_alter_table(
+        pg_catalog.current_setting('search_path'), stack, pg_catalog.current_setting('standard_conforming_strings'));
     ELSIF pg_catalog.starts_with(TG_TAG, 'DROP ') THEN
       IF pg_catalog.texteq(TG_EVENT, 'sql_drop') THEN
         PERFORM tailrace.after_drop(TG_TAG, pg_catalog.current_setting('search_path'), stack);

@@ -16,4 +16,5 @@ mod rows;
 mod silence;
 mod slot;
 mod snapshots;
+mod unlogged;
 mod upgrade;
