@@ -24,6 +24,9 @@ const LONGEST_DEFAULT: usize = 64 << 10;
 pub struct Relation {
     pub id: u32,
     pub owner: String,
+    /// The OID of schema `owner`. Format 1 does not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema_id: Option<u32>,
     pub name: String,
     /// The table that subscribers see: for a partition the topmost partitioned table, and otherwise itself.
     pub root: u32,

@@ -241,7 +241,7 @@ mod tests {
         assert_still_read::<Relation>(json!({
             "id": 2, "owner": "public", "name": "t", "root": 2, "partitioned": false, "unlogged": false, "file": 3,
             "full_identity": false, "has_virtual_column": true, "publications": [], "indexes": [], "columns": [],
-            "keys": [{"kind": "p", "columns": ["c"], "deferrable": true}],
+            "keys": [{"kind": "p", "columns": ["c"], "deferrable": true}], "schema_id": 5,
         }));
     }
 

@@ -30,6 +30,7 @@ LANGUAGE plpgsql {planned} AS $$
 DECLARE
   altered oid[];
   owner name;
+  schema_id int8;
   name name;
   file int8;
   is_full boolean;
@@ -52,7 +53,7 @@ BEGIN
     IF relid IS NULL THEN RETURN false; END IF;
   END IF;
 
-  SELECT (parse_ident(relnamespace::regnamespace::text))[1], relname, relfilenode, relreplident = 'f',
+  SELECT (parse_ident(relnamespace::regnamespace::text))[1], relnamespace, relname, relfilenode, relreplident = 'f',
     -- A column or a constraint that is not plain gives NULL. No built-in type below 10000 is a domain.
     ARRAY(
       SELECT CASE WHEN attgenerated = '' AND (atttypid < 10000 OR tailrace.is_plain_type(atttypid)) THEN json_build_array(
@@ -65,7 +66,7 @@ BEGIN
     ARRAY(SELECT json_build_array(indexrelid::int8, indnkeyatts, indkey) FROM pg_index WHERE indrelid = relid),
     ARRAY(SELECT (SELECT pubname::text FROM pg_publication WHERE oid = prpubid) FROM pg_publication_rel WHERE prrelid = relid),
     ARRAY(SELECT id FROM tailrace.captures)
-  INTO owner, name, file, is_full, columns, keys, indexes, publications, captures
+  INTO owner, schema_id, name, file, is_full, columns, keys, indexes, publications, captures
   FROM pg_class
   WHERE oid = relid AND relkind = 'r' AND relpersistence = 'p' AND NOT relispartition AND NOT relhassubclass AND NOT EXISTS (
     SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND deptype <> 'i'
@@ -93,6 +94,6 @@ BEGIN
 
   RETURN tailrace.write_ddl_event(json_build_object('kind', 'plain', 'ddl', json_build_array(
     tailrace.describe_statement(tag, path, stack), objects,
-    relid::int8, owner, name, file, is_full, identity_index::int8, columns, keys, indexes, publications, moved,
+    relid::int8, owner, schema_id, name, file, is_full, identity_index::int8, columns, keys, indexes, publications, moved,
     file <> 0 AND pg_relation_size(relid) = 0, pg_stat_get_xact_tuples_updated(relid) + pg_stat_get_xact_tuples_deleted(relid))));
 END $$;

@@ -1,4 +1,4 @@
-SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relname AS name,
+SELECT c.oid AS relid, c.oid::int8 AS id, n.nspname AS owner, c.relnamespace::int8 AS schema_id, c.relname AS name,
   CASE WHEN c.relispartition THEN (
     WITH RECURSIVE up(relid, depth) AS (
       SELECT c.oid, 0

@@ -12,6 +12,7 @@ use super::{
     effects::Effects,
     event::{Ddl, Event},
     feedback::EPOCH_SECONDS,
+    overtaking::Overtaking,
     routes::{Route, Routes},
     state::{CheckpointState, DecoderState},
     tables::Tables,
@@ -57,6 +58,7 @@ pub struct Decoder<'a> {
     tables: Tables<'a>,
     routes: Routes,
     statements: Statements,
+    overtaking: Overtaking,
     effects: Effects,
     transaction: Transaction,
     /// The relation whose rows a trigger is logging.
@@ -83,6 +85,7 @@ impl<'a> Decoder<'a> {
             tables,
             routes: Routes::default(),
             statements: Statements::new(checkpoint.decoder.scripts.clone()),
+            overtaking: Overtaking { schema_names: checkpoint.decoder.schema_names.clone() },
             effects: Effects::new(&checkpoint.decoder),
             transaction: Transaction::default(),
             rows_of: None,
@@ -180,6 +183,7 @@ impl<'a> Decoder<'a> {
             known_keyless: self.effects.coverage.known_keyless.clone(),
             scripts: self.statements.scripts.clone(),
             settling: self.effects.coverage.settling.clone(),
+            schema_names: self.overtaking.schema_names.clone(),
         };
         Outcome { dictionary: self.tables.dictionary().clone(), change: self.tables.take_change(), state }
     }
@@ -248,7 +252,8 @@ impl<'a> Decoder<'a> {
             }
             Event::Rewrite { of, reasons } => *self.effects.definitions.rewrites.entry(of).or_default() |= reasons,
             Event::Ddl(ddl) | Event::Plain { ddl } => lcrs = self.ddl(lsn, ddl),
-            Event::Placed(placed) => {
+            Event::Placed(mut placed) => {
+                self.overtaking.name_schemas(&mut placed.tables);
                 let before = self.tables.dictionary().clone();
                 self.tables.apply(&[], &placed.tables);
                 lcrs = self.effects.of_placing(&placed, &before, &self.tables, &mut self.transaction);
@@ -281,9 +286,7 @@ impl<'a> Decoder<'a> {
         if let Some(moved) = ddl.moved.take() {
             self.tables.follow_moves(moved, &mut ddl.tables);
         }
-        if ddl.statement.builds_index_concurrently() {
-            self.tables.take_only_indexes(&mut ddl.tables);
-        }
+        self.overtaking.correct(&mut ddl, &before);
         self.tables.apply(&ddl.dropped, &ddl.tables);
         let text = self.statements.send(lsn, &ddl, &before, &self.tables, &mut self.transaction);
         let wording = Wording::of(&ddl.statement.tag, (!ddl.statement.indirect).then_some(text.as_str()));

@@ -13,6 +13,7 @@ mod definitions;
 mod effects;
 mod event;
 mod feedback;
+mod overtaking;
 mod plain;
 mod reader;
 #[cfg(any(test, fuzzing))]

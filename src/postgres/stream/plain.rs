@@ -13,6 +13,7 @@ pub struct PlainDdl {
     objects: Option<Vec<Object>>,
     id: u32,
     owner: String,
+    schema_id: u32,
     name: String,
     file: u32,
     full_identity: bool,
@@ -108,6 +109,7 @@ impl PlainDdl {
         Some(Relation {
             id: self.id,
             owner: self.owner.clone(),
+            schema_id: Some(self.schema_id),
             name: self.name.clone(),
             root: self.id,
             partitioned: false,

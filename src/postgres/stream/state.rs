@@ -22,6 +22,8 @@ pub struct DecoderState {
     pub scripts: VecDeque<(String, usize)>,
     #[serde(default)]
     pub settling: BTreeMap<u32, bool>,
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub schema_names: VecDeque<(u32, String)>,
 }
 
 #[cfg(test)]
@@ -36,7 +38,7 @@ mod tests {
     #[test]
     fn what_release_0_2_0_added_is_still_read() {
         crate::store::released::assert_still_read::<super::DecoderState>(serde_json::json!({
-            "undefined": [], "known_keyless": [], "scripts": [], "settling": {"1": true},
+            "undefined": [], "known_keyless": [], "scripts": [], "settling": {"1": true}, "schema_names": [[2, "s"]],
         }));
     }
 }

@@ -1,9 +1,6 @@
 //! The dictionary as the decoder has followed it, and its tables as the rules see them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{batch::Step, event::Described, transaction::EventLcrs};
 use crate::{
@@ -112,16 +109,6 @@ impl<'a> Tables<'a> {
             if let Some(outdated) = self.dictionary.get(id) {
                 self.record(id, Some(Relation { publications, ..outdated.clone() }));
             }
-        }
-    }
-
-    /// CREATE INDEX CONCURRENTLY describes a table that it has unlocked, so other DDL may overtake its event.
-    pub fn take_only_indexes(&self, tables: &mut [Described]) {
-        for Described { relation, .. } in tables {
-            let Some(known) = self.dictionary.get(relation.id) else { continue };
-            let indexes = BTreeSet::from_iter(known.indexes.iter().chain(&relation.indexes).copied());
-            let publications = std::mem::take(&mut relation.publications);
-            *relation = Relation { indexes: Vec::from_iter(indexes), publications, ..known.clone() };
         }
     }
 

@@ -8,6 +8,7 @@ mod copy;
 mod coverage;
 mod ddl;
 mod failover;
+mod overtaking;
 mod plain;
 mod random;
 mod retention;
