@@ -130,6 +130,18 @@ BEGIN
   PERFORM tailrace.record_ddl(tag, path, stack, coalesce(objects, '{}'), coalesce(gone, '{}'), changed, '{}');
 END $$;
 
+-- With CASCADE, an ALTER can drop the columns and keys of other tables. after_command treats them as it does those that
+-- before_alter_table has released.
+CREATE OR REPLACE FUNCTION tailrace.after_cascade() RETURNS void LANGUAGE plpgsql {pinned} AS $$
+DECLARE relids text;
+BEGIN
+  SELECT string_agg(to_regclass(format('%I.%I', address_names[1], address_names[2]))::oid::text, ' ') INTO relids
+  FROM pg_event_trigger_dropped_objects()
+  WHERE object_type IN ('table column', 'table constraint') AND normal AND NOT original AND NOT is_temporary;
+  IF relids IS NULL THEN RETURN; END IF;
+  PERFORM set_config('tailrace.released', concat(current_setting('tailrace.released', true), ' ', relids), true);
+END $$;
+
 CREATE OR REPLACE FUNCTION tailrace.after_command(tag text, path text, stack text) RETURNS void LANGUAGE plpgsql {pinned} AS $$
 DECLARE
   released oid[] := coalesce(string_to_array(trim(current_setting('tailrace.released', true)), ' '), '{}');
@@ -202,6 +214,10 @@ BEGIN
           WHERE refclassid = 'pg_namespace'::regclass AND refobjid = command.objid AND classid = 'pg_class'::regclass
           UNION SELECT i.inhrelid FROM down, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = relid OFFSET 0) i)
         SELECT relid FROM down);
+      -- The name of a column's type includes that type's schema.
+      types := types || ARRAY(
+        SELECT objid FROM pg_depend
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = command.objid AND classid = 'pg_type'::regclass);
     ELSIF command.command_tag IN ('ALTER TYPE', 'ALTER DOMAIN') THEN
       types := types || coalesce((SELECT reltype FROM pg_class WHERE oid = base LIMIT 1), command.objid);
     ELSIF command.command_tag = 'CREATE VIEW' THEN
@@ -304,6 +320,8 @@ BEGIN
         IF tailrace.record_plain(TG_TAG, pg_catalog.current_setting('search_path'), stack, NULL, NULL) THEN RETURN; END IF;
       END IF;
       PERFORM tailrace.after_command(TG_TAG, pg_catalog.current_setting('search_path'), stack);
+    ELSIF pg_catalog.texteq(TG_EVENT, 'sql_drop') THEN
+      PERFORM tailrace.after_cascade();
     ELSIF pg_catalog.texteq(TG_EVENT, 'table_rewrite') THEN
       PERFORM tailrace.after_rewrite();
     END IF;

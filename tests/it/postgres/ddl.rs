@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use super::rig::{PUBLIC, Rig, TABLE_T, lines, text};
+use super::{
+    cluster::Cluster,
+    rig::{PUBLIC, Rig, TABLE_T, lines, text},
+};
 
 const WITH_DDL: &[&str] = &["--schema", "public", "--ddl"];
 
@@ -146,6 +149,23 @@ fn definitions_follow_ddl_on_other_objects() {
         "TABLE fresh id", "TABLE_REWRITTEN fresh", "INSERT fresh id=2",
         "TABLE_RENAMED parent", "TABLE_RENAMED child", "TABLE_RENAMED fresh",
     ]);
+}
+
+#[test]
+fn an_alter_that_reaches_other_tables_brings_their_definitions() {
+    let rig = Rig::on(Cluster::start(), "postgres");
+    rig.db.each(&[
+        "CREATE SCHEMA apart; CREATE TYPE apart.mood AS ENUM ('sad')",
+        "CREATE TABLE apart.a (id int PRIMARY KEY, x int); CREATE VIEW apart.v AS SELECT x FROM apart.a",
+        "CREATE TABLE f (id int PRIMARY KEY REFERENCES apart.a, m apart.mood)",
+        "CREATE TABLE nest (v apart.v PRIMARY KEY, n int)",
+    ]);
+    rig.capture(&rig.cluster.url(), &["--keyless-inserts-only"], PUBLIC);
+    assert_eq!(rig.changes_from(&["ALTER TABLE apart.a DROP CONSTRAINT a_pkey CASCADE"]), ["TABLE f id m"]);
+    // The update would fail if the table stayed in the publication of those with a key.
+    let changes = rig.changes_from(&["ALTER TABLE apart.a DROP x CASCADE", "UPDATE nest SET n = 1"]);
+    assert_eq!(changes, ["TABLE nest n", "CHANGES_SKIPPED nest"]);
+    assert_eq!(rig.changes_from(&["ALTER SCHEMA apart RENAME TO aside"]), ["TABLE f id m"]);
 }
 
 #[test]
