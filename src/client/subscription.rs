@@ -127,7 +127,7 @@ impl Subscription {
 
     /// Takes back an LCR that you are done with, so that later ones reuse its memory.
     ///
-    /// This is only for speed: allocating and freeing take about half the time of a subscriber that does little else.
+    /// This is only for speed: it saves about a third of the time of a subscriber that does little else.
     pub fn recycle(&mut self, lcr: Lcr) {
         self.decoder.recycle(lcr);
     }

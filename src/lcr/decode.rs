@@ -13,8 +13,7 @@ const KEPT_BYTES: usize = 256;
 const KEPT_BUFFERS: usize = 4096;
 const KEPT_COLUMNS: usize = 1024;
 
-/// Holds the emptied buffers of LCRs that are done with. A row has about two allocations for each column, and they
-/// cost more than the rest of decoding.
+/// Holds the emptied buffers of LCRs that are done with. A row needs about two allocations for each column.
 #[derive(Default)]
 pub struct Decoder {
     strings: Vec<String>,
