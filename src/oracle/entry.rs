@@ -139,14 +139,15 @@ pub fn open(out: &mut Vec<u8>, kind: Kind, continues: bool, target: Target, key:
 
 #[inline(always)]
 fn write_header(out: &mut Vec<u8>, kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) -> usize {
-    out.extend_from_slice(&header(kind, flags, changes, target, key));
-    out.len() - HEADER_BYTES
+    let start = out.len();
+    out.extend_from_slice(&[0; HEADER_BYTES]);
+    fill_header(&mut out[start..start + HEADER_BYTES], kind, flags, changes, target, key);
+    start
 }
 
-/// Without the entry's length.
+/// All but the entry's length.
 #[inline(always)]
-fn header(kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) -> [u8; HEADER_BYTES] {
-    let mut bytes = [0; HEADER_BYTES];
+fn fill_header(bytes: &mut [u8], kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) {
     bytes[header::KIND] = kind as u8;
     bytes[header::FLAGS] = flags;
     bytes[header::SLOT..header::BLOCK].copy_from_slice(&target.address.1.to_ne_bytes());
@@ -154,7 +155,6 @@ fn header(kind: Kind, flags: u8, changes: u16, target: Target, key: &ChangeKey) 
     bytes[header::OBJECT..header::CHANGES].copy_from_slice(&target.object.to_ne_bytes());
     bytes[header::CHANGES..header::KEY].copy_from_slice(&changes.to_ne_bytes());
     bytes[header::KEY..].copy_from_slice(key);
-    bytes
 }
 
 /// Adds an entry whose payload is `parts` straight to a spool.
@@ -162,7 +162,8 @@ pub fn append(scratch: &mut Scratch, spool: &mut Spool, kind: Kind, key: &Change
     let payload_bytes: usize = parts.iter().map(|part| part.len()).sum();
     let length = HEADER_BYTES + payload_bytes + TRAILER_BYTES;
     let encoded_length = (length as u32).to_ne_bytes();
-    let mut header = header(kind, 0, 0, Target::default(), key);
+    let mut header = [0; HEADER_BYTES];
+    fill_header(&mut header, kind, 0, 0, Target::default(), key);
     header[..header::KIND].copy_from_slice(&encoded_length);
     // An entry is all on disk or all in memory.
     scratch.reserve(spool, length)?;

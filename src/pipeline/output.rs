@@ -204,24 +204,30 @@ impl Output {
             self.overflow()?;
         }
         let Some(open) = &mut self.open else { return Err(Error::internal("a change outside any transaction")) };
-        let rest = &mut self.prefix[POSITION_AT + open.key_width..POSITION_AT + self.position_width];
-        let (key, digits) = rest.split_at_mut(change_key.len());
+        let rest = &self.prefix[POSITION_AT + open.key_width..POSITION_AT + self.position_width];
+        let (key, digits) = rest.split_at(change_key.len());
         let mut piece_digits = [position::LOWEST_DIGIT; PIECE_WIDTH];
         if piece != 0 {
             position::write_digits(&mut piece_digits, piece);
         }
         // The first 16 digits of two change keys nearly always differ, and compare faster than the whole keys.
         let lead = |key: &[u8]| key.first_chunk().map(|digits| u128::from_be_bytes(*digits));
-        if lead(change_key) <= lead(key) && open.count > 0 && (change_key, &piece_digits[..]) <= (&*key, &*digits) {
+        if lead(change_key) <= lead(key) && open.count > 0 && (change_key, &piece_digits[..]) <= (key, digits) {
             return Err(out_of_order(open.commit_scn));
         }
-        key.copy_from_slice(change_key);
-        digits.copy_from_slice(&piece_digits);
         open.count += 1;
+        let key_at = POSITION_AT + open.key_width;
         self.run.push(wire::delimited_key(RUN_LCR));
         wire::put_varint(&mut self.run, (self.prefix.len() + body.len()) as u64);
+        let start = self.run.len();
         self.run.extend_from_slice(&self.prefix);
         self.run.extend_from_slice(body);
+        // After the copy, which would otherwise have to wait for these stores.
+        for prefix in [&mut self.run[start..], &mut self.prefix[..]] {
+            let (key, digits) = prefix[key_at..][..change_key.len() + PIECE_WIDTH].split_at_mut(change_key.len());
+            key.copy_from_slice(change_key);
+            digits.copy_from_slice(&piece_digits);
+        }
         if !lcr::is_row(body) {
             self.rows_from = self.run.len();
         }

@@ -207,7 +207,7 @@ impl<'a> RowChange<'a> {
                     new.apply_defaults(table);
                 }
                 old.prefer_logged(supplemental, has_defaults);
-                merge(&mut old.cells, supplemental);
+                merge_into_many(&mut old.cells, supplemental);
                 if [&old, &new].iter().any(|image| image.compressed && !image.has_every_column(table)) {
                     return Err(COMPRESSED);
                 }
@@ -351,6 +351,22 @@ fn merge<'a>(cells: &mut Vec<Cell<'a>>, more: &[Cell<'a>]) {
     }
 }
 
+/// The same, and leaves `more` with anything in it. An update changes a few columns, and may log all the others.
+#[inline(always)]
+fn merge_into_many<'a>(cells: &mut Vec<Cell<'a>>, more: &mut Vec<Cell<'a>>) {
+    const FEW: usize = 16;
+    if cells.len() > FEW.min(more.len()) {
+        return merge(cells, more);
+    }
+    for cell in cells.iter() {
+        match more.binary_search_by_key(&cell.column, |logged| logged.column) {
+            Ok(place) => more[place] = *cell,
+            Err(place) => more.insert(place, *cell),
+        }
+    }
+    std::mem::swap(cells, more);
+}
+
 fn merge_some<'a>(cells: &mut Vec<Cell<'a>>, more: &[Cell<'a>]) {
     // From the back, in place. Each duplicate leaves one slot unused, and those are closed at the end.
     let mut own = cells.len();
@@ -405,7 +421,11 @@ mod tests {
             let more = pick(&b"more"[..]);
             let expected: std::collections::BTreeMap<_, _> =
                 more.iter().chain(&own).map(|c| (c.column, c.value)).collect();
-            merge(&mut own, &more);
+            if random.bool() {
+                merge(&mut own, &more)
+            } else {
+                merge_into_many(&mut own, &mut more.clone())
+            }
             assert_eq!(own.iter().map(|c| (c.column, c.value)).collect::<Vec<_>>(), Vec::from_iter(expected));
         }
     }
