@@ -67,7 +67,9 @@ impl Appender {
         let mut scratch = std::mem::take(&mut self.scratch);
         let (frame, payload) = Frame::pack(chunk, self.compress, &mut scratch);
         while let Some(pause) = self.try_append(&frame, payload)? {
-            *self.queue.pause.lock() = Some(pause);
+            // The queue's size counts only what is durable, and must have reached the limit when a pause names that.
+            let is_shown = pause == Pause::DiskFull || self.queue.end().offset >= self.sealed.offset;
+            *self.queue.pause.lock() = is_shown.then_some(pause);
             if self.shared.stop.load(Relaxed) {
                 return Err(Error::stopped());
             }

@@ -183,6 +183,26 @@ fn a_full_queue_pauses_between_transactions_until_it_is_released() {
 }
 
 #[test]
+fn a_queue_that_pauses_at_its_limit_shows_that_size() {
+    for _ in 0..20 {
+        let dir = tempfile::tempdir().unwrap();
+        let queue = Queue::open(dir.path()).unwrap();
+        queue.set_max_bytes(8000);
+        let stop = Arc::new(AtomicBool::new(false));
+        let (mut sink, _syncer) = queue.start_writing(0, Arc::clone(&stop)).unwrap();
+        let writer = thread::spawn(move || (1..).find_map(|n| sink.write(&mut chunk(n, 600, true)).err()));
+        // Without a sleep, in which the sync would end.
+        while queue.pause().is_none() && !writer.is_finished() {
+            thread::yield_now();
+        }
+        let bytes = queue.bytes();
+        stop.store(true, Relaxed);
+        assert_eq!(writer.join().unwrap().unwrap().reason(), Reason::Stopped);
+        assert!(bytes >= 8000, "{bytes}");
+    }
+}
+
+#[test]
 fn a_full_disk_pauses_until_there_is_room() {
     let disk = FaultyDisk::new(1);
     let queue = Queue::on_disk(Arc::new(disk.clone())).unwrap();
