@@ -12,7 +12,7 @@ use parking_lot::MutexGuard;
 use super::{Output, Progress, Supervisor};
 use crate::{
     error::{Error, Result, contain},
-    threads::{self, Condvar, Mutex},
+    threads::{self, Condvar, Mutex, Spinner},
 };
 
 pub const MAX_PARALLELISM: usize = 64;
@@ -104,9 +104,10 @@ fn take_turns<R: Reader, P: Preparer<R::Batch>>(
 
     let work = |mut preparer: P| {
         let mut buffer = Vec::new();
+        let mut spinner = Spinner::default();
         loop {
             let (cut, number) = {
-                let (reader, count) = &mut *cutting.lock();
+                let (reader, count) = &mut *spinner.lock(&cutting);
                 let Some(cut) = reader.as_mut().map(|reader| contain(|| reader.cut())) else { return };
                 if !matches!(cut, Ok(Cut::Batch(_))) {
                     *reader = None;

@@ -46,6 +46,32 @@ fn adopt<F>(work: F) -> F {
 #[cfg(not(test))]
 fn await_end(_: ThreadId) {}
 
+/// Takes a lock without sleeping for as long as its holders have been quicker than waking a thread is.
+#[derive(Default)]
+pub struct Spinner {
+    last_wait: Duration,
+}
+
+impl Spinner {
+    /// Under a schedule, the holder would not run meanwhile.
+    const PATIENCE: Duration = if cfg!(test) { Duration::ZERO } else { Duration::from_micros(100) };
+
+    pub fn lock<'a, T>(&mut self, mutex: &'a Mutex<T>) -> parking_lot::MutexGuard<'a, T> {
+        let began = Instant::now();
+        let guard = loop {
+            if self.last_wait.max(began.elapsed()) >= Self::PATIENCE {
+                break mutex.lock();
+            }
+            match mutex.try_lock() {
+                Some(guard) => break guard,
+                None => thread::yield_now(),
+            }
+        };
+        self.last_wait = began.elapsed();
+        guard
+    }
+}
+
 pub fn since(earlier: Instant) -> Duration {
     now().saturating_duration_since(earlier)
 }

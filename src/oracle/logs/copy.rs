@@ -3,7 +3,7 @@
 //! The blocks of an online log, and of an archive that is being copied, can land in any order. A block that has not
 //! landed is all zero or left from an earlier log, and the one before it may be half written.
 
-use std::{path::PathBuf, sync::Arc, time::SystemTime};
+use std::{ops::Range, path::PathBuf, sync::Arc, time::SystemTime};
 
 use super::{Address, Group, LogFile, inventory::Locations};
 use crate::{
@@ -168,10 +168,15 @@ impl OpenCopy {
         let left = self.end.map_or(u32::MAX, |end| end.blocks).saturating_sub(first_block) as usize * block_size;
         let mut length = if self.stage == Stage::Live { self.look_bytes } else { wanted }.min(left);
         while length > 0 {
-            if buffer.len() < length {
-                buffer.resize(length, 0);
+            let (mut valid, mut obstacle) = self.read_blocks(first_block, buffer, 0..length, left)?;
+            // Or the next read would copy the start of that group again.
+            if obstacle.is_none()
+                && self.stage != Stage::Live
+                && let Some(end) = self.end_of_cut_group(&buffer[..valid], first_block)
+                && end <= 2 * wanted
+            {
+                (valid, obstacle) = self.read_blocks(first_block, buffer, valid..left.min(end + block_size), left)?;
             }
-            let (valid, obstacle) = self.read_blocks(first_block, &mut buffer[..length], left)?;
             self.look_bytes = (2 * valid).next_power_of_two().clamp(FIRST_LOOK_BYTES, wanted);
 
             let mut at = 0;
@@ -205,9 +210,33 @@ impl OpenCopy {
         Ok(None)
     }
 
-    /// Fills `buffer`. Returns how many of its bytes are blocks that have arrived, and the first that has not.
-    /// `left` is the number of bytes from `first_block` to the end of the log.
-    fn read_blocks(&self, first_block: u32, buffer: &mut [u8], left: usize) -> Result<(usize, Option<Damage>)> {
+    /// Where the last group ends, if `data` holds only a part of it.
+    fn end_of_cut_group(&self, data: &[u8], first_block: u32) -> Option<usize> {
+        let blocks = &self.log.blocks;
+        let mut at = 0;
+        while at < data.len() {
+            match group::measure(&data[at..], first_block + (at / blocks.size) as u32, blocks).ok()? {
+                Extent::Whole { bytes, .. } => at += bytes,
+                Extent::Needs(bytes) => return Some(at + bytes),
+            }
+        }
+        None
+    }
+
+    /// Fills a part of `buffer`, which stands for the `left` bytes from `first_block` to the end of the log. Returns
+    /// where its blocks that have arrived end, and the first that has not.
+    fn read_blocks(
+        &self,
+        first_block: u32,
+        buffer: &mut Vec<u8>,
+        part: Range<usize>,
+        left: usize,
+    ) -> Result<(usize, Option<Damage>)> {
+        if buffer.len() < part.end {
+            buffer.resize(part.end, 0);
+        }
+        let buffer = &mut buffer[part.clone()];
+        let first_block = first_block + (part.start / self.log.blocks.size) as u32;
         let blocks = self.log.blocks;
         let offset_of = |(number, _): Damage| (number - first_block) as usize * blocks.size;
         let mut valid = self.log.read(first_block, buffer)?;
@@ -215,7 +244,7 @@ impl OpenCopy {
 
         if self.stage != Stage::Live {
             let absent = first_absent(&buffer[..valid], first_block, blocks);
-            let may_precede_hole = absent.is_some() || (obstacle.is_none() && valid < left);
+            let may_precede_hole = absent.is_some() || (obstacle.is_none() && part.start + valid < left);
             valid = absent.map_or(valid, offset_of);
             obstacle = absent.or(obstacle);
             // A copy's writes need not end where blocks do, so a block counts only once the next has begun to arrive.
@@ -226,9 +255,9 @@ impl OpenCopy {
         if !matches!(self.stage, Stage::Settled { .. })
             && let Some(invalid) = first_invalid(&buffer[..valid], first_block, blocks)
         {
-            return Ok((offset_of(invalid), Some(invalid)));
+            return Ok((part.start + offset_of(invalid), Some(invalid)));
         }
-        Ok((valid, obstacle))
+        Ok((part.start + valid, obstacle))
     }
 }
 
@@ -240,10 +269,9 @@ fn first_invalid(data: &[u8], first_block: u32, blocks: Blocks) -> Option<Damage
 /// The first block that is unwritten, or is a sound block of some other place. A block with a wrong header and a wrong
 /// checksum is damaged instead. Of a block that is in its place, only the header is read.
 fn first_absent(data: &[u8], first_block: u32, blocks: Blocks) -> Option<Damage> {
-    let headers = Blocks { checksums: false, ..blocks };
     let mut numbered = data.chunks_exact(blocks.size).zip(first_block..);
     numbered.find_map(|(block, number)| {
-        let flaw = headers.check(block, number).err()?;
+        let flaw = blocks.check_header(block, number).err()?;
         let is_absent = block[0] == 0 || !blocks.checksums || block::checksum_holds(block);
         is_absent.then_some((number, flaw))
     })

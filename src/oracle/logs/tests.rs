@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::{
-    FileSystem, Finder, Locations, LogReader, Origin, ReaderSettings,
+    Address, FileSystem, Finder, Locations, LogReader, Origin, ReaderSettings,
+    copy::{CopyPath, OpenCopy, Place, Reading},
     reader::Patience,
     storage::{LogStorage, Metadata, StoredLog, passing_fault},
 };
 use crate::{
     error::{Reason, Result},
-    oracle::{dictionary::Snapshot, source},
+    oracle::{dictionary::Snapshot, redo::header::FIRST_DATA_BLOCK, source},
     pipeline::{Cut, Reader},
     simulator::{Live, Options},
 };
@@ -275,6 +276,44 @@ fn a_copy_that_is_written_in_any_order_is_read_whole() {
         assert!(run.finish().unwrap() == archives.sound, "seed {seed}");
     };
     thread::scope(|scope| (0..8).for_each(|seed| drop(scope.spawn(move || copy(seed)))));
+}
+
+#[test]
+fn reads_of_any_size_stop_before_a_block_that_is_half_written() {
+    let archives = Archives::new();
+    let path = archives.logs[1].clone();
+    let bytes = fs::read(&path).unwrap();
+    let sound: Vec<_> = archives.sound.iter().filter(|(sequence, ..)| *sequence == 2).cloned().collect();
+    let locations =
+        Locations { archives: Vec::new(), online: Vec::new(), checksums: true, storage: Arc::new(Faulty::settled()) };
+    let read = |wanted: usize| {
+        let source = CopyPath { path: path.clone(), is_online: false };
+        let mut copy = OpenCopy::open(&locations, &source).unwrap().unwrap();
+        let mut place = Place { next: Address { thread: 1, sequence: 2, block: FIRST_DATA_BLOCK }, bound: 0 };
+        let mut found = Vec::new();
+        loop {
+            let mut buffer = Vec::new();
+            let mut groups = Vec::new();
+            let reading = copy.read(&mut place, wanted, &mut buffer, &mut groups).unwrap();
+            found.extend(groups.into_iter().map(|group| (2, group.block, buffer[group.bytes].to_vec())));
+            if !matches!(reading, Reading::Progress) {
+                return (found, reading);
+            }
+        }
+    };
+    let sizes = [8, 13, 33, 64, 90].map(|blocks| blocks * BLOCK);
+    for wanted in sizes {
+        assert!(matches!(read(wanted), (found, Reading::Ended { .. }) if found == sound), "{wanted}");
+    }
+    for block in FIRST_DATA_BLOCK as usize..bytes.len() / BLOCK - 2 {
+        let mut torn = bytes.clone();
+        torn[block * BLOCK + BLOCK / 8..(block + 2) * BLOCK].fill(0);
+        fs::write(&path, torn).unwrap();
+        let before = sound.iter().filter(|(_, first, bytes)| *first as usize + bytes.len() / BLOCK <= block).count();
+        for wanted in sizes {
+            assert!(matches!(read(wanted), (found, Reading::Hole(_)) if found == sound[..before]), "{block}, {wanted}");
+        }
+    }
 }
 
 #[test]

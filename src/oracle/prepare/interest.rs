@@ -94,7 +94,8 @@ impl Interests {
     }
 
     pub fn take_seen(&mut self) -> Vec<ObjectKey> {
-        std::mem::take(&mut self.seen)
+        let next = Vec::with_capacity(self.seen.len());
+        std::mem::replace(&mut self.seen, next)
     }
 
     #[inline(always)]

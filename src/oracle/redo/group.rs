@@ -102,13 +102,16 @@ pub struct Record {
 /// The records of one or more groups, freed of block headers.
 #[derive(Clone, Default)]
 pub struct Records {
-    payload: Vec<u8>,
+    /// It only ever grows, since room would have to be cleared before each use.
+    buffer: Vec<u8>,
+    /// How much of it is the payload of those groups.
+    length: usize,
     pub list: Vec<Record>,
 }
 
 impl Records {
     pub fn clear(&mut self) {
-        self.payload.clear();
+        self.length = 0;
         self.list.clear();
     }
 
@@ -120,7 +123,7 @@ impl Records {
             let part = Part::parse(blocks.order.of(rest)).map_err(|flaw| (number, flaw))?;
             let split = rest.split_at_checked(part.block_count as usize * blocks.size);
             let (data, later) = split.ok_or((number, Flaw("an LWN runs past its end")))?;
-            let start = self.payload.len();
+            let start = self.length;
             match blocks.size {
                 512 => self.take_blocks::<512>(data, number, blocks)?,
                 1024 => self.take_blocks::<1024>(data, number, blocks)?,
@@ -135,10 +138,16 @@ impl Records {
 
     /// A constant size lets the checksum be unrolled.
     fn take_blocks<const SIZE: usize>(&mut self, data: &[u8], first: u32, blocks: &Blocks) -> Result<(), Damage> {
-        for (index, block) in data.as_chunks::<SIZE>().0.iter().enumerate() {
+        let data = data.as_chunks::<SIZE>().0;
+        let start = self.length;
+        self.length += data.len() * (SIZE - HEADER_BYTES);
+        if self.buffer.len() < self.length {
+            self.buffer.resize(self.length, 0);
+        }
+        let payloads = self.buffer[start..self.length].chunks_exact_mut(SIZE - HEADER_BYTES);
+        for (index, (block, payload)) in data.iter().zip(payloads).enumerate() {
             let number = first.wrapping_add(index as u32);
-            blocks.check(block, number).map_err(|flaw| (number, flaw))?;
-            self.payload.extend_from_slice(&block[HEADER_BYTES..]);
+            blocks.copy_checked(block, number, payload).map_err(|flaw| (number, flaw))?;
         }
         Ok(())
     }
@@ -146,14 +155,14 @@ impl Records {
     /// Lists the records of the part that fills the payload from `at` on. `room` is the payload of one block.
     fn split(&mut self, mut at: usize, mut key: RecordKey, room: usize, layout: Layout) -> Result<(), Damage> {
         let mut within = 0;
-        while at < self.payload.len() {
+        while at < self.length {
             let mut length = room - within;
             if length >= RECORD_HEADER_BYTES {
                 key.offset = (HEADER_BYTES + within) as u16;
-                let parsed = parse_record(layout.order.of(&self.payload[at..]), at, key, layout);
+                let parsed = parse_record(layout.order.of(&self.payload()[at..]), at, key, layout);
                 let Some(record) = parsed.map_err(|flaw| (key.block, flaw))? else {
                     // Only the part's last block may be cut short: anything else would drop records unseen.
-                    let is_last = self.payload.len() - at <= room;
+                    let is_last = self.length - at <= room;
                     return if is_last { Ok(()) } else { Err((key.block, Flaw("an LWN ends before its last block"))) };
                 };
                 length = record.end - at;
@@ -179,12 +188,12 @@ impl Records {
 
     /// The bytes that all vectors lie among.
     pub fn payload(&self) -> &[u8] {
-        &self.payload
+        &self.buffer[..self.length]
     }
 
     #[inline]
     pub fn vectors(&self, record: &Record) -> Vectors<'_> {
-        Vectors::new(&self.payload[record.start..record.end], record.layout)
+        Vectors::new(&self.buffer[record.start..record.end], record.layout)
     }
 }
 
