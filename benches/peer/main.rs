@@ -72,8 +72,8 @@ enum Measure {
     Json,
     /// Through the synced queue and gRPC to the crate's client, which decodes each LCR, against the peer's unsynced file
     Grpc,
-    /// The same, where the subscriber drops each LCR instead of recycling it
-    GrpcUnrecycled,
+    /// The same, where the subscriber owns each LCR instead of borrowing it
+    GrpcOwned,
     /// The same, to a subscriber that only counts
     GrpcUndecoded,
     /// A filter that matches nothing, against the peer's
@@ -233,8 +233,8 @@ impl Bench {
             Measure::Json => {
                 (Box::new(|| tailrace.mine_json(workload)), "peer, file", peer(peer::Output::File, workload))
             }
-            Measure::Grpc | Measure::GrpcUnrecycled => (
-                grpc(Subscriber::Decoding { recycles: measure == Measure::Grpc }),
+            Measure::Grpc | Measure::GrpcOwned => (
+                grpc(Subscriber::Decoding { owns: measure == Measure::GrpcOwned }),
                 "peer, file",
                 peer(peer::Output::File, workload),
             ),
@@ -250,7 +250,7 @@ impl Bench {
         };
         let (mut our_samples, mut their_samples) = (Vec::new(), Vec::new());
         let set_cache = || match measure {
-            Measure::Json | Measure::Grpc | Measure::GrpcUnrecycled | Measure::GrpcUndecoded => {
+            Measure::Json | Measure::Grpc | Measure::GrpcOwned | Measure::GrpcUndecoded => {
                 page_cache::warm(&workload.dir.join("redo"), &tailrace.scratch)
             }
             Measure::Cold => page_cache::evict(&workload.logs),

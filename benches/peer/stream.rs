@@ -91,7 +91,7 @@ impl Server {
     }
 
     /// Starts the capture and has the crate's client decode `rows`. Returns the seconds taken.
-    fn decode(&self, rows: u64, recycles: bool) -> Result<f64> {
+    fn decode(&self, rows: u64, owns: bool) -> Result<f64> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let connection = Connection::new([self.endpoint.as_str()])?;
             let request = SubscribeRequest {
@@ -109,13 +109,9 @@ impl Server {
             // Heartbeats go on even if rows do not.
             let mut seen_at = (0, start);
             while seen < rows {
-                match subscription.next().await? {
-                    Event::Lcr(lcr) => {
-                        seen += u64::from(matches!(std::hint::black_box(&lcr).kind, Some(lcr::Kind::Row(_))));
-                        if recycles {
-                            subscription.recycle(lcr);
-                        }
-                    }
+                let event = if owns { &subscription.next().await? } else { subscription.next_borrowed().await? };
+                match std::hint::black_box(event) {
+                    Event::Lcr(lcr) => seen += u64::from(matches!(lcr.kind, Some(lcr::Kind::Row(_)))),
                     _ if seen > seen_at.0 => seen_at = (seen, Instant::now()),
                     _ if seen_at.1.elapsed() > PATIENCE => break,
                     _ => {}
@@ -129,7 +125,7 @@ impl Server {
 
 #[derive(Clone, Copy)]
 pub enum Subscriber {
-    Decoding { recycles: bool },
+    Decoding { owns: bool },
     Counting,
 }
 
@@ -139,7 +135,7 @@ pub fn deliver(tailrace: &Tailrace, workload: &Workload, subscriber: Subscriber)
     let id = server.process.0.id();
     let before = cpu_seconds(id)?;
     let wall = match subscriber {
-        Subscriber::Decoding { recycles } => server.decode(workload.rows, recycles)?,
+        Subscriber::Decoding { owns } => server.decode(workload.rows, owns)?,
         Subscriber::Counting => server.subscribe(|response| Ok(count_rows(response)), workload.rows)?,
     };
     Ok(Sample { wall, cpu: cpu_seconds(id)? - before, peak_mib: peak_mib(id)? })

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::{
     Channel, Connection, Error,
-    responses::{Responses, malformed, outlines, take_lcr},
+    responses::{Responses, decode_lcr, malformed, outlines, split_lcr},
 };
 use crate::{
     lcr::wire,
@@ -47,8 +47,8 @@ pub struct TableCopy {
 impl Connection {
     /// Starts a copy, which ends any other stream of the subscriber. Subscribe when it is complete.
     ///
-    /// A source that cannot be copied, which Oracle is, refuses with the reason `COPY_UNSUPPORTED`, here or at the
-    /// first [`TableCopy::next`]. A plan and binary rows are no [`CopyEvent`]s: ask for them with the generated client.
+    /// An Oracle source without a connection refuses with the reason `COPY_UNSUPPORTED`, here or at the first
+    /// [`TableCopy::next`]. A plan and binary rows are no [`CopyEvent`]s: ask for them with the generated client.
     pub async fn copy_tables(&self, request: CopyTablesRequest) -> Result<TableCopy, Error> {
         TableCopy::open(self.connect().await?, request).await
     }
@@ -97,7 +97,7 @@ impl TableCopy {
                 CopyFrame::Complete(completion) => return Ok(CopyEvent::Complete(completion)),
             }
         }
-        take_lcr(&mut self.run, &mut Default::default()).map(CopyEvent::Lcr)
+        decode_lcr(&split_lcr(&mut self.run)?).map(CopyEvent::Lcr)
     }
 
     /// As [`Self::next`], without decoding.

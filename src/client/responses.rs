@@ -95,7 +95,7 @@ pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, E
             let field = field.map_err(|_| malformed())?;
             match (u8::try_from(field.number), field.content) {
                 (Ok(field::lcr::POSITION), Content::Delimited(text)) => {
-                    position = str::from_utf8(text).map_err(|_| malformed())?;
+                    position = simdutf8::basic::from_utf8(text).map_err(|_| malformed())?;
                 }
                 (Ok(field::lcr::TRANSACTION_ID), Content::Delimited(id)) => in_transaction = !id.is_empty(),
                 (Ok(number), _) if KINDS.contains(&field.number) => kind = Some(number),
@@ -105,15 +105,6 @@ pub(super) fn outlines(run: &[u8]) -> impl Iterator<Item = Result<Outline<'_>, E
         let kind = kind.ok_or_else(|| Error::unknown("a kind", position))?;
         Ok(Outline { position, closes: kind == field::lcr::COMMIT || !in_transaction, length: encoded.len() })
     })
-}
-
-/// Decodes the first LCR of `run` and moves past it.
-pub(super) fn take_lcr(run: &mut Bytes, decoder: &mut Decoder) -> Result<Lcr, Error> {
-    let (lcr, rest) = first_lcr(run)?;
-    let length = run.len() - rest.len();
-    let lcr = decode_with(lcr, decoder);
-    run.advance(length);
-    lcr
 }
 
 /// Takes the first LCR of `run`, still encoded.
@@ -134,23 +125,24 @@ pub(crate) fn first_lcr(run: &[u8]) -> Result<(&[u8], &[u8]), Error> {
 }
 
 pub(crate) fn decode_lcr(bytes: &[u8]) -> Result<Lcr, Error> {
-    decode_with(bytes, &mut Decoder::default())
+    let mut lcr = Lcr::default();
+    decode_over(bytes, bytes.len(), &mut lcr, &mut Decoder::default())?;
+    Ok(lcr)
 }
 
-/// Fails at what this client does not know.
-fn decode_with(bytes: &[u8], decoder: &mut Decoder) -> Result<Lcr, Error> {
-    let lcr = decoder.decode(bytes).ok_or_else(malformed)?;
+/// Decodes the first `length` of `bytes` over `lcr`. Fails at what this client does not know.
+pub(super) fn decode_over(bytes: &[u8], length: usize, lcr: &mut Lcr, decoder: &mut Decoder) -> Result<(), Error> {
+    decoder.decode(bytes, length, lcr).ok_or_else(malformed)?;
     match &lcr.kind {
-        None => return Err(Error::unknown("a kind", &lcr.position)),
+        None => Err(Error::unknown("a kind", &lcr.position)),
         Some(Kind::Row(row)) if row.command_type() == CommandType::Unspecified => {
-            return Err(Error::unknown("a command", &lcr.position));
+            Err(Error::unknown("a command", &lcr.position))
         }
         Some(Kind::Row(row)) if row.old_values.iter().chain(&row.new_values).any(|column| column.value.is_none()) => {
-            return Err(Error::unknown("a kind of value", &lcr.position));
+            Err(Error::unknown("a kind of value", &lcr.position))
         }
-        _ => {}
+        _ => Ok(()),
     }
-    Ok(lcr)
 }
 
 pub(super) fn malformed() -> Error {

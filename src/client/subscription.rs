@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -12,11 +12,13 @@ use super::{
     Connection, Error, ErrorKind, Frame, Transaction,
     acknowledger::{self, Confirmed},
     receiver::{self, Receiver},
-    responses::take_lcr,
+    responses::{decode_lcr, decode_over, first_lcr},
     transaction::Assembler,
 };
-use crate::lcr::decode::Decoder;
-use crate::proto::{AcknowledgeRequest, Heartbeat, Lcr, SubscribeRequest};
+use crate::{
+    lcr::decode::Decoder,
+    proto::{AcknowledgeRequest, Heartbeat, Lcr, SubscribeRequest},
+};
 
 /// Responses read ahead of the subscriber, each of at most 4 MiB.
 const READ_AHEAD: usize = 2;
@@ -47,6 +49,8 @@ pub struct Subscription {
     /// What is left of the latest frame.
     run: Bytes,
     decoder: Decoder,
+    /// The one that was lent last.
+    event: Event,
     failure: Option<Error>,
     assembler: Assembler,
     wanted: watch::Sender<String>,
@@ -79,6 +83,7 @@ impl Connection {
             frames,
             run: Bytes::new(),
             decoder: Decoder::default(),
+            event: Event::Lcr(Lcr::default()),
             failure: None,
             assembler,
             wanted,
@@ -98,14 +103,39 @@ impl Subscription {
     ///
     /// Cancelling the call loses nothing, so it can stand in a `select!` or under a timeout.
     pub async fn next(&mut self) -> Result<Event, Error> {
+        self.next_borrowed().await?;
+        Ok(std::mem::replace(&mut self.event, Event::Lcr(Lcr::default())))
+    }
+
+    /// As [`next`](Self::next), but only lends the event, so that the next LCR can be decoded into its memory.
+    ///
+    /// That allocates next to nothing, and is the faster way for a subscriber that does not keep its LCRs.
+    pub async fn next_borrowed(&mut self) -> Result<&Event, Error> {
         while self.run.is_empty() {
-            match self.next_frame().await? {
-                Frame::Lcrs { run, .. } => self.run = run,
-                Frame::Heartbeat(heartbeat) => return Ok(Event::Heartbeat(heartbeat)),
-                Frame::Disconnected(error) => return Ok(Event::Disconnected(error)),
-            }
+            self.event = match self.next_frame().await? {
+                Frame::Lcrs { run, .. } => {
+                    self.run = run;
+                    continue;
+                }
+                Frame::Heartbeat(heartbeat) => Event::Heartbeat(heartbeat),
+                Frame::Disconnected(error) => Event::Disconnected(error),
+            };
+            return Ok(&self.event);
         }
-        take_lcr(&mut self.run, &mut self.decoder).map(Event::Lcr).map_err(|error| self.fail(error))
+        self.decode_next().map_err(|error| self.fail(error))?;
+        Ok(&self.event)
+    }
+
+    /// Decodes the first LCR of the run over the latest event, and moves past it.
+    fn decode_next(&mut self) -> Result<(), Error> {
+        let (bytes, rest) = first_lcr(&self.run)?;
+        let end = self.run.len() - rest.len();
+        match &mut self.event {
+            Event::Lcr(lcr) => decode_over(&self.run[end - bytes.len()..], bytes.len(), lcr, &mut self.decoder)?,
+            other => *other = Event::Lcr(decode_lcr(bytes)?),
+        }
+        self.run.advance(end);
+        Ok(())
     }
 
     /// Waits for the next whole transaction, with chunked values and long DDL text put together again.
@@ -123,13 +153,6 @@ impl Subscription {
                 return Ok(transaction);
             }
         }
-    }
-
-    /// Takes back an LCR that you are done with, so that later ones reuse its memory.
-    ///
-    /// This is only for speed: it saves about a third of the time of a subscriber that does little else.
-    pub fn recycle(&mut self, lcr: Lcr) {
-        self.decoder.recycle(lcr);
     }
 
     /// Lets the service forget everything up to a position, so call it only when that is safe on your side.

@@ -38,6 +38,7 @@ pub mod field {
         pub const USER_NAME: u8 = 7;
         pub const TRANSACTION_NAME: u8 = 8;
         pub const SCN: u8 = 9;
+        pub const INITIAL_COPY: u8 = 10;
         pub const ROW: u8 = 11;
         pub const COMMIT: u8 = 13;
     }
@@ -49,6 +50,18 @@ pub mod field {
         pub const ROW_ID: u8 = 4;
         pub const OLD_VALUES: u8 = 5;
         pub const NEW_VALUES: u8 = 6;
+        pub const LOB_COLUMN: u8 = 7;
+        pub const LOB_OFFSET: u8 = 8;
+        pub const LOB_OPERATION_SIZE: u8 = 9;
+        pub const LAST_CHUNK: u8 = 10;
+        pub const PIECEWISE: u8 = 11;
+        pub const OLD_VALUE_CHUNK: u8 = 12;
+    }
+
+    /// Of `google.protobuf.Timestamp`.
+    pub mod timestamp {
+        pub const SECONDS: u8 = 1;
+        pub const NANOS: u8 = 2;
     }
 
     pub mod column {

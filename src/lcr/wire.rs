@@ -10,6 +10,11 @@ pub const fn delimited_key(field: u8) -> u8 {
     (field << 3) | DELIMITED
 }
 
+/// The key byte of an integer, enum or bool field.
+pub const fn varint_key(field: u8) -> u8 {
+    (field << 3) | VARINT
+}
+
 #[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
@@ -21,7 +26,7 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
 
 #[inline(always)]
 pub fn put_uint(out: &mut Vec<u8>, field: u8, value: u64) {
-    out.push((field << 3) | VARINT);
+    out.push(varint_key(field));
     put_varint(out, value);
 }
 
@@ -193,19 +198,33 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
-#[inline]
-fn take_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
-    if let [first @ ..0x80, rest @ ..] = bytes {
-        return Some((u64::from(*first), rest));
+/// A varint and what follows it.
+#[inline(always)]
+pub fn take_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    match bytes {
+        [only @ ..0x80, rest @ ..] => Some((u64::from(*only), rest)),
+        [low, high @ ..0x80, rest @ ..] => Some((u64::from(low & 0x7F) | (u64::from(*high) << 7), rest)),
+        _ => take_long_varint(bytes),
     }
-    let mut value = 0;
-    for (index, byte) in bytes.iter().enumerate().take(10) {
-        value |= u64::from(byte & 0x7F) << (7 * index);
-        if *byte < 0x80 {
-            return Some((value, &bytes[index + 1..]));
-        }
+}
+
+/// Up to eight groups of seven bits are gathered at once, as [`put_large_uint`] spreads them.
+#[inline(never)]
+fn take_long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word)) else { return take_any_varint(bytes) };
+    let ends = !word & 0x8080_8080_8080_8080;
+    if ends == 0 {
+        return take_any_varint(bytes);
     }
-    None
+    let groups = word & (ends ^ (ends - 1)) & 0x7F7F_7F7F_7F7F_7F7F;
+    let gather = |bits: u64, low: u64, shift: u32| (bits & low) | ((bits & !low) >> shift);
+    let value = gather(gather(gather(groups, 0x00FF_00FF_00FF_00FF, 1), 0xFFFF_0000_FFFF, 2), 0xFFFF_FFFF, 4);
+    Some((value, &bytes[ends.trailing_zeros() as usize / 8 + 1..]))
+}
+
+#[cold]
+fn take_any_varint(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
+    prost::encoding::decode_varint(&mut bytes).ok().map(|value| (value, bytes))
 }
 
 #[cfg(test)]
@@ -233,13 +252,16 @@ mod tests {
     }
 
     #[test]
-    fn a_large_number_is_written_as_any_other() {
+    fn a_large_number_is_written_and_read_as_any_other() {
         for value in (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 0xA5C3_96E1_7B2D_F048 >> bit]) {
             let mut expected = Vec::new();
             let mut found = Vec::new();
             put_uint(&mut expected, 9, value);
             put_large_uint(&mut found, 9, value);
             assert_eq!(found, expected, "{value}");
+            for following in [&[][..], &[0xFF; 8], &[1; 8]] {
+                assert_eq!(take_varint(&[&found[1..], following].concat()), Some((value, following)), "{value}");
+            }
         }
     }
 

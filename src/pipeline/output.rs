@@ -9,7 +9,7 @@ use crate::{
     error::{Class, Error, Reason, Result},
     lcr::{
         self, Position, Scn, Session,
-        field::{RUN_LCR, lcr as field},
+        field::{RUN_LCR, lcr as field, timestamp},
         position::{self, HIGHEST_DIGIT, PIECE_WIDTH},
         wire,
     },
@@ -100,9 +100,6 @@ struct Open {
 
 /// The position's key and length come first in `Output::prefix`.
 const POSITION_AT: usize = 2;
-// The fields of google.protobuf.Timestamp.
-const TIMESTAMP_SECONDS: u8 = 1;
-const TIMESTAMP_NANOS: u8 = 2;
 
 impl Output {
     pub fn new(sink: Box<dyn Sink>, database: &str, position_width: usize, window: Window) -> Self {
@@ -178,10 +175,10 @@ impl Output {
         if let Some(time) = header.commit_time {
             let start = wire::open(prefix, field::COMMIT_TIME);
             if time.seconds != 0 {
-                wire::put_large_uint(prefix, TIMESTAMP_SECONDS, time.seconds as u64);
+                wire::put_large_uint(prefix, timestamp::SECONDS, time.seconds as u64);
             }
             if time.nanos != 0 {
-                wire::put_uint(prefix, TIMESTAMP_NANOS, time.nanos as u64);
+                wire::put_uint(prefix, timestamp::NANOS, time.nanos as u64);
             }
             wire::close(prefix, start);
         }

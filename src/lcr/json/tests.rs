@@ -164,6 +164,7 @@ fn any_bytes_decode_as_prost_decodes_them() {
     let descriptor = descriptor();
     let mut rows = 0;
     let mut decoder = crate::lcr::decode::Decoder::default();
+    let mut lcr = Lcr::default();
     for seed in 0..6000 {
         let random = &mut Rng::with_seed(seed);
         let mut bytes = any_message(random, &descriptor, seed % 3 == 1);
@@ -174,9 +175,8 @@ fn any_bytes_decode_as_prost_decodes_them() {
         let expected = Lcr::decode(&bytes[..]).ok();
         rows += usize::from(matches!(expected, Some(Lcr { kind: Some(crate::proto::lcr::Kind::Row(_)), .. })));
         // As bytes, since NaN equals nothing.
-        let found = decoder.decode(&bytes);
-        assert_eq!(found.as_ref().map(Lcr::encode_to_vec), expected.as_ref().map(Lcr::encode_to_vec), "seed {seed}");
-        found.into_iter().filter(|_| random.bool()).for_each(|lcr| decoder.recycle(lcr));
+        let found = decoder.decode(&bytes, bytes.len(), &mut lcr).map(|()| &lcr);
+        assert_eq!(found.map(Lcr::encode_to_vec), expected.as_ref().map(Lcr::encode_to_vec), "seed {seed}");
     }
     assert!(rows > 500, "{rows}");
 }

@@ -52,6 +52,31 @@ async fn transactions_come_whole_through_broken_connections() {
 }
 
 #[tokio::test]
+async fn borrowed_lcrs_are_those_that_were_sent_whatever_came_before() {
+    let stage = Stage::start();
+    let random = &mut fastrand::Rng::with_seed(3);
+    for key in 0..40 {
+        let value = |name| text(name, &["x", "é"][random.usize(..2)].repeat(random.usize(..70)));
+        let columns: Vec<_> = ["A", "B", "C"][..key as usize % 4].iter().copied().map(value).chain([id(key)]).collect();
+        stage.commit([insert(&columns), insert(&[id(key)])]);
+    }
+    stage.script().cut_after = Some(50);
+    let sent = stage.script().lcrs.clone();
+    let mut subscription = subscribe(&stage).await;
+    let mut received = Vec::new();
+    while received.len() < sent.len() {
+        let event = match random.u8(..5) {
+            0 => subscription.next().await.unwrap(),
+            _ => subscription.next_borrowed().await.unwrap().clone(),
+        };
+        if let Event::Lcr(lcr) = event {
+            received.push(lcr);
+        }
+    }
+    assert_eq!(received, sent);
+}
+
+#[tokio::test]
 async fn it_stops_at_what_it_cannot_trust_after_all_that_precedes_it() {
     type Damage = fn(&mut Script);
     let cases: [(Damage, usize, ErrorKind); 5] = [
