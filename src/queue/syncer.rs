@@ -27,6 +27,10 @@ const EARLY_SYNC_BYTES: u64 = 16 << 20;
 /// The appender waits when it is this far ahead of the disk, which bounds the time that stopping takes.
 const MAX_UNSYNCED_BYTES: u64 = 128 << 20;
 const MAX_UNSYNCED_SEGMENTS: usize = 16;
+/// If this much is written during one sync, the capture has a backlog, where CPU time matters more than delay. The next
+/// sync then waits a moment, to take a larger group.
+const BUSY_BYTES: u64 = 128 << 10;
+const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const FULL_DISK_RETRY: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnMut(&End) -> Result<()> + Send>;
@@ -290,9 +294,13 @@ impl Shared {
         if !state.jobs.is_empty() {
             self.job_ready.notify_one();
         }
+        let is_busy = (BUSY_BYTES..EARLY_SYNC_BYTES).contains(&state.unsynced_bytes);
         drop(state);
         if !new_bases.is_empty() {
             self.queue.delete_released();
+        }
+        if is_busy {
+            threads::sleep(BUSY_PAUSE);
         }
         Ok(true)
     }

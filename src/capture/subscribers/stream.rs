@@ -28,7 +28,7 @@ use crate::{
 /// The bytes left free in front of a run, for the transport's own header.
 pub const HEADROOM: usize = 5;
 /// Frames are added to a response until this much has been read. With the largest frame, that is under 4 MiB.
-const RESPONSE_BYTES: u64 = 256 << 10;
+const RESPONSE_BYTES: u64 = 128 << 10;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a stream that is held looks whether it still is.
 const HOLD_INTERVAL: Duration = Duration::from_millis(10);
