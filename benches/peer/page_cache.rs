@@ -6,14 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, fadvise, syncfs};
 
 use crate::Result;
 
 /// Reads the logs in `redo`, and touches as much free memory as the files that a run makes of them. A virtual
 /// machine's host may take back memory that is free or idle, and getting a page again is ten times as slow as copying it.
 pub fn warm(redo: &Path, scratch: &Path) -> Result<()> {
-    let (mut room, zeros) = (tempfile::tempfile_in(scratch)?, vec![0; 1 << 20]);
+    let mut room = tempfile::tempfile_in(scratch)?;
+    let zeros = vec![0; 1 << 20];
+    // Or the run's first syncs wait while the disk discards the files of the run before.
+    syncfs(&room)?;
     for log in fs::read_dir(redo)? {
         let bytes =
             io::copy(&mut io::BufReader::with_capacity(1 << 20, fs::File::open(log?.path())?), &mut io::sink())?;
